@@ -1,0 +1,23 @@
+//! Gives each Kata peer pod its own Azure confidential VM.
+//!
+//! The product is the `peerpod-azure` binary; `docs/architecture.md` maps the modules.
+
+pub mod cli;
+
+mod azure;
+mod clock;
+mod cluster;
+mod config;
+mod guest;
+mod pod;
+mod proto;
+mod relay;
+mod rpc;
+mod sandbox;
+mod secret;
+#[cfg(feature = "sim")]
+mod sim;
+mod telemetry;
+mod ttrpc;
+mod tunnel;
+mod volumes;
