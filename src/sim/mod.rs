@@ -1,1 +1,3 @@
 
+
+pub mod arm;
