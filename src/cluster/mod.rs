@@ -1,7 +1,31 @@
 //! Everything the daemon asks of Kubernetes.
+//!
+//! Only the node's capacity is essential. The rest is a service to the operator, and a cluster
+//! that refuses it, as upstream's narrower RBAC does, costs one warning per feature.
+
+mod api;
+mod capacity;
+mod census;
+mod docker_config;
+mod events;
+mod lease;
+mod peer_pod;
+mod pod;
+mod pull_secrets;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+pub use api::Error;
+pub use census::Census;
+pub use events::Event;
+pub use pod::Pod;
+
+use api::{Api, Feature, Object, Path};
 
 /// Who this daemon is in the cluster.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Options {
     /// `NODE_NAME`.
     pub node_name: String,
@@ -18,7 +42,61 @@ pub struct Options {
 /// `~/.kube/config` alone does not count, so that a daemon tried on a laptop never patches the
 /// nodes of whichever cluster its owner last used.
 pub fn is_configured() -> bool {
-    ["KUBECONFIG", "KUBERNETES_SERVICE_HOST"]
-        .iter()
-        .any(|name| std::env::var_os(name).is_some_and(|value| !value.is_empty()))
+    is_set("KUBECONFIG") || is_set("KUBERNETES_SERVICE_HOST")
+}
+
+fn is_set(variable: &str) -> bool {
+    std::env::var_os(variable).is_some_and(|value| !value.is_empty())
+}
+
+/// A client of the API server. Every call has a time limit.
+#[derive(Clone)]
+pub struct Cluster {
+    api: Api,
+    options: Arc<Options>,
+    events: events::Queue,
+}
+
+impl Cluster {
+    /// The daemon's cluster, or `None` unless [`is_configured`]. Nothing is sent yet.
+    pub async fn connect(options: Options) -> Result<Option<Self>, Error> {
+        // No falling back from one to the other: a broken KUBECONFIG must not select another cluster.
+        let config = if is_set("KUBECONFIG") {
+            kube::Config::from_kubeconfig(&Default::default())
+                .await
+                .map_err(Error::config)?
+        } else if is_configured() {
+            kube::Config::incluster().map_err(Error::config)?
+        } else {
+            return Ok(None);
+        };
+        Ok(Some(Self::new(Api::connect(config)?, options)))
+    }
+
+    /// The cluster that `kubectl` would use, for commands that a person runs.
+    pub async fn current_context() -> Result<Self, Error> {
+        let config = kube::Config::infer().await.map_err(Error::config)?;
+        Ok(Self::new(Api::connect(config)?, Options::default()))
+    }
+
+    fn new(api: Api, options: Options) -> Self {
+        Self {
+            events: events::Queue::start(api.clone()),
+            options: Arc::new(options),
+            api,
+        }
+    }
+
+    /// The UID of `kube-system`, which identifies the cluster; `None` if we may not read it.
+    pub async fn uid(&self) -> Result<Option<String>, Error> {
+        let path = Path::core("namespaces").name("kube-system")?;
+        match self.api.get::<Object>(&path).await {
+            Ok(namespace) => Ok(Some(namespace.metadata.uid)),
+            Err(error) if error.is_forbidden() => {
+                self.api.report(Feature::ClusterUid, &error);
+                Ok(None)
+            }
+            Err(error) => Err(error),
+        }
+    }
 }

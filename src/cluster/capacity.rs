@@ -1,0 +1,94 @@
+//! The extended resource that tells the scheduler how many peer pods a node takes.
+//!
+//! It is never withdrawn: during a restart the node's pods still hold their share, and kubelet
+//! would refuse the ones on their way.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::json;
+use tracing::{info, warn};
+
+use super::Cluster;
+use super::api::{Error, Feature, Object, Path};
+use crate::clock;
+
+const RESOURCE: &str = "kata.peerpods.io/vm";
+const OWNER: &str = "kata.peerpods.io/caa-owner";
+const CHECK_EVERY: Duration = Duration::from_secs(20);
+
+#[derive(Deserialize)]
+struct Node {
+    status: Status,
+}
+
+#[derive(Deserialize)]
+struct Status {
+    #[serde(default)]
+    capacity: BTreeMap<String, String>,
+}
+
+impl Node {
+    fn capacity(mut self) -> Option<String> {
+        self.status.capacity.remove(RESOURCE)
+    }
+}
+
+impl Cluster {
+    /// Advertises the limit, and puts it back whenever something else (kubelet registering again,
+    /// upstream's daemon on its way out) changes it.
+    ///
+    /// Call it only while holding the journal's lock, or two daemons with different limits take turns.
+    pub async fn advertise(&self) -> Infallible {
+        let Some(limit) = self.options.limit else {
+            return std::future::pending().await;
+        };
+        let mut advertised = None;
+        let mut failing = false;
+        loop {
+            match self.assert_capacity(limit, advertised.as_deref()).await {
+                Ok(quantity) => (advertised, failing) = (quantity, false),
+                Err(_) if failing => {}
+                Err(error) => {
+                    warn!("cannot advertise {RESOURCE}, and will keep trying: {error}");
+                    failing = true;
+                }
+            }
+            clock::sleep(clock::jittered(CHECK_EVERY)).await;
+        }
+    }
+
+    /// Returns the quantity as the API server spells it (1000 is `1k`), to be recognised next time.
+    async fn assert_capacity(
+        &self,
+        limit: u32,
+        advertised: Option<&str>,
+    ) -> Result<Option<String>, Error> {
+        let node = Path::core("nodes").name(&self.options.node_name)?;
+        if advertised.is_some() {
+            let found = self.api.get::<Node>(&node).await?.capacity();
+            if found.as_deref() == advertised {
+                return Ok(found);
+            }
+        }
+
+        // An upstream daemon that finds another owner here leaves the capacity and the socket alone.
+        if let Some(uid) = &self.options.pod_uid {
+            let patch = json!({"metadata": {"annotations": {OWNER: uid}}});
+            match self.api.patch::<Object>(&node, &patch).await {
+                Ok(_) => {}
+                Err(error) if error.is_forbidden() => {
+                    self.api.report(Feature::OwnerAnnotation, &error);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+
+        let patch = json!({"status": {"capacity": {RESOURCE: limit.to_string()}}});
+        let node: Node = self.api.patch(&node.name("status")?, &patch).await?;
+        info!(limit, "advertised {RESOURCE}");
+        Ok(node.capacity())
+    }
+}

@@ -1,0 +1,85 @@
+//! The Lease that elects one daemon to sweep for the whole cluster.
+//!
+//! It saves Azure's read budget and nothing more. Two sweepers would apply the same rule, so
+//! comparing one node's clock with another's is good enough.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use serde_json::json;
+use tracing::info;
+
+use super::Cluster;
+use super::api::{Error, Feature, Object, Path};
+
+const NAME: &str = "peerpod-azure-sweep";
+
+impl Cluster {
+    /// Takes or renews the Lease for `term`. False if another node has it, or on any failure.
+    pub async fn lead(&self, term: Duration) -> bool {
+        match self.claim_lease(term).await {
+            Ok(leading) => leading,
+            Err(error) if error.is_conflict() => false,
+            Err(error) => {
+                self.api.report(Feature::Lease, &error);
+                false
+            }
+        }
+    }
+
+    async fn claim_lease(&self, term: Duration) -> Result<bool, Error> {
+        let namespace = self.options.namespace.as_deref();
+        let namespace = namespace.unwrap_or(self.api.default_namespace());
+        let leases = Path::namespaced("apis/coordination.k8s.io/v1", namespace, "leases")?;
+        let path = leases.name(NAME)?;
+        let found = match self.api.get::<Lease>(&path).await {
+            Ok(lease) => lease,
+            Err(error) if error.is_not_found() => Lease::default(),
+            Err(error) => return Err(error),
+        };
+
+        // The node is the holder, not the pod, so that a restarted daemon carries on at once.
+        let node = &self.options.node_name;
+        let before = found.spec.unwrap_or_default();
+        let renewing = before.holder_identity.as_ref() == Some(node);
+        let now = Timestamp::now();
+        if !renewing && is_held(&before, now) {
+            return Ok(false);
+        }
+
+        let seconds = i32::try_from(term.as_millis().div_ceil(1000)).unwrap_or(i32::MAX);
+        let spec = LeaseSpec {
+            holder_identity: Some(node.clone()),
+            lease_duration_seconds: Some(seconds.max(1)),
+            acquire_time: (!renewing).then_some(MicroTime(now)),
+            renew_time: Some(MicroTime(now)),
+            ..LeaseSpec::default()
+        };
+        let _: Object = match found.metadata.resource_version {
+            Some(version) => {
+                let patch = json!({"metadata": {"resourceVersion": version}, "spec": spec});
+                self.api.patch(&path, &patch).await?
+            }
+            None => {
+                let lease = json!({"metadata": {"name": NAME}, "spec": spec});
+                self.api.create(&leases, &lease).await?
+            }
+        };
+        if !renewing {
+            info!("this daemon now sweeps for the cluster");
+        }
+        Ok(true)
+    }
+}
+
+/// A renewal far in the future is a wrong clock's, and must not keep everyone else out.
+fn is_held(lease: &LeaseSpec, now: Timestamp) -> bool {
+    match (&lease.renew_time, lease.lease_duration_seconds) {
+        (Some(MicroTime(renewed)), Some(term)) => {
+            now.duration_since(*renewed).abs().as_secs() < i64::from(term)
+        }
+        _ => false,
+    }
+}

@@ -1,0 +1,83 @@
+//! PeerPod objects, through which upstream's peerpod-ctrl deletes a VM that its daemon could not.
+//!
+//! A PeerPod has its VM's name, so that anyone who knows the VM can release it, even under
+//! upstream's RBAC, which allows neither get nor list.
+
+use std::time::Duration;
+
+use backon::{ConstantBuilder, Retryable};
+use serde_json::json;
+use tracing::debug;
+
+use super::api::{Error, Feature, Object, Path};
+use super::{Cluster, Pod};
+
+const API: &str = "apis/confidentialcontainers.org/v1alpha1";
+const FINALIZER: &str = "peer.pod/finalizer";
+
+impl Cluster {
+    /// Records that `pod` is about to have a VM. Failure is logged and no more.
+    pub async fn create_peer_pod(&self, pod: &Pod, vm_name: &str, vm_id: &str) {
+        let peer_pod = json!({
+            "apiVersion": "confidentialcontainers.org/v1alpha1",
+            "kind": "PeerPod",
+            "metadata": {
+                "name": vm_name,
+                "finalizers": [FINALIZER],
+                "ownerReferences": [{
+                    "apiVersion": "v1",
+                    "kind": "Pod",
+                    "name": pod.name.name,
+                    "uid": pod.uid,
+                    "controller": true,
+                    "blockOwnerDeletion": true,
+                }],
+            },
+            "spec": {"cloudProvider": "azure", "instanceID": vm_id},
+        });
+        let create = async {
+            let path = Path::namespaced(API, &pod.name.namespace, "peerpods")?;
+            self.api.create(&path, &peer_pod).await
+        };
+        match create.await {
+            Ok(_) => {}
+            Err(error) if error.is_conflict() => debug!("the PeerPod exists already"),
+            Err(error) if error.is_not_found() => debug!("the cluster has no PeerPod CRD"),
+            Err(error) => self.api.report(Feature::PeerPods, &error),
+        }
+    }
+
+    /// Lets the PeerPod go with its pod. One that is absent, or out of our reach, counts as released.
+    pub async fn release_peer_pod(&self, namespace: &str, vm_name: &str) -> Result<(), Error> {
+        let released = (|| self.remove_finalizer(namespace, vm_name))
+            .retry(ConstantBuilder::new().with_delay(Duration::ZERO))
+            .when(Error::is_conflict)
+            .await;
+        match released {
+            Err(Error::InvalidName(_)) => Ok(()),
+            Err(error) if error.is_not_found() => Ok(()),
+            Err(error) if error.is_forbidden() => {
+                self.api.report(Feature::PeerPods, &error);
+                Ok(())
+            }
+            other => other,
+        }
+    }
+
+    async fn remove_finalizer(&self, namespace: &str, vm_name: &str) -> Result<(), Error> {
+        let path = Path::namespaced(API, namespace, "peerpods")?.name(vm_name)?;
+        // The answer to a patch is the object, which is how other owners' finalizers are kept.
+        let Object { metadata } = self.api.patch(&path, &json!({})).await?;
+        let (ours, others): (Vec<_>, Vec<_>) = metadata
+            .finalizers
+            .into_iter()
+            .partition(|finalizer| finalizer == FINALIZER);
+        if !ours.is_empty() {
+            let patch = json!({
+                "metadata": {"resourceVersion": metadata.resource_version, "finalizers": others},
+            });
+            self.api.patch::<Object>(&path, &patch).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,158 @@
+//! Answers that a real API server is hard to provoke into. `e2e/local` covers the ordinary ones.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::convert::Infallible;
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use kube::client::Body;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::pod::PodName;
+
+/// The start of a request line, and the status and body that answer it.
+type Exchange = (&'static str, u16, Value);
+
+/// Runs `test` against a server that expects exactly `script`, and returns the bodies it was sent.
+async fn play(script: Vec<Exchange>, test: impl AsyncFnOnce(Cluster)) -> Vec<Value> {
+    let state = Arc::new(Mutex::new((VecDeque::from(script), Vec::new())));
+    let server = tower::service_fn({
+        let state = state.clone();
+        move |request: http::Request<Body>| {
+            let state = state.clone();
+            async move {
+                let line = format!("{} {}", request.method(), request.uri());
+                let sent = request.into_body().collect_bytes().await.unwrap();
+                let (script, bodies) = &mut *state.lock();
+                bodies.extend(serde_json::from_slice::<Value>(&sent));
+                let (expected, status, body) = script.pop_front().expect(&line);
+                assert!(line.starts_with(expected), "{line} is not {expected}");
+                let body = Body::from(body.to_string().into_bytes());
+                Ok::<_, Infallible>(http::Response::builder().status(status).body(body).unwrap())
+            }
+        }
+    });
+    let options = Options {
+        node_name: "here".into(),
+        ..Options::default()
+    };
+    let api = Api::new(kube::Client::new(server, "own"));
+    test(Cluster::new(api, options)).await;
+    let (script, bodies) = &*state.lock();
+    assert!(script.is_empty(), "never asked: {script:?}");
+    bodies.clone()
+}
+
+fn object(name: &str) -> Value {
+    json!({"metadata": {"name": name, "namespace": "shop", "uid": "u", "resourceVersion": "7"}})
+}
+
+fn page(name: &str, next: &str) -> Value {
+    json!({"metadata": {"continue": next}, "items": [object(name)]})
+}
+
+fn refusal(request: &'static str, code: u16) -> Exchange {
+    (request, code, json!({"status": "Failure", "code": code}))
+}
+
+fn pod(name: &str) -> PodName {
+    PodName {
+        namespace: "shop".into(),
+        name: name.into(),
+    }
+}
+
+#[tokio::test]
+async fn a_census_reads_every_page_and_vouches_only_for_what_it_listed() {
+    let second = "GET /api/v1/nodes?limit=500&fieldSelector=&continue=more";
+    let pods = "GET /api/v1/pods?limit=500&fieldSelector=spec.nodeName%3Dgone&";
+    let script = vec![
+        ("GET /api/v1/nodes?", 200, page("first", "more")),
+        (second, 200, page("second", "")),
+        (pods, 200, page("lingering", "")),
+    ];
+    play(script, async |cluster| {
+        let nodes = BTreeSet::from(["second", "gone", "a,b"]);
+        let census = cluster.census(&nodes).await.unwrap();
+        assert!(census.has_node("second") && !census.has_node("gone"));
+        assert!(census.has_pod(&pod("lingering"), "gone"));
+        assert!(!census.has_pod(&pod("deleted"), "gone"));
+        assert!(census.has_pod(&pod("deleted"), "a,b"));
+        assert!(census.has_pod(&pod("deleted"), "never-asked"));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_list_that_is_cut_short_or_is_no_list_gives_no_census() {
+    let nodes = "GET /api/v1/nodes?";
+    for last in [refusal(nodes, 410), (nodes, 200, json!({"metadata": {}}))] {
+        let script = vec![(nodes, 200, page("first", "more")), last];
+        play(script, async |cluster| {
+            assert!(cluster.census(&BTreeSet::new()).await.is_err());
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
+async fn a_namesake_on_another_node_is_not_our_pod() {
+    let mut elsewhere = object("cart");
+    elsewhere["spec"] = json!({"nodeName": "there"});
+    let script = vec![("GET /api/v1/namespaces/shop/pods/cart", 200, elsewhere)];
+    play(script, async |cluster| {
+        let found = cluster.pod(&pod("cart")).await;
+        assert!(matches!(found, Err(Error::OtherNode { .. })), "{found:?}");
+        let found = cluster.pod(&pod("../secrets/key")).await;
+        assert!(matches!(found, Err(Error::InvalidName(_))), "{found:?}");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn release_keeps_other_finalizers_and_survives_a_race() {
+    let patch = "PATCH /apis/confidentialcontainers.org/v1alpha1/namespaces/shop/peerpods/vm";
+    let mut held = object("vm");
+    held["metadata"]["finalizers"] = json!(["backup", "peer.pod/finalizer"]);
+    let script = vec![
+        (patch, 200, held.clone()),
+        refusal(patch, 409),
+        (patch, 200, held),
+        (patch, 200, object("vm")),
+    ];
+    let sent = play(script, async |cluster| {
+        cluster.release_peer_pod("shop", "vm").await.unwrap();
+    })
+    .await;
+    let expected = json!({"metadata": {"resourceVersion": "7", "finalizers": ["backup"]}});
+    assert_eq!(sent.last(), Some(&expected));
+}
+
+#[tokio::test]
+async fn the_lease_is_taken_only_when_it_has_lapsed_and_nobody_is_quicker() {
+    let get = "GET /apis/coordination.k8s.io/v1/namespaces/own/leases/peerpod-azure-sweep";
+    for (holder, hours_ago, write, leads) in [
+        ("there", 0, None, false),
+        ("here", 0, Some(200), true),
+        ("there", 2, Some(200), true),
+        ("there", -2, Some(200), true),
+        ("there", 2, Some(409), false),
+    ] {
+        let renewed = Timestamp::now() - SignedDuration::from_hours(hours_ago);
+        let mut lease = object("peerpod-azure-sweep");
+        lease["spec"] =
+            json!({"holderIdentity": holder, "leaseDurationSeconds": 3600, "renewTime": renewed});
+        let mut script = vec![(get, 200, lease.clone())];
+        script.extend(write.map(|code| match code {
+            200 => ("PATCH", code, lease),
+            _ => refusal("PATCH", code),
+        }));
+        play(script, async |cluster| {
+            let led = cluster.lead(Duration::from_secs(60)).await;
+            assert_eq!(led, leads, "{holder}, {hours_ago} hours ago");
+        })
+        .await;
+    }
+}
