@@ -1,0 +1,95 @@
+//! What can go wrong with a pod's network.
+
+use std::io;
+use std::path::PathBuf;
+
+use nix::errno::Errno;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the pod's network namespace {path:?} {flaw}")]
+    Unusable { path: PathBuf, flaw: Flaw },
+    #[error("the pod's network namespace {0:?} is gone")]
+    Gone(PathBuf),
+    #[error(
+        "the node has no IPv4 default route to tell which interface pod VMs should send to: name \
+         it with --host-interface"
+    )]
+    NoNodeRoute,
+    #[error(
+        "the node has no interface {0:?} with an IPv4 address for pod VMs to send to: check \
+         --host-interface"
+    )]
+    NoNodeAddress(String),
+    #[error("found no free VXLAN id from {0} up: lower --vxlan-min-id")]
+    NoFreeVni(u32),
+    #[error("cannot {action}: {cause}{}", advice(cause))]
+    Kernel {
+        action: &'static str,
+        cause: io::Error,
+    },
+}
+
+/// Why a path cannot serve as a peer pod's network.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Flaw {
+    #[error("is not an absolute path: a peer pod needs a network of its own, not hostNetwork")]
+    NotAbsolute,
+    #[error(
+        "does not exist: mount the node's /run/netns into the daemon's container, with \
+         HostToContainer propagation"
+    )]
+    Missing,
+    #[error(
+        "is not a network namespace: if it is one on the node, mount /run/netns into the daemon's \
+         container with HostToContainer propagation"
+    )]
+    NotANamespace,
+    #[error("is the node's own: a peer pod cannot use hostNetwork")]
+    NodesOwn,
+    #[error("has no IPv4 default route: check the CNI's configuration")]
+    NoDefaultRoute,
+    #[error("has no IPv4 address on {0}: a peer pod needs exactly one")]
+    NoAddress(String),
+    #[error("has several IPv4 addresses on {0}: a peer pod needs exactly one")]
+    SeveralAddresses(String),
+    #[error("has its default route on {0}, which is not an Ethernet interface")]
+    NotEthernet(String),
+}
+
+impl Error {
+    /// Whether the request is at fault, and not the node.
+    pub fn is_bad_input(&self) -> bool {
+        matches!(self, Self::Unusable { .. } | Self::Gone(_))
+    }
+
+    /// For `map_err`: says what was being done.
+    pub(super) fn during<E: Into<io::Error>>(action: &'static str) -> impl Fn(E) -> Self {
+        move |cause| Self::Kernel {
+            action,
+            cause: cause.into(),
+        }
+    }
+}
+
+impl Flaw {
+    pub(super) fn at(self, path: impl Into<PathBuf>) -> Error {
+        Error::Unusable {
+            path: path.into(),
+            flaw: self,
+        }
+    }
+}
+
+fn advice(cause: &io::Error) -> &'static str {
+    match cause.raw_os_error().map(Errno::from_raw) {
+        Some(Errno::EPERM) => "; the daemon needs the NET_ADMIN and SYS_ADMIN capabilities",
+        Some(Errno::EOPNOTSUPP | Errno::ENOENT) => {
+            "; the node's kernel needs vxlan, sch_ingress, cls_u32 and act_mirred"
+        }
+        Some(Errno::EADDRINUSE) => {
+            "; something else on the node holds the tunnel's UDP port: choose another VXLAN_PORT"
+        }
+        _ => "",
+    }
+}
