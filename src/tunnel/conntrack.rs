@@ -57,10 +57,15 @@ pub fn exempt(port: u16, min_vni: u32) -> io::Result<()> {
     match socket.recv(&mut reply, libc::MSG_DONTWAIT) {
         Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(()),
         Err(error) => Err(error),
-        Ok(_) => Err(match reply.get(size_of::<libc::nlmsghdr>()..).and_then(<[u8]>::first_chunk) {
-            Some(&code) => io::Error::from_raw_os_error(-i32::from_ne_bytes(code)),
-            None => io::ErrorKind::UnexpectedEof.into(),
-        }),
+        Ok(_) => Err(
+            match reply
+                .get(size_of::<libc::nlmsghdr>()..)
+                .and_then(<[u8]>::first_chunk)
+            {
+                Some(&code) => io::Error::from_raw_os_error(-i32::from_ne_bytes(code)),
+                None => io::ErrorKind::UnexpectedEof.into(),
+            },
+        ),
     }
 }
 
@@ -146,16 +151,32 @@ fn expression(name: &str, fields: &[Vec<u8>]) -> Vec<u8> {
 fn command(command: i32, attributes: &[Vec<u8>]) -> Vec<u8> {
     let kind = libc::NFNL_SUBSYS_NFTABLES << 8 | command;
     let creates = command != libc::NFT_MSG_DELTABLE;
-    message(kind, if creates { libc::NLM_F_CREATE } else { 0 }, attributes)
+    message(
+        kind,
+        if creates { libc::NLM_F_CREATE } else { 0 },
+        attributes,
+    )
 }
 
 fn message(kind: i32, flags: i32, attributes: &[Vec<u8>]) -> Vec<u8> {
-    let nfgenmsg = [libc::NFPROTO_IPV4 as u8, 0, 0, libc::NFNL_SUBSYS_NFTABLES as u8];
+    let nfgenmsg = [
+        libc::NFPROTO_IPV4 as u8,
+        0,
+        0,
+        libc::NFNL_SUBSYS_NFTABLES as u8,
+    ];
     let body = [&nfgenmsg[..], &attributes.concat()].concat();
     let len = (size_of::<libc::nlmsghdr>() + body.len()) as u32;
     let (kind, flags) = (kind as u16, (libc::NLM_F_REQUEST | flags) as u16);
     let sequence_and_port = [0; 8];
-    [&len.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &sequence_and_port, &body].concat()
+    [
+        &len.to_ne_bytes()[..],
+        &kind.to_ne_bytes(),
+        &flags.to_ne_bytes(),
+        &sequence_and_port,
+        &body,
+    ]
+    .concat()
 }
 
 fn text(kind: u16, text: &str) -> Vec<u8> {

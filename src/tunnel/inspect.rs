@@ -4,10 +4,10 @@ use std::path::Path;
 
 use ipnet::Ipv4Net;
 
+use super::Options;
 use super::error::{Error, Flaw};
 use super::netlink::{Link, Netlink};
 use super::routes::{self, KernelRoute};
-use super::Options;
 use crate::pod::PodNetwork;
 
 /// The inner Ethernet header, and the VXLAN, UDP and IPv4 headers around it.
@@ -46,7 +46,9 @@ pub async fn pod_network(
 
 async fn underlay(options: &Options, node: &Netlink) -> Result<(Link, Ipv4Net), Error> {
     let link = match &options.host_interface {
-        Some(name) => (node.link_named(name).await?).ok_or_else(|| Error::NoNodeAddress(name.clone())),
+        Some(name) => {
+            (node.link_named(name).await?).ok_or_else(|| Error::NoNodeAddress(name.clone()))
+        }
         None => (primary_link(node, &node.routes().await?).await?).ok_or(Error::NoNodeRoute),
     }?;
     match node.addresses(&link).await?.first() {

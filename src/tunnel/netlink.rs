@@ -72,12 +72,15 @@ impl Netlink {
         let mut request = self.0.address().get().set_link_index_filter(link.index);
         request.message_mut().header.family = AddressFamily::Inet;
         collect("list addresses", request.execute(), |message| {
-            message.attributes.iter().find_map(|attribute| match attribute {
-                AddressAttribute::Local(IpAddr::V4(address)) => {
-                    Ipv4Net::new(*address, message.header.prefix_len).ok()
-                }
-                _ => None,
-            })
+            message
+                .attributes
+                .iter()
+                .find_map(|attribute| match attribute {
+                    AddressAttribute::Local(IpAddr::V4(address)) => {
+                        Ipv4Net::new(*address, message.header.prefix_len).ok()
+                    }
+                    _ => None,
+                })
         })
         .await
     }
@@ -101,7 +104,9 @@ impl Netlink {
             let (mut address, mut mac) = (None, None);
             for attribute in message.attributes {
                 match attribute {
-                    NeighbourAttribute::Destination(NeighbourAddress::Inet(ip)) => address = Some(ip),
+                    NeighbourAttribute::Destination(NeighbourAddress::Inet(ip)) => {
+                        address = Some(ip)
+                    }
                     NeighbourAttribute::LinkLayerAddress(bytes) => mac = bytes.try_into().ok(),
                     _ => {}
                 }

@@ -18,7 +18,13 @@ use super::error::{Error, Flaw};
 /// The namespace of the calling thread.
 const CURRENT: &str = "/proc/thread-self/ns/net";
 
-sockopt_impl!(NetnsCookie, GetOnly, libc::SOL_SOCKET, libc::SO_NETNS_COOKIE, u64);
+sockopt_impl!(
+    NetnsCookie,
+    GetOnly,
+    libc::SOL_SOCKET,
+    libc::SO_NETNS_COOKIE,
+    u64
+);
 
 /// Runs `work` on a thread that ends with it, and that may therefore block or change namespace.
 pub async fn on_thread<T: Send + 'static>(
