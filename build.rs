@@ -1,1 +1,24 @@
-fn main() {}
+//! Generates the protobuf types and gRPC services. `protox` stands in for `protoc`.
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::{env, fs};
+
+use prost::Message;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=proto");
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+
+    let public = protox::compile(["hypervisor.proto", "podvminfo.proto"], ["proto"])?;
+    fs::write(out.join("descriptors.bin"), public.encode_to_vec())?;
+    tonic_prost_build::configure().compile_fds(public)?;
+
+    let internal = protox::compile(["ttrpc.proto", "relay.proto"], ["proto"])?;
+    tonic_prost_build::configure()
+        .bytes(".ttrpc")
+        // It holds a private key.
+        .skip_debug([".peerpod.relay.v1.Identity"])
+        .compile_fds(internal)?;
+    Ok(())
+}
