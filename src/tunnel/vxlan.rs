@@ -7,7 +7,7 @@ use std::os::fd::AsRawFd;
 use nix::errno::Errno;
 use nix::libc::ETH_P_ALL;
 use rtnetlink::packet_route::tc::{TcAttribute, TcHandle};
-use rtnetlink::{LinkMessageBuilder, LinkVxlan};
+use rtnetlink::{LinkMessageBuilder, LinkUnspec, LinkVxlan};
 
 use super::error::Error;
 use super::netlink::{Link, Netlink, errno, refused};
@@ -74,14 +74,15 @@ impl Ends<'_> {
         let tunnel = self.pod.link_named(LINK).await?;
         let tunnel = tunnel.ok_or_else(|| missing("find the pod's VXLAN link"))?;
 
+        let aimed = LinkMessageBuilder::<LinkVxlan>::new(LINK).remote(remote);
+        (self.pod.0.link().change(aimed.build()).execute().await)
+            .map_err(refused("point the VXLAN link at the VM"))?;
         // Peers may send frames as large as the pod's MTU, whatever the VM's is. With a smaller
         // MTU here those would be dropped; this way the underlay fragments them.
-        let change = LinkMessageBuilder::<LinkVxlan>::new(LINK)
-            .index(tunnel.index)
-            .remote(remote)
+        let up = LinkUnspec::new_with_index(tunnel.index)
             .mtu(interface.mtu)
             .up();
-        (self.pod.0.link().change(change.build()).execute().await)
+        (self.pod.0.link().set(up.build()).execute().await)
             .map_err(refused("bring up the VXLAN link"))?;
         self.redirect(&tunnel, &interface).await?;
         self.redirect(&interface, &tunnel).await
