@@ -1,0 +1,143 @@
+{{- $mode := .Values.credentials.mode -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: peerpod-azure
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "peerpod.labels" "daemon" | nindent 4 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "peerpod.labels" "daemon" | nindent 6 }}
+  # The new daemon passes its preflight beside the old one, so bad settings only stall the rollout.
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxSurge: 1
+      maxUnavailable: 0
+  template:
+    metadata:
+      labels:
+        {{- include "peerpod.labels" "daemon" | nindent 8 }}
+        {{- if eq $mode "workloadIdentity" }}
+        azure.workload.identity/use: "true"
+        {{- end }}
+        {{- with .Values.daemon.podLabels }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      annotations:
+        checksum/settings: {{ include "peerpod.settings" . | sha256sum }}
+        checksum/credentials: {{ toJson .Values.credentials | sha256sum }}
+        {{- with .Values.daemon.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+    spec:
+      serviceAccountName: peerpod-azure
+      priorityClassName: {{ quote .Values.daemon.priorityClassName }}
+      hostNetwork: true
+      # The node's resolver, so that deleting VMs does not depend on the cluster's DNS.
+      dnsPolicy: Default
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 120
+      {{- include "peerpod.placement" . | trim | nindent 6 }}
+      containers:
+        # No ports are declared: on the host network they become host ports, and the new pod of a
+        # rollout could never be scheduled beside the old one.
+        - name: daemon
+          image: {{ .Values.image.repository }}:{{ include "peerpod.tag" . }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          command: [peerpod-azure, serve]
+          envFrom:
+            {{- if eq $mode "clientSecret" }}
+            - secretRef:
+                name: peer-pods-secret
+            {{- else if eq $mode "existingSecret" }}
+            - secretRef:
+                name: {{ quote .Values.credentials.secretName }}
+            {{- end }}
+            - configMapRef:
+                name: peer-pods-cm
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.namespace
+            - name: POD_UID
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.uid
+            - name: METRICS_ADDR
+              value: 0.0.0.0:{{ .Values.metrics.port }}
+            - name: PROBE_SOCKET
+              value: /run/probe/probe.sock
+            {{- if .Values.relay.enabled }}
+            - name: RELAY_SOCKET
+              value: {{ include "peerpod.relaySocket" . }}
+            {{- end }}
+          # On the shared probe port, the old daemon would answer for the new one.
+          startupProbe:
+            exec:
+              command: [peerpod-azure, probe, startup]
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 300
+          readinessProbe:
+            exec:
+              command: [peerpod-azure, probe, readyz]
+            periodSeconds: 10
+            timeoutSeconds: 5
+          livenessProbe:
+            exec:
+              command: [peerpod-azure, probe, healthz]
+            periodSeconds: 20
+            timeoutSeconds: 10
+            failureThreshold: 6
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            {{- toYaml .Values.daemon.resources | nindent 12 }}
+          securityContext:
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+            seccompProfile:
+              type: RuntimeDefault
+            capabilities:
+              drop: [ALL]
+              # To build tunnels, and to enter pods' network namespaces.
+              add: [NET_ADMIN, SYS_ADMIN]
+          volumeMounts:
+            - name: peerpod
+              mountPath: /run/peerpod
+            - name: netns
+              mountPath: /run/netns
+              mountPropagation: HostToContainer
+            - name: direct-volumes
+              mountPath: /run/kata-containers/shared/direct-volumes
+              readOnly: true
+            - name: probe
+              mountPath: /run/probe
+            {{- with .Values.daemon.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        - name: peerpod
+          hostPath:
+            path: /run/peerpod
+            type: DirectoryOrCreate
+        - name: netns
+          hostPath:
+            path: /run/netns
+            type: DirectoryOrCreate
+        - name: direct-volumes
+          hostPath:
+            path: /run/kata-containers/shared/direct-volumes
+            type: DirectoryOrCreate
+        - name: probe
+          emptyDir: {}
+        {{- with .Values.daemon.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}

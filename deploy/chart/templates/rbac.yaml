@@ -1,0 +1,100 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: peerpod-azure
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "peerpod.labels" "daemon" | nindent 4 }}
+  {{- if eq .Values.credentials.mode "workloadIdentity" }}
+  annotations:
+    azure.workload.identity/client-id: {{ quote .Values.credentials.clientId }}
+    {{- with .Values.credentials.tenantId }}
+    azure.workload.identity/tenant-id: {{ quote . }}
+    {{- end }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: peerpod-azure
+  labels:
+    {{- include "peerpod.labels" "daemon" | nindent 4 }}
+rules:
+  # Advertise the capacity and name its owner. The sweep lists nodes.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, patch]
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  # Find a sandbox's pod. The sweep lists the pods of deleted nodes.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list]
+  # Read pull secrets, by name only.
+  - apiGroups: [""]
+    resources: [serviceaccounts, secrets]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  # Its UID identifies the cluster.
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [kube-system]
+    verbs: [get]
+  - apiGroups: [confidentialcontainers.org]
+    resources: [peerpods]
+    verbs: [create, patch]
+  # Some clusters ask for this before a PeerPod may block its owner's deletion.
+  - apiGroups: [""]
+    resources: [pods/finalizers]
+    verbs: [update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: peerpod-azure
+  labels:
+    {{- include "peerpod.labels" "daemon" | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: peerpod-azure
+subjects:
+  - kind: ServiceAccount
+    name: peerpod-azure
+    namespace: {{ .Release.Namespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: peerpod-azure
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "peerpod.labels" "daemon" | nindent 4 }}
+rules:
+  # RBAC cannot limit creation by name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [peerpod-azure-sweep]
+    verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: peerpod-azure
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "peerpod.labels" "daemon" | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: peerpod-azure
+subjects:
+  - kind: ServiceAccount
+    name: peerpod-azure
+    namespace: {{ .Release.Namespace }}

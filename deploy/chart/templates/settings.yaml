@@ -1,0 +1,23 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: peer-pods-cm
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "peerpod.labels" "daemon" | nindent 4 }}
+data:
+  {{- include "peerpod.settings" . | nindent 2 }}
+{{- if eq .Values.credentials.mode "clientSecret" }}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: peer-pods-secret
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "peerpod.labels" "daemon" | nindent 4 }}
+data:
+  AZURE_CLIENT_ID: {{ b64enc .Values.credentials.clientId | quote }}
+  AZURE_TENANT_ID: {{ b64enc .Values.credentials.tenantId | quote }}
+  AZURE_CLIENT_SECRET: {{ b64enc .Values.credentials.clientSecret | quote }}
+{{- end }}

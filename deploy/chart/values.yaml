@@ -1,0 +1,68 @@
+image:
+  # Required. Build it from deploy/Containerfile.
+  repository: ""
+  # Empty means the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# The ConfigMap peer-pods-cm. Any variable in docs/configuration.md may be added.
+# A change rolls the daemon, and leaves the relay and the running pods alone.
+settings:
+  # These five are required.
+  AZURE_SUBSCRIPTION_ID: ""
+  AZURE_REGION: ""
+  AZURE_RESOURCE_GROUP: ""
+  AZURE_IMAGE_ID: ""
+  # `peerpod-azure network setup` prints it.
+  SUBNET_ID: ""
+
+credentials:
+  # workloadIdentity  needs clientId
+  # clientSecret      needs clientId, tenantId and clientSecret
+  # existingSecret    needs secretName: a Secret of AZURE_* variables, which the chart does not
+  #                   watch, so restart the daemon after changing it
+  # managedIdentity   logs in as the node; clientId picks one of its identities
+  mode: workloadIdentity
+  clientId: ""
+  tenantId: ""
+  clientSecret: ""
+  secretName: ""
+
+daemon:
+  resources:
+    requests:
+      cpu: 50m
+      memory: 64Mi
+  priorityClassName: system-node-critical
+  podLabels: {}
+  podAnnotations: {}
+  # For files that settings name, such as CACERT_FILE or AZURE_CLOUD_CONFIG.
+  extraVolumes: []
+  extraVolumeMounts: []
+
+relay:
+  # Off, the daemon holds the agent connections itself, and each rollout restarts the peer pods.
+  enabled: true
+  # The relay's own image tag. Empty means image.tag.
+  tag: ""
+  logFormat: text
+  # No limits: killing the relay for its memory would end every peer pod on the node.
+  resources:
+    requests:
+      cpu: 20m
+      memory: 32Mi
+
+# For both DaemonSets. A node that stops matching loses its relay, and so its peer pods.
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations: []
+
+metrics:
+  # On the node's own addresses.
+  port: 8001
+  # These two need the Prometheus Operator's CRDs.
+  serviceMonitor: false
+  prometheusRule: false
+  # Added to both, for the Prometheus that selects them.
+  labels: {}

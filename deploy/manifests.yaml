@@ -1,0 +1,334 @@
+# Written by deploy/render from the Helm chart. To use it, replace the words in capitals in the
+# ConfigMap's values, the service account's annotation and the two images.
+---
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: peerpod-azure
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: peerpod-azure
+  namespace: peerpod-azure
+  labels:
+    app.kubernetes.io/name: peerpod-azure
+    app.kubernetes.io/component: daemon
+  annotations:
+    azure.workload.identity/client-id: "CLIENT_ID"
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: peer-pods-cm
+  namespace: peerpod-azure
+  labels:
+    app.kubernetes.io/name: peerpod-azure
+    app.kubernetes.io/component: daemon
+data:
+  CLOUD_PROVIDER: azure
+  AZURE_IMAGE_ID: "/CommunityGalleries/GALLERY/Images/IMAGE/Versions/VERSION"
+  AZURE_REGION: "eastus"
+  AZURE_RESOURCE_GROUP: "VM_RESOURCE_GROUP"
+  AZURE_SUBSCRIPTION_ID: "SUBSCRIPTION_ID"
+  SUBNET_ID: "/subscriptions/SUBSCRIPTION_ID/resourceGroups/NETWORK_RESOURCE_GROUP/providers/Microsoft.Network/virtualNetworks/NETWORK/subnets/peerpod"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: peerpod-azure
+  labels:
+    app.kubernetes.io/name: peerpod-azure
+    app.kubernetes.io/component: daemon
+rules:
+  # Advertise the capacity and name its owner. The sweep lists nodes.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, patch]
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  # Find a sandbox's pod. The sweep lists the pods of deleted nodes.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list]
+  # Read pull secrets, by name only.
+  - apiGroups: [""]
+    resources: [serviceaccounts, secrets]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  # Its UID identifies the cluster.
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [kube-system]
+    verbs: [get]
+  - apiGroups: [confidentialcontainers.org]
+    resources: [peerpods]
+    verbs: [create, patch]
+  # Some clusters ask for this before a PeerPod may block its owner's deletion.
+  - apiGroups: [""]
+    resources: [pods/finalizers]
+    verbs: [update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: peerpod-azure
+  labels:
+    app.kubernetes.io/name: peerpod-azure
+    app.kubernetes.io/component: daemon
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: peerpod-azure
+subjects:
+  - kind: ServiceAccount
+    name: peerpod-azure
+    namespace: peerpod-azure
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: peerpod-azure
+  namespace: peerpod-azure
+  labels:
+    app.kubernetes.io/name: peerpod-azure
+    app.kubernetes.io/component: daemon
+rules:
+  # RBAC cannot limit creation by name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [peerpod-azure-sweep]
+    verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: peerpod-azure
+  namespace: peerpod-azure
+  labels:
+    app.kubernetes.io/name: peerpod-azure
+    app.kubernetes.io/component: daemon
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: peerpod-azure
+subjects:
+  - kind: ServiceAccount
+    name: peerpod-azure
+    namespace: peerpod-azure
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: peerpod-azure
+  namespace: peerpod-azure
+  labels:
+    app.kubernetes.io/name: peerpod-azure
+    app.kubernetes.io/component: daemon
+  annotations:
+    prometheus.io/scrape: "true"
+    prometheus.io/port: "8001"
+spec:
+  clusterIP: None
+  # An unready daemon's metrics are the ones that matter most.
+  publishNotReadyAddresses: true
+  selector:
+    app.kubernetes.io/name: peerpod-azure
+    app.kubernetes.io/component: daemon
+  ports:
+    - name: metrics
+      port: 8001
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: peerpod-azure
+  namespace: peerpod-azure
+  labels:
+    app.kubernetes.io/name: peerpod-azure
+    app.kubernetes.io/component: daemon
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: peerpod-azure
+      app.kubernetes.io/component: daemon
+  # The new daemon passes its preflight beside the old one, so bad settings only stall the rollout.
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxSurge: 1
+      maxUnavailable: 0
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: peerpod-azure
+        app.kubernetes.io/component: daemon
+        azure.workload.identity/use: "true"
+      annotations:
+        checksum/settings: 4aec1eb8c2aad40e967b3251c24ef2e68fe31612fad3c7076514eefd5e069896
+        checksum/credentials: b313573b26108ae838f8e8a4e3b019d2d56699a5b096d6d8c337eb98c9532340
+    spec:
+      serviceAccountName: peerpod-azure
+      priorityClassName: "system-node-critical"
+      hostNetwork: true
+      # The node's resolver, so that deleting VMs does not depend on the cluster's DNS.
+      dnsPolicy: Default
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 120
+      nodeSelector:
+        kubernetes.io/os: linux
+      containers:
+        # No ports are declared: on the host network they become host ports, and the new pod of a
+        # rollout could never be scheduled beside the old one.
+        - name: daemon
+          image: REGISTRY/peerpod-azure:0.1.0
+          imagePullPolicy: IfNotPresent
+          command: [peerpod-azure, serve]
+          envFrom:
+            - configMapRef:
+                name: peer-pods-cm
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.namespace
+            - name: POD_UID
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.uid
+            - name: METRICS_ADDR
+              value: 0.0.0.0:8001
+            - name: PROBE_SOCKET
+              value: /run/probe/probe.sock
+            - name: RELAY_SOCKET
+              value: /run/peerpod/relay.sock
+          # On the shared probe port, the old daemon would answer for the new one.
+          startupProbe:
+            exec:
+              command: [peerpod-azure, probe, startup]
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 300
+          readinessProbe:
+            exec:
+              command: [peerpod-azure, probe, readyz]
+            periodSeconds: 10
+            timeoutSeconds: 5
+          livenessProbe:
+            exec:
+              command: [peerpod-azure, probe, healthz]
+            periodSeconds: 20
+            timeoutSeconds: 10
+            failureThreshold: 6
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            requests:
+              cpu: 50m
+              memory: 64Mi
+          securityContext:
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+            seccompProfile:
+              type: RuntimeDefault
+            capabilities:
+              drop: [ALL]
+              # To build tunnels, and to enter pods' network namespaces.
+              add: [NET_ADMIN, SYS_ADMIN]
+          volumeMounts:
+            - name: peerpod
+              mountPath: /run/peerpod
+            - name: netns
+              mountPath: /run/netns
+              mountPropagation: HostToContainer
+            - name: direct-volumes
+              mountPath: /run/kata-containers/shared/direct-volumes
+              readOnly: true
+            - name: probe
+              mountPath: /run/probe
+      volumes:
+        - name: peerpod
+          hostPath:
+            path: /run/peerpod
+            type: DirectoryOrCreate
+        - name: netns
+          hostPath:
+            path: /run/netns
+            type: DirectoryOrCreate
+        - name: direct-volumes
+          hostPath:
+            path: /run/kata-containers/shared/direct-volumes
+            type: DirectoryOrCreate
+        - name: probe
+          emptyDir: {}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: peerpod-azure-relay
+  namespace: peerpod-azure
+  labels:
+    app.kubernetes.io/name: peerpod-azure
+    app.kubernetes.io/component: relay
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: peerpod-azure
+      app.kubernetes.io/component: relay
+  # Replacing a relay ends its node's peer pods. So it is left to someone who has drained the
+  # node, and there is no liveness probe.
+  updateStrategy:
+    type: OnDelete
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: peerpod-azure
+        app.kubernetes.io/component: relay
+    spec:
+      automountServiceAccountToken: false
+      priorityClassName: system-node-critical
+      hostNetwork: true
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      containers:
+        - name: relay
+          image: REGISTRY/peerpod-azure:0.1.0
+          imagePullPolicy: IfNotPresent
+          command: [peerpod-azure, relay]
+          env:
+            - name: RELAY_SOCKET
+              value: /run/peerpod/relay.sock
+            - name: LOG_FORMAT
+              value: text
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            requests:
+              cpu: 20m
+              memory: 32Mi
+          securityContext:
+            # Root owns the sockets' directories.
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            seccompProfile:
+              type: RuntimeDefault
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            - name: peerpod
+              mountPath: /run/peerpod
+      volumes:
+        - name: peerpod
+          hostPath:
+            path: /run/peerpod
+            type: DirectoryOrCreate
