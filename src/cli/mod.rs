@@ -1,6 +1,10 @@
 //! The command line. Each command has a file of its own, which only wires and prints.
 
 mod completions;
+#[cfg(feature = "sim")]
+mod demo;
+#[cfg(feature = "sim")]
+mod simulate;
 
 use std::process::ExitCode;
 
@@ -17,6 +21,12 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show one pod's whole life on a simulated Azure; needs no account or root
+    #[cfg(feature = "sim")]
+    Demo(demo::Args),
+    /// Run a command or a shell on a simulated node with a simulated Azure
+    #[cfg(feature = "sim")]
+    Simulate(simulate::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
 }
@@ -25,6 +35,10 @@ impl Command {
     /// No thread has been started yet, so a command may still enter a user namespace.
     fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            #[cfg(feature = "sim")]
+            Self::Demo(args) => demo::run(&args),
+            #[cfg(feature = "sim")]
+            Self::Simulate(args) => simulate::run(args),
             Self::Completions(args) => completions::run(&args),
         }
     }

@@ -1,0 +1,148 @@
+//! The simulated VMs: a network namespace and a task for each, from power on to power off.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+use serde::Deserialize;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::arm::{Machine, Machines};
+use super::guest::{Condition, Guest, Image};
+use super::net::netns::{Netns, sysctl};
+use super::net::vnet::{Port, Vnet};
+
+/// The share of its boot during which a VM drops packets. For the rest it refuses connections.
+const DEAF_SHARE: f64 = 0.7;
+
+/// Puts the guests of present and future VMs in a condition.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rule {
+    /// A part of the VM's name. Empty matches all.
+    #[serde(default)]
+    vm: String,
+    condition: Condition,
+}
+
+pub struct Fleet {
+    vnet: Arc<Vnet>,
+    state: Mutex<State>,
+}
+
+struct State {
+    image: Image,
+    /// The last one that matches counts.
+    rules: Vec<Rule>,
+    /// Dropping the guard cuts the power.
+    running: BTreeMap<String, (Arc<Guest>, DropGuard)>,
+}
+
+impl Fleet {
+    pub fn new(vnet: Vnet, image: Image) -> Self {
+        Self {
+            vnet: Arc::new(vnet),
+            state: Mutex::new(State {
+                image,
+                rules: Vec::new(),
+                running: BTreeMap::new(),
+            }),
+        }
+    }
+
+    /// Chooses what later VMs boot.
+    pub fn set_image(&self, image: Image) {
+        self.state.lock().image = image;
+    }
+
+    pub fn add_rule(&self, rule: Rule) {
+        let mut state = self.state.lock();
+        for (name, (guest, _)) in &state.running {
+            if name.contains(&rule.vm) {
+                guest.condition.send_replace(rule.condition);
+            }
+        }
+        state.rules.retain(|older| !older.vm.contains(&rule.vm));
+        state.rules.push(rule);
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.state.lock().running.keys().cloned().collect()
+    }
+
+    pub fn guest(&self, vm: &str) -> Result<Arc<Guest>> {
+        let state = self.state.lock();
+        let guest = state.running.get(vm).map(|(guest, _)| Arc::clone(guest));
+        guest.with_context(|| format!("there is no running VM {vm}"))
+    }
+}
+
+impl Machines for Fleet {
+    fn power_on(&self, machine: Machine) {
+        let mut state = self.state.lock();
+        let rule = (state.rules.iter()).rfind(|rule| machine.name.contains(&rule.vm));
+        let condition = rule.map_or(Condition::Healthy, |rule| rule.condition);
+        let guest = Arc::new(Guest::new(&machine.name, state.image.clone(), condition));
+        let power = CancellationToken::new();
+        let entry = (Arc::clone(&guest), power.clone().drop_guard());
+        state.running.insert(machine.name.clone(), entry);
+
+        let vnet = Arc::clone(&self.vnet);
+        tokio::spawn(async move {
+            if let Err(error) = live(&vnet, &machine, &guest, &power).await {
+                eprintln!("simulator: the VM {} broke: {error:#}", machine.name);
+            }
+        });
+    }
+
+    fn power_off(&self, name: &str) {
+        self.state.lock().running.remove(name);
+    }
+
+    fn console(&self, name: &str) -> String {
+        let guest = self.guest(name);
+        guest.map(|guest| guest.console()).unwrap_or_default()
+    }
+}
+
+async fn live(
+    vnet: &Vnet,
+    machine: &Machine,
+    guest: &Arc<Guest>,
+    power: &CancellationToken,
+) -> Result<()> {
+    let booted = Instant::now() + machine.listens_after;
+    let network_up = Instant::now() + machine.listens_after.mul_f64(DEAF_SHARE);
+    let netns = Netns::new()?;
+    // Sockets that still try to say goodbye keep the namespace alive.
+    netns.enter(|| sysctl("ipv4/tcp_orphan_retries", "1"))?;
+    let mut port = vnet.plug(&netns, machine.private_ip, machine.public_ip)?;
+    guest.log("Booting the simulated pod VM");
+
+    let mut software = std::pin::pin!(async {
+        sleep_until(network_up).await;
+        guest.run(&netns, &machine.user_data, booted).await;
+    });
+    let network = async {
+        sleep_until(network_up).await;
+        follow(&mut port, guest.condition.subscribe()).await
+    };
+    tokio::select! {
+        () = power.cancelled() => {}
+        () = &mut software => {}
+        outcome = network => outcome?,
+    }
+    // Before the software's sockets close: a VM that loses power tells nobody.
+    port.set_open(false)
+}
+
+async fn follow(port: &mut Port, mut condition: watch::Receiver<Condition>) -> Result<()> {
+    loop {
+        let reachable = *condition.borrow_and_update() != Condition::Unreachable;
+        port.set_open(reachable)?;
+        condition.changed().await?;
+    }
+}
