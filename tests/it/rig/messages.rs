@@ -1,0 +1,46 @@
+//! The messages that Kata's shims send, written apart from the daemon's proto files so that a
+//! wrong field number in those shows.
+
+use std::collections::BTreeMap;
+
+use prost::Message;
+
+#[derive(Clone, Message)]
+pub struct CreateVm {
+    #[prost(string, tag = "1")]
+    pub id: String,
+    #[prost(btree_map = "string, string", tag = "2")]
+    pub annotations: BTreeMap<String, String>,
+    #[prost(string, tag = "3")]
+    pub netns: String,
+}
+
+/// Any message whose first field is a string: an id, a path, a version or some output.
+#[derive(Clone, Message)]
+pub struct Text {
+    #[prost(string, tag = "1")]
+    pub text: String,
+}
+
+impl From<&str> for Text {
+    fn from(text: &str) -> Self {
+        Self { text: text.into() }
+    }
+}
+
+/// Any message whose first field is a number: a health or exit status.
+#[derive(Clone, Message)]
+pub struct Number {
+    #[prost(int32, tag = "1")]
+    pub number: i32,
+}
+
+#[derive(Clone, Message)]
+pub struct GetInfo {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(string, tag = "2")]
+    pub namespace: String,
+    #[prost(bool, tag = "3")]
+    pub wait: bool,
+}

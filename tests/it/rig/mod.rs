@@ -1,0 +1,136 @@
+//! What the tests stand on. Each runs on a simulated node of its own:
+//!
+//! ```ignore
+//! #[test]
+//! fn a_pod_comes_and_goes() {
+//!     rig::run(async |sim| {
+//!         let _daemon = sim.serve().env("TAGS", "team=a").start().await;
+//!         let pod = sim.pod("web").await;
+//!         let agent = pod.run().await;
+//!         agent.check().await.unwrap();
+//!         pod.stop().await.unwrap();
+//!         sim.assert_nothing_left().await;
+//!     });
+//! }
+//! ```
+//!
+//! The node has its own network, `/run` and process ids, so ports and paths never clash between
+//! tests, and nothing outlives one. A test that fails prints the logs of the processes it started.
+
+pub mod messages;
+mod pod;
+mod process;
+mod shim;
+mod sim;
+
+use std::fmt::Debug;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+pub use self::pod::{Pod, Shape};
+pub use self::process::{Daemon, Launch, Metrics, Output, Process};
+pub use self::shim::{Agent, Connection, Shim, Status};
+pub use self::sim::{Condition, GuestReport, Inventory, Request, Sim, Vm};
+pub use tonic::Code;
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_peerpod-azure");
+/// Where a daemon listens, unless it is given [`Launch::node`].
+pub const SOCKET: &str = "/run/peerpod/hypervisor.sock";
+pub const PODS_DIR: &str = "/run/peerpod/pods";
+
+/// How much faster than Azure the tests run: a VM takes about a third of a second.
+pub const TIME_SCALE: u32 = 100;
+/// How long a condition may take to come true. It is long so that only a real failure reaches it.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+const INSIDE: &str = "PEERPOD_TEST_INSIDE";
+const FINISHED: &str = "the test's body ran to its end";
+
+/// Runs the calling test's body on a simulated node.
+pub fn run(body: impl AsyncFnOnce(Sim)) {
+    run_for(5 * PATIENCE, body);
+}
+
+/// [`run`], for a test that may take up to `limit`.
+///
+/// The test executable runs itself again under `simulate`, for this one test. Code that comes
+/// before the call therefore runs twice.
+pub fn run_for(limit: Duration, body: impl AsyncFnOnce(Sim)) {
+    if std::env::var_os(INSIDE).is_some() {
+        return run_here(limit, body);
+    }
+    let thread = std::thread::current();
+    let test = thread.name().expect("a test's thread has its name");
+    let output = Command::new(BINARY)
+        .args(["simulate", "--time-scale", &TIME_SCALE.to_string(), "--"])
+        .arg(std::env::current_exe().unwrap())
+        .args([test, "--exact", "--include-ignored", "--nocapture"])
+        .env(INSIDE, "1")
+        .env("TMPDIR", "/run")
+        .env_remove("RUST_LOG")
+        .stdin(Stdio::null())
+        .output()
+        .unwrap();
+    let stdout = String::from_utf8_lossy(&output.stdout);
+    println!("{stdout}{}", String::from_utf8_lossy(&output.stderr));
+    assert!(output.status.success(), "failed on the simulated node");
+    assert!(stdout.contains(FINISHED), "{test} did not run");
+}
+
+fn run_here(limit: Duration, body: impl AsyncFnOnce(Sim)) {
+    let _logs = process::LogsOnPanic;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap();
+    runtime
+        .block_on(async { tokio::time::timeout(limit, body(Sim::new())).await })
+        .expect("the test ran out of time");
+    println!("{FINISHED}");
+}
+
+/// What [`eventually`] waits for: `true`, `Some` or `Ok`. An `Err` is shown if it never passes.
+pub trait Outcome {
+    type Value;
+    fn passed(self) -> Result<Self::Value, String>;
+}
+
+impl Outcome for bool {
+    type Value = ();
+    fn passed(self) -> Result<(), String> {
+        self.then_some(()).passed()
+    }
+}
+
+impl<T> Outcome for Option<T> {
+    type Value = T;
+    fn passed(self) -> Result<T, String> {
+        self.ok_or_else(String::new)
+    }
+}
+
+impl<T, E: Debug> Outcome for Result<T, E> {
+    type Value = T;
+    fn passed(self) -> Result<T, String> {
+        self.map_err(|error| format!(": {error:#?}"))
+    }
+}
+
+/// Waits until `probe` passes, and fails the test if it never does.
+pub async fn eventually<O: Outcome>(what: &str, mut probe: impl AsyncFnMut() -> O) -> O::Value {
+    let began = Instant::now();
+    loop {
+        match probe().await.passed() {
+            Ok(value) => return value,
+            Err(why) => assert!(began.elapsed() < PATIENCE, "gave up waiting: {what}{why}"),
+        }
+        let pause = (began.elapsed() / 10).clamp(Duration::from_millis(5), PATIENCE / 300);
+        tokio::time::sleep(pause).await;
+    }
+}
+
+/// Fails the test, showing `text`, unless it contains `part`.
+#[track_caller]
+pub fn assert_contains(text: &str, part: &str) {
+    assert!(text.contains(part), "expected {part:?} in:\n{text}");
+}

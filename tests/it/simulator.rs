@@ -1,0 +1,97 @@
+//! `simulate` and `demo` themselves: what they give a command, and that they leave no trace.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Read};
+use std::process::{Child, Command, Stdio};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::rig::{self, BINARY, assert_contains};
+
+fn simulate(script: &str) -> Command {
+    let mut command = Command::new(BINARY);
+    command.args(["simulate", "--", "sh", "-c", script]);
+    command
+}
+
+fn stdout(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[test]
+fn the_commands_exit_status_is_passed_on() {
+    assert_eq!(simulate("exit 7").status().unwrap().code(), Some(7));
+    assert_eq!(simulate("kill -9 $$").status().unwrap().code(), Some(137));
+}
+
+#[test]
+fn real_settings_are_replaced_by_the_simulators() {
+    let real = [
+        "AZURE_CLIENT_SECRET",
+        "AZURE_FEDERATED_TOKEN_FILE",
+        "SUBNET_ID",
+        "https_proxy",
+        "KUBECONFIG",
+        "KUBERNETES_SERVICE_HOST",
+    ];
+    let mut command = simulate("env");
+    command
+        .env_clear()
+        .envs(real.map(|name| (name, "the-users-own")));
+    let environment = stdout(command.env("TAGS", "kept=yes"));
+    assert!(!environment.contains("the-users-own"));
+    assert_contains(&environment, "TAGS=kept=yes");
+    assert_contains(&environment, "AZURE_SUBSCRIPTION_ID=");
+}
+
+#[test]
+fn the_node_shares_no_namespace_with_the_host() {
+    for kind in ["net", "mnt", "pid"] {
+        let path = format!("/proc/self/ns/{kind}");
+        let inside = stdout(&mut simulate(&format!("readlink {path}")));
+        let outside = fs::read_link(&path).unwrap();
+        assert_contains(&inside, kind);
+        assert_ne!(inside.trim(), outside.to_str().unwrap());
+    }
+}
+
+/// Starts a script that holds its stdout open from a process that has left its session.
+fn simulate_until_ready(script: &str) -> (Child, impl Read + use<>) {
+    let script = format!("{script}; setsid sleep 1000 & echo ready; wait");
+    let mut child = simulate(&script).stdout(Stdio::piped()).spawn().unwrap();
+    let mut output = BufReader::new(child.stdout.take().unwrap());
+    let mut line = String::new();
+    output.read_line(&mut line).unwrap();
+    assert_eq!(line, "ready\n");
+    (child, output)
+}
+
+#[test]
+fn no_process_outlives_the_simulator_however_it_ends() {
+    for (signal, farewell) in [
+        (Signal::SIGINT, "asked to stop\n"),
+        (Signal::SIGTERM, "asked to stop\n"),
+        (Signal::SIGKILL, ""),
+    ] {
+        let (mut child, mut output) = simulate_until_ready("trap 'echo asked to stop; exit' TERM");
+        kill(Pid::from_raw(child.id() as i32), signal).unwrap();
+        child.wait().unwrap();
+        // The pipe ends only when the last process that holds it has.
+        let mut rest = String::new();
+        output.read_to_string(&mut rest).unwrap();
+        assert_eq!(rest, farewell, "{signal}");
+    }
+}
+
+#[test]
+fn azure_answers_under_its_public_names() {
+    rig::run(async |sim| {
+        let url = "https://management.azure.com/subscriptions/x?api-version=2024-07-01";
+        let address = tokio::net::lookup_host("management.azure.com:443").await;
+        assert!(address.unwrap().all(|address| address.ip().is_loopback()));
+        assert_eq!(sim.http.get(url).send().await.unwrap().status(), 401);
+    });
+}
