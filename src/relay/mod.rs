@@ -1,1 +1,139 @@
+//! Carries the shims' agent calls to each pod's VM.
+//!
+//! Neither shim ever redials its agent connection, so a pod lives only as long as whatever holds
+//! that connection. The same code therefore runs either inside `serve` or in a process of its own,
+//! which outlives `serve`; [`Relay`] hides which.
 
+mod api;
+mod calls;
+mod control;
+mod diagnosis;
+mod dial;
+mod guest;
+mod local;
+mod remote;
+mod rewrite;
+mod session;
+mod shims;
+mod socket;
+mod tls;
+mod wire;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::pod::{ClientTls, PodName, SandboxId, Volume};
+pub use control::Control;
+use local::Local;
+use remote::Remote;
+
+/// All that the relay needs to know of a sandbox.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Attachment {
+    pub id: SandboxId,
+    pub pod: PodName,
+    /// Where the shim will connect. The directory must exist.
+    pub agent_socket: PathBuf,
+    pub forwarder: SocketAddr,
+    pub tls: Option<ClientTls>,
+    pub volumes: Vec<Volume>,
+    /// How long the guest may take to answer.
+    pub patience: Duration,
+}
+
+/// An attached sandbox, which may have ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Status {
+    pub id: SandboxId,
+    /// Whether a connection to its agent socket is open.
+    pub in_use: bool,
+}
+
+/// Why a sandbox is of no more use.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum End {
+    /// The last agent connection that carried a request has closed.
+    ShimLeft,
+    /// The forwarder connection broke for good, for this reason.
+    GuestLost(String),
+    /// The relay does not hold it: it was detached, or the relay has restarted.
+    Unknown,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum AttachError {
+    /// The guest never answered. The text says how far dialling got, and the likely cause.
+    #[error("{0}")]
+    NoAnswer(String),
+    /// The relay could not do its own part.
+    #[error("{0}")]
+    Failed(String),
+    #[error(transparent)]
+    Relay(#[from] Error),
+}
+
+/// A separate relay did not answer. That proves nothing about its sandboxes.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the relay at {} does not answer: {cause}; check that `peerpod-azure relay` runs on this node \
+     with the same RELAY_SOCKET",
+    socket.display()
+)]
+pub struct Error {
+    socket: PathBuf,
+    cause: String,
+}
+
+#[derive(Clone)]
+pub struct Relay(Place);
+
+#[derive(Clone)]
+enum Place {
+    Local(Local),
+    Remote(Remote),
+}
+
+impl Relay {
+    pub fn in_process() -> Self {
+        Self(Place::Local(Local::default()))
+    }
+
+    /// The relay that listens on `socket`, now or later.
+    pub fn at(socket: impl Into<PathBuf>) -> Self {
+        Self(Place::Remote(Remote::new(socket.into())))
+    }
+
+    /// Dials the forwarder until its agent answers, then binds the agent socket. Dropping the
+    /// future abandons the attempt. It replaces any earlier attachment of the sandbox.
+    pub async fn attach(&self, attachment: Attachment) -> Result<(), AttachError> {
+        match &self.0 {
+            Place::Local(local) => local.attach(attachment).await,
+            Place::Remote(remote) => remote.attach(attachment).await,
+        }
+    }
+
+    /// Closes the sandbox's connections, removes its agent socket and forgets it, if it is known.
+    pub async fn detach(&self, id: &SandboxId) -> Result<(), Error> {
+        match &self.0 {
+            Place::Local(local) => local.detach(id).await,
+            Place::Remote(remote) => remote.detach(id).await?,
+        }
+        Ok(())
+    }
+
+    pub async fn list(&self) -> Result<Vec<Status>, Error> {
+        match &self.0 {
+            Place::Local(local) => Ok(local.list()),
+            Place::Remote(remote) => remote.list().await,
+        }
+    }
+
+    /// Waits for proof that the sandbox has ended, however long the relay is unreachable.
+    pub async fn ended(&self, id: &SandboxId) -> End {
+        match &self.0 {
+            Place::Local(local) => local.ended(id).await,
+            Place::Remote(remote) => remote.ended(id).await,
+        }
+    }
+}

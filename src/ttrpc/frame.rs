@@ -60,6 +60,14 @@ impl Frame {
         Self { body, ..*self }
     }
 
+    /// This frame without its body.
+    pub fn emptied(&self) -> Self {
+        Self {
+            body: Bytes::new(),
+            ..*self
+        }
+    }
+
     pub fn encode(&self, out: &mut BytesMut) {
         out.reserve(HEADER + self.body.len());
         out.put_u32(self.body.len() as u32);

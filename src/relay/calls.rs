@@ -1,0 +1,128 @@
+//! What the relay must know of a call: whom to answer, and whether it may be sent twice.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::time::Instant;
+use tonic::Status;
+
+use super::rewrite;
+use super::wire::{self, Malformed};
+use crate::pod::Volume;
+use crate::ttrpc::{Frame, Kind};
+
+pub const HEALTH: &str = "grpc.Health";
+pub const CHECK: &str = "Check";
+/// The answer to a health check: status SERVING.
+pub const SERVING: Bytes = Bytes::from_static(&[0x08, 0x01]);
+
+const AGENT: &str = "grpc.AgentService";
+
+/// The agent's methods that change nothing. One that we have never heard of might.
+const REPEATABLE: [&str; 13] = [
+    "GetDiagnosticData",
+    "GetGuestDetails",
+    "GetIPTables",
+    "GetMetrics",
+    "GetOOMEvent",
+    "GetVolumeStats",
+    "ListInterfaces",
+    "ListRoutes",
+    "ReadStderr",
+    "ReadStdout",
+    "StatsContainer",
+    "Version",
+    "WaitProcess",
+];
+
+/// Real ones are under 200 bytes. Keeping larger ones would let the table of calls grow large.
+const MAX_REPEATABLE: usize = 4 << 10;
+
+/// Where a call's answer goes.
+#[derive(Clone, Copy, Debug)]
+pub struct Caller {
+    pub shim: u64,
+    pub stream: u32,
+}
+
+/// What becomes of a call whose connection breaks before its answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnBreak {
+    /// One failed health check ends the pod, so we vouch for the guest while we redial.
+    AnswerServing,
+    Repeat,
+    Fail,
+}
+
+#[derive(Debug)]
+pub struct Call {
+    pub caller: Caller,
+    pub request: Frame,
+    pub on_break: OnBreak,
+    /// When the caller stops waiting. The forwarder enforces it; we only avoid sending a call late.
+    pub deadline: Option<Instant>,
+}
+
+impl Call {
+    /// Reads just enough of a request to route it, and rewrites a CreateContainer.
+    pub fn admit(caller: Caller, mut request: Frame, volumes: &[Volume]) -> Result<Self, Status> {
+        let body = request.body().clone();
+        let (service, method, timeout) = peek(&body).map_err(|error| {
+            Status::invalid_argument(format!("cannot relay the request: {error}"))
+        })?;
+        let (health, agent) = (service == HEALTH.as_bytes(), service == AGENT.as_bytes());
+        tracing::trace!(method = %method.escape_ascii(), "relaying a call");
+
+        if agent && method == b"CreateContainer" {
+            let rewritten = rewrite::create_container(&body, volumes).map_err(|error| {
+                Status::invalid_argument(format!(
+                    "cannot read the CreateContainer request: {error}"
+                ))
+            })?;
+            if let Some(body) = rewritten {
+                request = Frame::new(request.stream, Kind::Request, body.into())?;
+            }
+        }
+
+        let repeatable = REPEATABLE.iter().any(|name| name.as_bytes() == method);
+        let on_break = if health && method == CHECK.as_bytes() {
+            OnBreak::AnswerServing
+        } else if (health || agent) && repeatable && body.len() <= MAX_REPEATABLE {
+            OnBreak::Repeat
+        } else {
+            OnBreak::Fail
+        };
+        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        Ok(Self {
+            caller,
+            request,
+            on_break,
+            deadline,
+        })
+    }
+
+    /// The call as it is remembered until its answer: with its body only if that may be needed.
+    pub fn sent(self) -> Self {
+        let request = match self.on_break {
+            OnBreak::Repeat => self.request.detached(),
+            _ => self.request.emptied(),
+        };
+        Self { request, ..self }
+    }
+}
+
+/// An envelope's service, method and timeout.
+fn peek(envelope: &[u8]) -> Result<(&[u8], &[u8], Option<Duration>), Malformed> {
+    let (mut service, mut method, mut nanos) = (&[][..], &[][..], 0);
+    for field in wire::fields(envelope) {
+        let field = field?;
+        service = field.bytes(1).unwrap_or(service);
+        method = field.bytes(2).unwrap_or(method);
+        nanos = field.varint(4).unwrap_or(nanos);
+    }
+    Ok((
+        service,
+        method,
+        (nanos.cast_signed() > 0).then(|| Duration::from_nanos(nanos)),
+    ))
+}

@@ -1,0 +1,182 @@
+//! Reaches a forwarder soon after it starts to listen.
+//!
+//! A booting VM drops SYNs, and the kernel doubles its wait after each: one patient `connect` would
+//! notice the guest many seconds late. So a fresh attempt starts at every tick, and the last few are
+//! kept in case the path is merely long.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io;
+use std::net::SocketAddr;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{AsyncRead, AsyncWrite, BufReader};
+use tokio::net::TcpStream;
+use tokio::time::{self, MissedTickBehavior};
+
+use super::calls::{CHECK, HEALTH};
+use super::diagnosis::{Obstacle, Progress};
+use super::tls;
+use crate::clock;
+use crate::pod::ClientTls;
+use crate::ttrpc::{CallError, Client, Connection};
+
+/// On average the guest waits half of this. Each tick costs a wake-up and a socket.
+const TICK: Duration = Duration::from_millis(200);
+const SHORTEST_TICK: Duration = Duration::from_millis(20);
+const OPEN_ATTEMPTS: usize = 5;
+
+/// For the handshake and the first answer. The forwarder dials its agent on the first call.
+const GREETING_LIMIT: Duration = Duration::from_secs(10);
+
+/// Handshakes cost both ends real work, and a refusal seldom mends itself.
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(1);
+
+/// The kernel gives the connection up after this long without an acknowledgement. It is long enough
+/// for retransmission to ride out a 10 s cut, and short enough that we can still answer the Go
+/// shim's health check within its 30 s.
+pub const SILENCE: Duration = Duration::from_secs(20);
+
+/// rustls reads 4 KiB at a time. With this beneath it, a 32 KiB answer takes one system call.
+const READ_AHEAD: usize = 34 << 10;
+
+pub trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<S: AsyncRead + AsyncWrite + Send + Unpin> Transport for S {}
+
+/// A connection on which the agent has answered.
+pub struct Link {
+    pub connection: Connection<Box<dyn Transport>>,
+    pub next_stream: u32,
+}
+
+pub struct Dialler {
+    forwarder: SocketAddr,
+    tls: Option<tls::Connector>,
+}
+
+impl Dialler {
+    pub fn new(forwarder: SocketAddr, tls: Option<&ClientTls>) -> Result<Self, tls::Error> {
+        Ok(Self {
+            forwarder,
+            tls: tls.map(tls::Connector::new).transpose()?,
+        })
+    }
+
+    /// Keeps trying until the agent answers a health check, or `patience` runs out.
+    pub async fn dial(&self, patience: Duration) -> Result<Link, Obstacle> {
+        let mut progress = Progress::default();
+        let attempts = async {
+            let mut connects = Connects::new(self.forwarder);
+            loop {
+                let stream = poll_fn(|cx| connects.poll(cx, &mut progress)).await;
+                connects.open.clear();
+                let greeting = self.greet(stream, &mut progress);
+                match time::timeout(clock::limit(GREETING_LIMIT), greeting).await {
+                    Ok(Ok(link)) => return link,
+                    Ok(Err(obstacle @ Obstacle::TlsRefused(_))) => {
+                        progress.note(obstacle);
+                        clock::sleep(PAUSE_AFTER_REFUSAL).await;
+                    }
+                    Ok(Err(obstacle)) => progress.note(obstacle),
+                    Err(_) => progress.time_out(),
+                }
+            }
+        };
+        let outcome = time::timeout(patience, attempts).await;
+        outcome.map_err(|_| progress.verdict())
+    }
+
+    async fn greet(&self, stream: TcpStream, progress: &mut Progress) -> Result<Link, Obstacle> {
+        configure(&stream).map_err(Obstacle::Local)?;
+        let transport: Box<dyn Transport> = match &self.tls {
+            Some(tls) => {
+                progress.begin(Obstacle::TlsRefused(io::Error::other(
+                    "the handshake stalled",
+                )));
+                let stream = BufReader::with_capacity(READ_AHEAD, stream);
+                Box::new(tls.connect(stream).await.map_err(Obstacle::TlsRefused)?)
+            }
+            None => Box::new(stream),
+        };
+
+        progress.begin(Obstacle::AgentSilent("no answer to Health.Check".into()));
+        let mut client = Client::new(transport);
+        match client.call(HEALTH, CHECK, Bytes::new()).await {
+            Ok(_) => {
+                let (connection, next_stream) = client.into_parts();
+                Ok(Link {
+                    connection,
+                    next_stream,
+                })
+            }
+            // Under TLS 1.3 the server judges our certificate after our handshake has finished.
+            Err(CallError::Connection(error)) if is_tls(&error) => Err(Obstacle::TlsRefused(error)),
+            Err(error) => Err(Obstacle::AgentSilent(format!(
+                "Health.Check failed: {error}"
+            ))),
+        }
+    }
+}
+
+fn is_tls(error: &io::Error) -> bool {
+    error
+        .get_ref()
+        .is_some_and(|cause| cause.is::<rustls::Error>())
+}
+
+fn configure(stream: &TcpStream) -> io::Result<()> {
+    let silence = clock::limit(SILENCE);
+    // The kernel counts keep-alive times in whole seconds.
+    let probe = (silence / 4).max(Duration::from_secs(1));
+    let socket = SockRef::from(stream);
+    socket.set_tcp_nodelay(true)?;
+    socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(probe).with_interval(probe))?;
+    socket.set_tcp_user_timeout(Some(silence))
+}
+
+/// Overlapping TCP connection attempts, oldest first.
+struct Connects {
+    forwarder: SocketAddr,
+    ticks: time::Interval,
+    open: VecDeque<BoxFuture<'static, io::Result<TcpStream>>>,
+}
+
+impl Connects {
+    fn new(forwarder: SocketAddr) -> Self {
+        let mut ticks = time::interval(clock::scaled(TICK).max(SHORTEST_TICK));
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        Self {
+            forwarder,
+            ticks,
+            open: VecDeque::new(),
+        }
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>, progress: &mut Progress) -> Poll<TcpStream> {
+        loop {
+            let mut connected = None;
+            self.open.retain_mut(|attempt| {
+                match attempt.poll_unpin(cx) {
+                    Poll::Pending => return true,
+                    Poll::Ready(Ok(stream)) => connected = Some(stream),
+                    Poll::Ready(Err(error)) => progress.note(Obstacle::of_connect(error)),
+                }
+                false
+            });
+            if let Some(stream) = connected {
+                return Poll::Ready(stream);
+            }
+            std::task::ready!(self.ticks.poll_tick(cx));
+            if self.open.len() == OPEN_ATTEMPTS {
+                self.open.pop_front();
+            }
+            self.open
+                .push_back(TcpStream::connect(self.forwarder).boxed());
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! The gRPC client through which `serve` drives a separate relay.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::TryFutureExt;
+use hyper_util::rt::TokioIo;
+use tokio::net::UnixStream;
+use tokio::time::{Instant, timeout};
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Code, Response};
+
+use super::{AttachError, Attachment, End, Error, Status};
+use crate::clock;
+use crate::pod::SandboxId;
+use crate::proto::relay as v1;
+use crate::proto::relay::relay_client::RelayClient;
+
+/// For a relay that is there but stuck. A working one answers in a millisecond.
+const ANSWER_LIMIT: Duration = Duration::from_secs(5);
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub struct Remote {
+    socket: Arc<Path>,
+    client: RelayClient<Channel>,
+}
+
+impl Remote {
+    pub fn new(socket: PathBuf) -> Self {
+        let socket = Arc::<Path>::from(socket);
+        let path = socket.clone();
+        let connect =
+            tower::service_fn(move |_| UnixStream::connect(path.clone()).map_ok(TokioIo::new));
+        // The address is only the requests' authority.
+        let channel =
+            Endpoint::from_static("http://localhost").connect_with_connector_lazy(connect);
+        Self {
+            socket,
+            client: RelayClient::new(channel),
+        }
+    }
+
+    /// A relay that is starting or restarting is waited for, as part of the guest's time.
+    pub async fn attach(&self, attachment: Attachment) -> Result<(), AttachError> {
+        let began = Instant::now();
+        let mut patience = attachment.patience;
+        loop {
+            let request = v1::AttachRequest::from(Attachment {
+                patience,
+                ..attachment.clone()
+            });
+            let limit = patience.saturating_add(clock::limit(ANSWER_LIMIT));
+            let status = match timeout(limit, self.client.clone().attach(request)).await {
+                Ok(Ok(response)) => {
+                    let no_answer = response.into_inner().no_answer;
+                    return no_answer.map_or(Ok(()), |why| Err(AttachError::NoAnswer(why)));
+                }
+                Ok(Err(status)) => status,
+                Err(_) => return Err(self.stuck(limit).into()),
+            };
+            if let Code::InvalidArgument | Code::FailedPrecondition | Code::Unimplemented =
+                status.code()
+            {
+                return Err(AttachError::Failed(format!(
+                    "the relay refused: {}",
+                    status.message()
+                )));
+            }
+            clock::sleep(RETRY_PAUSE).await;
+            patience = attachment.patience.saturating_sub(began.elapsed());
+            if patience.is_zero() {
+                return Err(self.unreachable(&status).into());
+            }
+        }
+    }
+
+    pub async fn detach(&self, id: &SandboxId) -> Result<(), Error> {
+        let request = v1::DetachRequest { id: id.to_string() };
+        self.bounded(self.client.clone().detach(request))
+            .await
+            .map(drop)
+    }
+
+    pub async fn list(&self) -> Result<Vec<Status>, Error> {
+        let response = self
+            .bounded(self.client.clone().list(v1::ListRequest {}))
+            .await?;
+        let status = |v1::Sandbox { id, in_use }| {
+            Some(Status {
+                id: id.parse().ok()?,
+                in_use,
+            })
+        };
+        Ok(response.sandboxes.into_iter().filter_map(status).collect())
+    }
+
+    pub async fn ended(&self, id: &SandboxId) -> End {
+        loop {
+            match self
+                .client
+                .clone()
+                .watch(v1::WatchRequest { id: id.to_string() })
+                .await
+            {
+                Ok(response) => return response.into_inner().into(),
+                Err(status) => tracing::debug!("{}", self.unreachable(&status)),
+            }
+            clock::sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    async fn bounded<T>(
+        &self,
+        call: impl Future<Output = Result<Response<T>, tonic::Status>>,
+    ) -> Result<T, Error> {
+        let limit = clock::limit(ANSWER_LIMIT);
+        let outcome = timeout(limit, call).await.map_err(|_| self.stuck(limit))?;
+        outcome
+            .map(Response::into_inner)
+            .map_err(|status| self.unreachable(&status))
+    }
+
+    fn stuck(&self, limit: Duration) -> Error {
+        Error {
+            socket: self.socket.to_path_buf(),
+            cause: format!("nothing came within {limit:.0?}"),
+        }
+    }
+
+    fn unreachable(&self, status: &tonic::Status) -> Error {
+        // The outer layers say only "transport error".
+        let causes =
+            std::iter::successors(std::error::Error::source(status), |cause| cause.source());
+        let cause = causes
+            .last()
+            .map_or_else(|| status.message().to_owned(), ToString::to_string);
+        Error {
+            socket: self.socket.to_path_buf(),
+            cause,
+        }
+    }
+}

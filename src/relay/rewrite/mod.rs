@@ -1,0 +1,209 @@
+//! The one request that the relay changes: CreateContainer, whose annotations tell the forwarder
+//! which disks to mount and the agent whether to pass GPUs.
+//!
+//! Kata's messages gain fields with every release, so only the annotations are touched, and all
+//! else is copied byte for byte.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::wire::{self, Malformed};
+use crate::pod::Volume;
+
+const ENVELOPE_PAYLOAD: u32 = 3;
+const REQUEST_STORAGES: u32 = 5;
+const REQUEST_SPEC: u32 = 6;
+const SPEC_MOUNTS: u32 = 5;
+const SPEC_ANNOTATIONS: u32 = 7;
+
+const CLOUD_VOLUMES: &str = "io.confidentialcontainers.org.cloud_volumes";
+const TARGET_PATHS: &str = "io.confidentialcontainers.org.peerpodvolumes.target_path";
+const GPUS: &str = "io.katacontainers.config.hypervisor.default_gpus";
+const CDI: &str = "cdi.k8s.io/peer-pods";
+const ALL_GPUS: &str = "nvidia.com/gpu=all";
+
+/// Rewrites the ttrpc envelope of a CreateContainer. `None` means that it needs no change.
+pub fn create_container(envelope: &[u8], volumes: &[Volume]) -> Result<Option<Vec<u8>>, Malformed> {
+    let [request] = wire::strings(envelope, [ENVELOPE_PAYLOAD])?;
+    let spec = Spec::read(request)?;
+    log_storages(request)?;
+
+    let edits = spec.edits(volumes);
+    if edits.is_empty() {
+        return Ok(None);
+    }
+    let request = apply(request, &edits)?;
+    // Earlier payloads are overridden by the last, so nobody will read them.
+    let mut left = count(envelope, ENVELOPE_PAYLOAD);
+    replace(envelope, ENVELOPE_PAYLOAD, |_| {
+        left -= 1;
+        Ok((left == 0).then(|| request.clone()))
+    })
+    .map(Some)
+}
+
+/// Annotations to set, or with `None` to remove.
+type Edits = BTreeMap<&'static str, Option<String>>;
+
+/// What the rules need of an OCI spec.
+#[derive(Default)]
+struct Spec<'a> {
+    /// Destination and source.
+    mounts: Vec<[&'a [u8]; 2]>,
+    annotations: BTreeMap<&'a [u8], &'a [u8]>,
+}
+
+/// An entry of the `cloud_volumes` annotation.
+#[derive(Serialize)]
+struct CloudVolume<'a> {
+    mount_point: &'a str,
+    fs_type: &'a str,
+    lun: String,
+    disk_id: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    encrypt_type: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key_id: Option<&'a str>,
+}
+
+impl<'a> Spec<'a> {
+    /// A message field that occurs twice is the merger of both, so every occurrence is read.
+    fn read(request: &'a [u8]) -> Result<Self, Malformed> {
+        let mut spec = Self::default();
+        for field in wire::fields(request) {
+            for field in wire::fields(field?.bytes(REQUEST_SPEC).unwrap_or_default()) {
+                let field = field?;
+                if let Some(mount) = field.bytes(SPEC_MOUNTS) {
+                    let mount @ [destination, _] = wire::strings(mount, [1, 2])?;
+                    str::from_utf8(destination).map_err(|_| Malformed)?;
+                    spec.mounts.push(mount);
+                } else if let Some(entry) = field.bytes(SPEC_ANNOTATIONS) {
+                    let [key, value] = wire::strings(entry, [1, 2])?;
+                    spec.annotations.insert(key, value);
+                }
+            }
+        }
+        Ok(spec)
+    }
+
+    fn annotation(&self, key: &str) -> Option<&'a [u8]> {
+        self.annotations.get(key.as_bytes()).copied()
+    }
+
+    fn wants_gpus(&self) -> bool {
+        let count = self
+            .annotation(GPUS)
+            .and_then(|count| str::from_utf8(count).ok());
+        count
+            .and_then(|count| count.trim().parse::<f64>().ok())
+            .is_some_and(|count| count > 0.0)
+    }
+
+    fn edits(&self, volumes: &[Volume]) -> Edits {
+        let (mut paths, mut entries) = (Vec::new(), BTreeMap::new());
+        for volume in volumes {
+            let path = volume.target_path.as_str();
+            let mount = self
+                .mounts
+                .iter()
+                .find(|[_, source]| *source == path.as_bytes());
+            let Some(Ok(mount_point)) = mount.map(|[destination, _]| str::from_utf8(destination))
+            else {
+                continue;
+            };
+            let entry = CloudVolume {
+                mount_point,
+                fs_type: &volume.fs_type,
+                lun: volume.lun.to_string(),
+                disk_id: &volume.disk_id,
+                encrypt_type: volume.encrypt_type.as_deref(),
+                key_id: volume.key_id.as_deref(),
+            };
+            entries.insert(format!("vol-{}", volume.lun), entry);
+            paths.push(path);
+        }
+
+        // A pod's author can set any annotation, so ours are replaced or removed, never merged.
+        let mounted = !paths.is_empty();
+        let mut edits = Edits::from([
+            (
+                CLOUD_VOLUMES,
+                serde_json::to_string(&entries).ok().filter(|_| mounted),
+            ),
+            (TARGET_PATHS, mounted.then(|| paths.join(","))),
+        ]);
+        if self.wants_gpus() {
+            edits.insert(CDI, Some(ALL_GPUS.to_owned()));
+        }
+        edits.retain(|key, value| self.annotation(key) != value.as_deref().map(str::as_bytes));
+        edits
+    }
+}
+
+/// Drops the edited keys from every occurrence of the spec, and appends new values to the last.
+fn apply(request: &[u8], edits: &Edits) -> Result<Vec<u8>, Malformed> {
+    let mut left = count(request, REQUEST_SPEC);
+    replace(request, REQUEST_SPEC, |spec| {
+        let mut edited = Vec::with_capacity(spec.len());
+        for field in wire::fields(spec) {
+            let field = field?;
+            let [key] = wire::strings(field.bytes(SPEC_ANNOTATIONS).unwrap_or_default(), [1])?;
+            if !edits.keys().any(|edit| edit.as_bytes() == key) {
+                edited.extend_from_slice(field.raw);
+            }
+        }
+        left -= 1;
+        for (key, value) in edits.iter().filter(|_| left == 0) {
+            if let Some(value) = value {
+                let mut entry = Vec::new();
+                wire::put(&mut entry, 1, key.as_bytes());
+                wire::put(&mut entry, 2, value.as_bytes());
+                wire::put(&mut edited, SPEC_ANNOTATIONS, &entry);
+            }
+        }
+        Ok((edited != spec).then_some(edited))
+    })
+}
+
+fn count(message: &[u8], number: u32) -> usize {
+    wire::fields(message)
+        .flatten()
+        .filter_map(|field| field.bytes(number))
+        .count()
+}
+
+/// Copies `message`, giving `change` the chance to replace each occurrence of one field.
+fn replace(
+    message: &[u8],
+    number: u32,
+    mut change: impl FnMut(&[u8]) -> Result<Option<Vec<u8>>, Malformed>,
+) -> Result<Vec<u8>, Malformed> {
+    let mut out = Vec::with_capacity(message.len());
+    for field in wire::fields(message) {
+        let field = field?;
+        match field.bytes(number).map(&mut change).transpose()?.flatten() {
+            Some(value) => wire::put(&mut out, number, &value),
+            None => out.extend_from_slice(field.raw),
+        }
+    }
+    Ok(out)
+}
+
+/// cloud-api-adaptor's e2e tests read these lines to learn that an image was pulled in the guest.
+/// A storage's options may hold secrets, and are left out.
+fn log_storages(request: &[u8]) -> Result<(), Malformed> {
+    for field in wire::fields(request) {
+        if let Some(storage) = field?.bytes(REQUEST_STORAGES) {
+            let [driver, source, fstype, mount_point] =
+                wire::strings(storage, [1, 3, 4, 6])?.map(<[u8]>::escape_ascii);
+            tracing::info!(
+                "storage mount_point:{mount_point} source:{source} fstype:{fstype} driver:{driver}"
+            );
+        }
+    }
+    Ok(())
+}
