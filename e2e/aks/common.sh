@@ -1,0 +1,52 @@
+# shellcheck shell=bash
+# What the steps share. Every name follows from E2E_NAME, so no state passes between them.
+# shellcheck disable=SC2034 # The scripts that source this file use its variables.
+
+top=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
+name=${E2E_NAME:?set it to a name of lower-case letters and digits for the Azure resources}
+vm_group=$name-vms
+node_group=$name-nodes
+roles=(vms network catalogue)
+system=peerpod-azure
+
+# The suite never touches the user's own kubeconfig.
+export KUBECONFIG=${XDG_STATE_HOME:-$HOME/.local/state}/peerpod-azure/$name.kubeconfig
+export AZURE_REGION=${AZURE_REGION:-eastus}
+export AZURE_CORE_OUTPUT=tsv
+
+fail() {
+    echo "e2e/aks: $*" >&2
+    exit 1
+}
+
+need() {
+    local program
+    for program; do
+        command -v "$program" >/dev/null || fail "$program is not installed"
+    done
+}
+
+log_in() {
+    need az
+    AZURE_SUBSCRIPTION_ID=$(az account show --query id 2>/dev/null) ||
+        fail "no Azure credentials: run 'az login'. Nothing was created or tested."
+    export AZURE_SUBSCRIPTION_ID
+    subscription=/subscriptions/$AZURE_SUBSCRIPTION_ID
+}
+
+# eventually SECONDS COMMAND...
+eventually() {
+    local deadline=$((SECONDS + $1))
+    until "${@:2}"; do
+        ((SECONDS < deadline)) || fail "gave up on: ${*:2}"
+        sleep 5
+    done
+}
+
+network_id() {
+    az network vnet list --resource-group "$node_group" --query '[0].id'
+}
+
+await_rollout() {
+    kubectl --namespace "$system" rollout status daemonset/peerpod-azure --timeout "${1:-15m}"
+}
