@@ -34,7 +34,7 @@ pub struct Image {
     /// The forwarder's port, if not 15150.
     pub port: Option<u16>,
     pub disable_tls: bool,
-    /// PEM, used where userData has none.
+    /// PEM, used in place of what userData has.
     pub server_cert: Option<String>,
     pub server_key: Option<String>,
     pub client_ca: Option<String>,

@@ -57,8 +57,9 @@ pub fn acceptor(config: &ForwarderConfig, image: &Image) -> Result<Option<TlsAcc
     Ok(Some(Arc::new(config).into()))
 }
 
+/// The real forwarder prefers the files that its flags name to what userData says.
 fn pem<'a>(sent: &'a Option<String>, built_in: &'a Option<String>) -> Option<&'a [u8]> {
-    let mut given = [sent, built_in].into_iter().flatten();
+    let mut given = [built_in, sent].into_iter().flatten();
     given.find(|text| !text.is_empty()).map(String::as_bytes)
 }
 
