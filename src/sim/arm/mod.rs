@@ -14,7 +14,8 @@
 //! | `GET`, `DELETE /faults` | The orders that are not used up; withdraws them |
 //! | `GET /held` | The log entries of the requests that are being held |
 //! | `POST /held/release`, `/held/discard` | Lets them all go on; drops their connections, with no further effect |
-//! | `POST /vms` | Seeds a VM with no machine: `{name, tags?, age?, foreign?}`. `age` is in seconds of the clock, and null leaves `timeCreated` out. Changing one is a violation, unless `foreign` is false: then it has parts, and counts under `vms` |
+//! | `POST`, `DELETE /tokens` | Answers `{access_token}`, as a login by hand would; makes every token expire |
+//! | `POST /vms` | Seeds a VM with no machine: `{name, tags?, age?, foreign?}`. `age` is in seconds of the clock, an hour by default, and null leaves `timeCreated` out. Changing one is a violation, unless `foreign` is false: then it has parts, and counts under `vms` |
 //! | `POST /vms/{name}/evict` | The VM goes at once, as in a Spot eviction or a deletion in the portal |
 //! | `POST /disks` | Seeds a data disk, `{name, zone?, location?, holder?}`, and answers `{id}`. `holder` names a VM |
 //! | `POST /resources` | Merges an ARM document into the resource with its `id`, or adds it |
@@ -43,13 +44,39 @@
 pub mod names;
 pub mod scenario;
 
+mod buckets;
+mod capacity;
+mod control;
+mod disks;
+mod dispatch;
+mod entra;
+mod faults;
+mod gateway;
+mod id;
+mod images;
+mod log;
+mod network;
+mod nics;
+mod operations;
+mod resources;
+mod route;
+mod rules;
+mod seed;
+mod sizes;
+mod state;
+mod store;
+mod vm;
+mod wire;
+
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use parking_lot::{Mutex, MutexGuard};
 
 pub use self::scenario::{Scenario, WayOut};
+use self::state::State;
 
 /// A VM that Azure has switched on.
 pub struct Machine {
@@ -73,26 +100,49 @@ pub trait Machines: Send + Sync {
 
 /// One simulated tenant and subscription.
 #[derive(Clone)]
-pub struct Cloud;
+pub struct Cloud {
+    state: Arc<Mutex<State>>,
+}
 
 impl Cloud {
-    pub fn new(_scenario: Scenario, _machines: Arc<dyn Machines>) -> Self {
-        Self
+    pub fn new(scenario: Scenario, machines: Arc<dyn Machines>) -> Self {
+        Self {
+            state: State::shared(scenario, machines),
+        }
     }
 
     /// Entra and ARM, to be served over TLS and HTTP/1.1 under any host name.
     pub fn router(&self) -> Router {
         Router::new()
+            .fallback(gateway::handle)
+            .with_state(self.clone())
     }
 
     /// The control API.
     pub fn control_router(&self) -> Router {
-        Router::new()
+        control::router(self.clone())
     }
 
     /// The settings with which a daemon uses this subscription, apart from the endpoints and the
     /// certificate to trust, which depend on where the router is served.
     pub fn env(&self) -> Vec<(&'static str, String)> {
-        Vec::new()
+        vec![
+            ("AZURE_TENANT_ID", names::TENANT.into()),
+            ("AZURE_CLIENT_ID", names::CLIENT_ID.into()),
+            ("AZURE_CLIENT_SECRET", names::CLIENT_SECRET.into()),
+            ("AZURE_SUBSCRIPTION_ID", names::SUBSCRIPTION.into()),
+            ("AZURE_REGION", names::REGION.into()),
+            ("AZURE_RESOURCE_GROUP", names::VM_GROUP.into()),
+            ("AZURE_SUBNET_ID", names::pod_vm_subnet()),
+            ("AZURE_IMAGE_ID", names::COMMUNITY_IMAGE.into()),
+            ("TIME_SCALE", self.lock().scenario.time_scale.to_string()),
+        ]
+    }
+
+    /// The state as of now.
+    fn lock(&self) -> MutexGuard<'_, State> {
+        let mut state = self.state.lock();
+        state.catch_up();
+        state
     }
 }

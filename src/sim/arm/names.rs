@@ -11,6 +11,8 @@ pub const CLIENT_SECRET: &str = "simulated-client-secret";
 pub const FEDERATED_TOKEN: &str = "simulated-federated-token";
 /// Every access token begins with this, so that a test can search a log for one.
 pub const ACCESS_TOKEN: &str = "simulated-access-token";
+/// Signs the URLs of operations and serial logs, which belong in no log either.
+pub const SIGNATURE: &str = "simulated-signature";
 
 pub const SUBSCRIPTION: &str = "00000000-0000-4000-8000-000000000000";
 pub const REGION: &str = "eastus2";
@@ -43,11 +45,27 @@ pub fn compute(path: &str) -> String {
     format!("{}/providers/Microsoft.Compute/{path}", group(VM_GROUP))
 }
 
-/// The id of a Network resource in [`NETWORK_GROUP`], such as `natGateways/peerpods`.
+/// The id of a Network resource in [`NETWORK_GROUP`], such as `natGateways/egress`.
 pub fn network(path: &str) -> String {
     format!(
         "{}/providers/Microsoft.Network/{path}",
         group(NETWORK_GROUP)
+    )
+}
+
+pub fn virtual_network() -> String {
+    network("virtualNetworks/aks-vnet")
+}
+
+pub fn node_subnet() -> String {
+    network("virtualNetworks/aks-vnet/subnets/aks-subnet")
+}
+
+/// A user-assigned identity that a VM may be given.
+pub fn vm_identity() -> String {
+    format!(
+        "{}/providers/Microsoft.ManagedIdentity/userAssignedIdentities/pod-vms",
+        group(VM_GROUP)
     )
 }
 

@@ -1,0 +1,131 @@
+//! What ARM does with every call: checks token, version, scope and permission, charges the buckets,
+//! and hands it to the resource's provider.
+
+use http::Method;
+
+use super::faults::Doom;
+use super::id::Id;
+use super::names::{CLIENT_ID, SUBSCRIPTION};
+use super::route::{Arm, Route, Target};
+use super::state::State;
+use super::wire::{Answer, Refusal, Reply, Request, require};
+use super::{entra, sizes};
+
+impl State {
+    /// Lets the request take effect. An operation that it starts ends in `doom`, if there is one.
+    pub fn answer(&mut self, request: &Request, route: &Route, doom: Option<Doom>) -> Reply {
+        let target = match &route.target {
+            Target::Token { tenant } => return self.grant_token(request, tenant),
+            Target::OpenId { tenant } => return entra::openid_configuration(request, tenant),
+            Target::Discovery => return entra::instance_discovery(request),
+            Target::SerialLog { vm } => return self.serial_log(request, vm),
+            Target::Arm(target) => target,
+        };
+        if let Err(refusal) = self.admit(request, route) {
+            return refusal.into();
+        }
+        match self.charge(request, target) {
+            Ok(remaining) => {
+                let answer = self.provide(request, target, doom);
+                answer.unwrap_or_else(Reply::from).headers(remaining)
+            }
+            Err(throttled) => throttled,
+        }
+    }
+
+    fn admit(&self, request: &Request, route: &Route) -> Result<(), Refusal> {
+        self.authenticate(request)?;
+        let version = request.api_version();
+        require(!version.is_empty(), || {
+            let message = "The api-version query parameter is required for all requests.";
+            Refusal::new(400, "MissingApiVersionParameter", message)
+        })?;
+        let date = version
+            .trim_end_matches("-preview")
+            .parse::<jiff::civil::Date>();
+        require(date.is_ok(), || {
+            let message = format!("The api-version '{version}' is invalid.");
+            Refusal::new(400, "InvalidApiVersionParameter", message)
+        })?;
+
+        let subscription = request.path.split('/').nth(2).unwrap_or_default();
+        require(subscription.eq_ignore_ascii_case(SUBSCRIPTION), || {
+            let message = format!("The subscription '{subscription}' could not be found.");
+            Refusal::new(404, "SubscriptionNotFound", message)
+        })?;
+        require(self.permits(&route.action), || {
+            let message = format!(
+                "The client '{CLIENT_ID}' does not have authorization to perform action '{}' over \
+                 scope '{}' or the scope is invalid.",
+                route.action, request.path
+            );
+            Refusal::new(403, "AuthorizationFailed", message)
+        })?;
+        let group = Id::from(request.path.as_str()).group();
+        require(
+            !group.is_a("resourceGroups") || self.store.get(&group).is_some(),
+            || {
+                let message = format!("Resource group '{}' could not be found.", group.name());
+                Refusal::new(404, "ResourceGroupNotFound", message)
+            },
+        )
+    }
+
+    fn permits(&self, action: &str) -> bool {
+        let action = action.to_lowercase();
+        let denies = |pattern: &String| glob(&pattern.to_lowercase(), &action);
+        action.is_empty() || !self.scenario.denied.iter().any(denies)
+    }
+
+    /// Checks the permission on a resource that a request's body refers to.
+    pub fn permit_link(&self, action: &str, linked: &Id) -> Result<(), Refusal> {
+        require(self.permits(action), || {
+            let message = format!(
+                "The client '{CLIENT_ID}' does not have permission to perform action(s) '{action}' \
+                 on the linked scope(s) '{linked}'."
+            );
+            Refusal::new(403, "LinkedAuthorizationFailed", message)
+        })
+    }
+
+    fn provide(&mut self, request: &Request, target: &Arm, doom: Option<Doom>) -> Answer {
+        match (&request.method, target) {
+            (&Method::PUT, Arm::Vm(id)) => self.put_vm(request, id, doom),
+            (&Method::DELETE, Arm::Vm(id)) => Ok(self.delete_vm(request, id, doom)),
+            (&Method::GET, Arm::Vm(id)) => self.get_vm(request, id),
+            (&Method::GET, Arm::Vms(group)) => Ok(self.list_vms(request, group.as_ref())),
+            (&Method::GET, Arm::InstanceView(id)) => self.get_instance_view(id),
+            (&Method::POST, Arm::BootDiagnostics(id)) => self.boot_diagnostics(request, id),
+            (&Method::GET, Arm::Operation { id, .. }) => self.poll(request, id),
+            (&Method::GET, Arm::Skus) => self.list_skus(request),
+            (&Method::GET, Arm::Sizes { location }) => sizes::list_sizes(location),
+            (&Method::GET, Arm::Usages { location }) => self.list_usages(request, location),
+            (&Method::GET, Arm::GalleryImage { location, id }) => {
+                self.get_gallery_image(location, id)
+            }
+            (&Method::GET, Arm::NetworkUsages(id)) => self.network_usages(id),
+            (&Method::GET, Arm::Collection(id)) => Ok(self.list_resources(request, id)),
+            (&Method::GET, Arm::Group(id) | Arm::Resource(id)) => self.get_resource(id),
+            (&Method::PUT, Arm::Resource(id)) => self.put_network_resource(request, id, doom),
+            (&Method::DELETE, Arm::Resource(id)) => self.delete_resource(request, id, doom),
+            _ => Err(unsupported(request)),
+        }
+    }
+}
+
+pub fn unsupported(request: &Request) -> Refusal {
+    let message = format!(
+        "The simulator does not serve {} {}.",
+        request.method, request.path
+    );
+    Refusal::new(400, "NotSimulated", message)
+}
+
+fn glob(pattern: &str, text: &str) -> bool {
+    let Some((head, rest)) = pattern.split_once('*') else {
+        return pattern == text;
+    };
+    text.strip_prefix(head).is_some_and(|tail| {
+        (0..=tail.len()).any(|at| tail.get(at..).is_some_and(|end| glob(rest, end)))
+    })
+}

@@ -1,0 +1,83 @@
+//! Images in private, community and shared galleries, and what each allows a VM to be.
+
+use serde_json::{Value, json};
+
+use super::id::{Id, is_our_region};
+use super::state::State;
+use super::store::items;
+use super::wire::{Answer, Refusal, Reply, require};
+
+/// An image that a VM can be made from.
+pub struct Image {
+    pub version: Option<String>,
+    pub security_type: String,
+    pub nvme: bool,
+}
+
+impl State {
+    /// The version that `id` names. No version, or `latest`, is the highest.
+    fn image_version(&self, id: &Id) -> Option<(Id, &Value)> {
+        let versions = match id.is_a("versions") {
+            true if !id.name().eq_ignore_ascii_case("latest") => {
+                return Some((id.clone(), self.store.get(id)?));
+            }
+            true => id.collection(),
+            false => id.join("versions"),
+        };
+        let number = |id: &Id| -> Vec<u64> { id.name().split('.').flat_map(str::parse).collect() };
+        let (id, version) = self.store.list(versions).max_by_key(|(id, _)| number(id))?;
+        Some((id.clone(), version))
+    }
+
+    pub fn find_image(&self, id: &Id) -> Result<Image, Refusal> {
+        let missing = || {
+            let message = format!("The gallery image {id} is not available in this region.");
+            Refusal::new(404, "GalleryImageNotFound", message).target("imageReference")
+        };
+        if id.is_a("images") && id.parent().is_a("providers") {
+            self.store.get(id).ok_or_else(missing)?;
+            return Ok(Image {
+                version: None,
+                security_type: String::new(),
+                nvme: false,
+            });
+        }
+        let (id, version) = self.image_version(id).ok_or_else(missing)?;
+        let is_here = |location: &Value| location.as_str().is_some_and(is_our_region);
+        let replicated = match &version["properties"]["publishingProfile"]["targetRegions"] {
+            Value::Array(regions) => regions.iter().any(|region| is_here(&region["name"])),
+            _ => is_here(&version["location"]),
+        };
+        require(replicated, missing)?;
+
+        let definition = self.store.get(&id.parent()).ok_or_else(missing)?;
+        let feature = |name: &str| {
+            let found = items(&definition["properties"]["features"]).find(|f| f["name"] == name);
+            let value = found.and_then(|feature| feature["value"].as_str());
+            value.unwrap_or_default().to_lowercase()
+        };
+        Ok(Image {
+            version: Some(id.name().to_owned()),
+            security_type: feature("SecurityType"),
+            nvme: feature("DiskControllerTypes").contains("nvme"),
+        })
+    }
+
+    /// These are no resources of the subscription's: they have a unique id in place of an `id`.
+    pub fn get_gallery_image(&self, location: &str, id: &Id) -> Answer {
+        let document = match id.is_a("versions") {
+            true => self.image_version(id).map(|(_, version)| version),
+            false => self.store.get(id),
+        };
+        let mut document = document
+            .filter(|document| document["location"] == location)
+            .ok_or_else(|| Refusal::not_found(id.as_str()))?
+            .clone();
+        document["identifier"] = json!({ "uniqueId": document["id"].take() });
+        super::wire::merge(
+            &mut document,
+            json!({ "properties": { "provisioningState": null } }),
+        );
+        Ok(Reply::json(200, &document))
+    }
+}
