@@ -1,4 +1,4 @@
-//! The control API, which the parent module's documentation describes.
+//! The control API, as `docs/simulator.md` describes it.
 
 use std::time::Duration;
 

@@ -44,6 +44,7 @@ pub async fn run(guest: &Arc<Guest>, vm: &Netns, tls: Option<TlsAcceptor>) -> Re
                 Some(_) = connections.join_next() => continue,
                 _ = condition.wait_for(closed) => break,
             };
+            guest.report.lock().dialled_at = Some(stream.local_addr()?.ip());
             let tls = match *condition.borrow() {
                 Condition::WrongCertificate => Some(Identity::new(&[&guest.name])?.acceptor),
                 _ => tls.clone(),

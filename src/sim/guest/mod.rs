@@ -11,7 +11,7 @@ mod user_data;
 mod workload;
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
@@ -62,6 +62,8 @@ pub struct Report {
     files: BTreeMap<String, String>,
     /// The Unix time at which the forwarder began to listen.
     listening_at: Option<f64>,
+    /// Which of the VM's addresses the latest connection came to.
+    dialled_at: Option<IpAddr>,
     /// Connections that passed the handshake, ever and still open, and those that did not.
     connections: u32,
     open_connections: u32,

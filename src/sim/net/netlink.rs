@@ -10,7 +10,9 @@ use ipnet::Ipv4Net;
 use rtnetlink::packet_core::{
     NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload,
 };
-use rtnetlink::packet_route::link::{InfoData, InfoVeth, LinkMessage};
+use rtnetlink::packet_route::link::{
+    InfoData, InfoVeth, InfoVxlan, LinkAttribute, LinkInfo, LinkMessage,
+};
 use rtnetlink::packet_route::neighbour::{
     NeighbourAddress, NeighbourAttribute, NeighbourMessage, NeighbourState,
 };
@@ -102,6 +104,28 @@ impl Netlink {
         let is_ingress = |answer: &&Message| matches!(answer, Message::NewQueueDiscipline(qdisc) if qdisc.header.parent == TcHandle::INGRESS);
         let qdiscs = self.request(request, NLM_F_DUMP)?;
         Ok(qdiscs.iter().filter(is_ingress).count())
+    }
+
+    /// Where the VXLAN links that have a remote address send to.
+    pub fn vxlan_remotes(&self) -> Result<Vec<Ipv4Addr>> {
+        let links = self.request(Message::GetLink(LinkMessage::default()), NLM_F_DUMP)?;
+        let attributes = links.iter().flat_map(|answer| match answer {
+            Message::NewLink(link) => link.attributes.as_slice(),
+            _ => &[],
+        });
+        let infos = attributes.flat_map(|attribute| match attribute {
+            LinkAttribute::LinkInfo(infos) => infos.as_slice(),
+            _ => &[],
+        });
+        let settings = infos.flat_map(|info| match info {
+            LinkInfo::Data(InfoData::Vxlan(settings)) => settings.as_slice(),
+            _ => &[],
+        });
+        let remotes = settings.filter_map(|setting| match setting {
+            InfoVxlan::Group(remote) => Some(*remote),
+            _ => None,
+        });
+        Ok(remotes.collect())
     }
 
     fn change(&self, message: Message, flags: u16) -> Result<()> {

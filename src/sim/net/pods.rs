@@ -57,6 +57,7 @@ pub struct Pod {
 pub struct Contents {
     links: Vec<String>,
     ingress_qdiscs: usize,
+    tunnel_remotes: Vec<Ipv4Addr>,
 }
 
 pub struct Pods {
@@ -138,6 +139,7 @@ impl Pods {
             Ok(Contents {
                 links: links.map(String::from).collect(),
                 ingress_qdiscs: netlink.ingress_qdiscs()?,
+                tunnel_remotes: netlink.vxlan_remotes()?,
             })
         })
     }

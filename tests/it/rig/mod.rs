@@ -27,6 +27,8 @@ use std::fmt::Debug;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
+
 pub use self::pod::{Pod, Shape};
 pub use self::process::{Daemon, Launch, Metrics, Output, Process};
 pub use self::shim::{Agent, Connection, Shim, Status};
@@ -43,7 +45,9 @@ pub const TIME_SCALE: u32 = 100;
 /// How long a condition may take to come true. It is long so that only a real failure reaches it.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
-const INSIDE: &str = "PEERPOD_TEST_INSIDE";
+/// Cases spend most of their time waiting.
+const CASES_AT_ONCE: usize = 8;
+const CASE: &str = "PEERPOD_TEST_CASE";
 const FINISHED: &str = "the test's body ran to its end";
 
 /// Runs the calling test's body on a simulated node.
@@ -52,29 +56,61 @@ pub fn run(body: impl AsyncFnOnce(Sim)) {
 }
 
 /// [`run`], for a test that may take up to `limit`.
-///
-/// The test executable runs itself again under `simulate`, for this one test. Code that comes
-/// before the call therefore runs twice.
 pub fn run_for(limit: Duration, body: impl AsyncFnOnce(Sim)) {
-    if std::env::var_os(INSIDE).is_some() {
+    if std::env::var_os(CASE).is_some() {
         return run_here(limit, body);
     }
+    let (passed, output) = run_inside(&test_name(), 0);
+    println!("{output}");
+    assert!(passed, "failed on the simulated node");
+}
+
+/// [`run`], for each case on a node of its own, several at a time.
+pub fn run_each<C: Debug + Sync>(cases: &[C], body: impl AsyncFnOnce(Sim, &C)) {
+    if let Ok(index) = std::env::var(CASE) {
+        let case = &cases[index.parse::<usize>().unwrap()];
+        return run(async |sim| body(sim, case).await);
+    }
+    let test = test_name();
+    let queue = Mutex::new(cases.iter().enumerate());
+    let failed = Mutex::new(Vec::new());
+    let next = || queue.lock().next();
+    std::thread::scope(|scope| {
+        for _ in 0..CASES_AT_ONCE {
+            scope.spawn(|| {
+                while let Some((index, case)) = next() {
+                    if let (false, output) = run_inside(&test, index) {
+                        println!("=== {case:?}\n{output}");
+                        failed.lock().push(case);
+                    }
+                }
+            });
+        }
+    });
+    let failed = failed.into_inner();
+    assert!(failed.is_empty(), "these cases failed: {failed:?}");
+}
+
+fn test_name() -> String {
     let thread = std::thread::current();
-    let test = thread.name().expect("a test's thread has its name");
+    thread.name().expect("a test's thread has its name").into()
+}
+
+/// Runs this executable again under `simulate`, for one case of one test. Whatever the test does
+/// before it calls the rig is therefore done again.
+fn run_inside(test: &str, case: usize) -> (bool, String) {
     let output = Command::new(BINARY)
         .args(["simulate", "--time-scale", &TIME_SCALE.to_string(), "--"])
         .arg(std::env::current_exe().unwrap())
         .args([test, "--exact", "--include-ignored", "--nocapture"])
-        .env(INSIDE, "1")
+        .env(CASE, case.to_string())
         .env("TMPDIR", "/run")
         .env_remove("RUST_LOG")
         .stdin(Stdio::null())
         .output()
         .unwrap();
-    let stdout = String::from_utf8_lossy(&output.stdout);
-    println!("{stdout}{}", String::from_utf8_lossy(&output.stderr));
-    assert!(output.status.success(), "failed on the simulated node");
-    assert!(stdout.contains(FINISHED), "{test} did not run");
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    (output.status.success() && text.contains(FINISHED), text)
 }
 
 fn run_here(limit: Duration, body: impl AsyncFnOnce(Sim)) {

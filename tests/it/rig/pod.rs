@@ -5,6 +5,7 @@ use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -177,8 +178,17 @@ impl Pod {
 
     /// The names of the links in the pod's network namespace.
     pub async fn links(&self) -> Vec<String> {
+        self.in_netns("links").await
+    }
+
+    /// Where the node's end of the tunnel sends to, once it is connected.
+    pub async fn tunnel_remotes(&self) -> Vec<Ipv4Addr> {
+        self.in_netns("tunnel_remotes").await
+    }
+
+    async fn in_netns<T: DeserializeOwned>(&self, what: &str) -> T {
         let mut contents: serde_json::Value = self.sim.get(&self.control_path()).await;
-        serde_json::from_value(contents["links"].take()).unwrap()
+        serde_json::from_value(contents[what].take()).unwrap()
     }
 
     fn control_path(&self) -> String {

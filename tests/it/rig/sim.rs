@@ -91,6 +91,8 @@ pub struct GuestReport {
     /// What userData wrote, by path.
     pub files: BTreeMap<String, String>,
     pub listening_at: Option<f64>,
+    /// Which of the VM's addresses the latest connection came to.
+    pub dialled_at: Option<Ipv4Addr>,
     pub connections: u32,
     pub open_connections: u32,
     pub refused_handshakes: u32,
