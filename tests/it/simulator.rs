@@ -1,5 +1,9 @@
 //! `simulate` and `demo` themselves: what they give a command, and that they leave no trace.
 
+mod client;
+mod gateway;
+mod vms;
+
 use std::fs;
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Child, Command, Stdio};

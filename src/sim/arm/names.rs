@@ -21,9 +21,7 @@ pub const VM_GROUP: &str = "peerpods";
 /// Holds the network, as an AKS cluster's node resource group does.
 pub const NETWORK_GROUP: &str = "aks-nodes";
 
-pub const DEFAULT_SIZE: &str = "Standard_DC2as_v5";
 pub const COMMUNITY_IMAGE: &str = "/CommunityGalleries/podvms/Images/podvm/Versions/1.0.0";
-pub const SHARED_IMAGE: &str = "/SharedGalleries/podvms/Images/podvm/Versions/1.0.0";
 
 /// The virtual network. Every private address comes from it.
 pub const ADDRESS_SPACE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 224, 0, 0), 12);
@@ -71,8 +69,4 @@ pub fn vm_identity() -> String {
 
 pub fn pod_vm_subnet() -> String {
     network("virtualNetworks/aks-vnet/subnets/peerpods")
-}
-
-pub fn private_image() -> String {
-    compute("galleries/podvms/images/podvm/versions/1.0.0")
 }
