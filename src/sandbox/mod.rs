@@ -1,1 +1,5 @@
+//! The life of a sandbox.
 
+mod options;
+
+pub use options::Options;

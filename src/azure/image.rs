@@ -1,0 +1,51 @@
+//! The pod VM image, in the three kinds of gallery.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::ResourceId;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Image {
+    /// An image or image version in a gallery of one's own, or a managed image.
+    Private(ResourceId),
+    Community(ResourceId),
+    Shared(ResourceId),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{0:?} is not an image id: expected /CommunityGalleries/…/Images/…, /SharedGalleries/…/Images/… \
+     or /subscriptions/…/providers/Microsoft.Compute/galleries/…/images/…"
+)]
+pub struct InvalidImage(String);
+
+impl Image {
+    pub fn id(&self) -> &ResourceId {
+        let (Self::Private(id) | Self::Community(id) | Self::Shared(id)) = self;
+        id
+    }
+}
+
+impl FromStr for Image {
+    type Err = InvalidImage;
+
+    fn from_str(text: &str) -> Result<Self, InvalidImage> {
+        match text
+            .parse::<ResourceId>()
+            .ok()
+            .filter(|id| id.segment("images").is_some())
+        {
+            Some(id) if id.is_within("/CommunityGalleries") => Ok(Self::Community(id)),
+            Some(id) if id.is_within("/SharedGalleries") => Ok(Self::Shared(id)),
+            Some(id) if id.is_within("/subscriptions") => Ok(Self::Private(id)),
+            _ => Err(InvalidImage(text.chars().take(300).collect())),
+        }
+    }
+}
+
+impl fmt::Display for Image {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.id().fmt(f)
+    }
+}

@@ -1,0 +1,85 @@
+//! What the operator decides about Azure.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use url::Url;
+
+use super::{Image, ResourceId};
+use crate::secret::Secret;
+
+/// Everything that it takes to make pod VMs.
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub account: Account,
+    /// `/subscriptions/…/resourceGroups/…`, where the VMs go.
+    pub resource_group: ResourceId,
+    /// The short form, such as `eastus2`.
+    pub region: String,
+    pub subnet: ResourceId,
+    pub security_group: Option<ResourceId>,
+    pub backend_pools: Vec<ResourceId>,
+    pub public_ip: bool,
+    pub image: Image,
+    /// Id prefixes of the images that a pod may name. Empty allows any.
+    pub allowed_images: Vec<String>,
+    /// The size for a pod that asks for nothing.
+    pub default_size: String,
+    /// The sizes that a pod may get, in the operator's order. Empty allows only the default.
+    pub sizes: Vec<String>,
+    /// In order of preference. Empty leaves the placement to Azure.
+    pub zones: Vec<String>,
+    pub spot: bool,
+    pub confidential: bool,
+    pub secure_boot: bool,
+    /// As Azure spells it, such as `Premium_LRS`.
+    pub os_disk_type: String,
+    pub os_disk_gb: Option<u16>,
+    pub vm_identity: Option<ResourceId>,
+    pub ssh_user: String,
+    /// One line of `authorized_keys`. Without it each VM gets a key that nobody holds.
+    pub ssh_key: Option<String>,
+    pub tags: BTreeMap<String, String>,
+}
+
+impl Options {
+    /// The sizes that a pod may name or be fitted to.
+    pub fn allowed_sizes(&self) -> &[String] {
+        if self.sizes.is_empty() {
+            std::slice::from_ref(&self.default_size)
+        } else {
+            &self.sizes
+        }
+    }
+}
+
+/// Which Azure to talk to, and as whom.
+#[derive(Clone, Debug)]
+pub struct Account {
+    pub arm_endpoint: Url,
+    pub authority: Url,
+    /// The resource that tokens are issued for.
+    pub audience: String,
+    pub login: Login,
+}
+
+#[derive(Clone, Debug)]
+pub enum Login {
+    ClientSecret {
+        tenant_id: String,
+        client_id: String,
+        secret: Secret,
+    },
+    WorkloadIdentity {
+        tenant_id: String,
+        client_id: String,
+        token_file: PathBuf,
+    },
+    /// The node's identity: a user-assigned one by client or resource id, or else the system's.
+    ManagedIdentity {
+        id: Option<String>,
+    },
+    AzureCli {
+        tenant_id: Option<String>,
+    },
+}

@@ -1,0 +1,162 @@
+//! The HTTP endpoints for kubelet and Prometheus.
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::State;
+use axum::routing::get;
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
+use parking_lot::Mutex;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpSocket, UnixListener, UnixStream};
+use tracing::{info, warn};
+
+use super::{Options, metrics};
+
+const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// What the probes report.
+#[derive(Clone)]
+pub struct Health(Arc<Mutex<Report>>);
+
+struct Report {
+    started: bool,
+    unready: Option<String>,
+}
+
+impl Default for Health {
+    fn default() -> Self {
+        let unready = Some("starting".to_owned());
+        Self(Arc::new(Mutex::new(Report {
+            started: false,
+            unready,
+        })))
+    }
+}
+
+impl Health {
+    pub fn set_ready(&self) {
+        self.set(None);
+    }
+
+    /// The daemon has started and must be left running, but takes no new pods.
+    pub fn set_unready(&self, why: impl Into<String>) {
+        self.set(Some(why.into()));
+    }
+
+    fn set(&self, unready: Option<String>) {
+        metrics().ready.set(unready.is_none().into());
+        *self.0.lock() = Report {
+            started: true,
+            unready,
+        };
+    }
+
+    fn answer(&self, passes: impl Fn(&Report) -> bool) -> (StatusCode, String) {
+        let report = self.0.lock();
+        if passes(&report) {
+            (StatusCode::OK, "ok\n".to_owned())
+        } else {
+            let why = report.unready.as_deref().unwrap_or_default();
+            (StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n"))
+        }
+    }
+}
+
+/// Serves the probes and the metrics for the life of the process.
+pub fn listen(options: &Options, health: &Health) -> io::Result<()> {
+    let probes = Router::new()
+        .route(
+            "/startup",
+            get(async |State::<Health>(h)| h.answer(|r| r.started)),
+        )
+        .route(
+            "/readyz",
+            get(async |State::<Health>(h)| h.answer(|r| r.unready.is_none())),
+        )
+        .route("/healthz", get(async || "ok\n"))
+        .with_state(health.clone());
+    let scrape = async || {
+        let text = metrics()
+            .encode()
+            .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
+        ([(CONTENT_TYPE, OPENMETRICS)], text)
+    };
+
+    if let Some(path) = &options.probe_socket {
+        // A restarted container finds the socket of its last run.
+        let _ = std::fs::remove_file(path);
+        let listener = UnixListener::bind(path).map_err(|error| {
+            let fix = "set PROBE_SOCKET to a path in a writable directory";
+            io::Error::new(
+                error.kind(),
+                format!("cannot listen on {}: {error}; {fix}", path.display()),
+            )
+        })?;
+        tokio::spawn(axum::serve(listener, probes.clone()).into_future());
+    }
+    tokio::spawn(serve_port(
+        "probes",
+        (Ipv4Addr::LOCALHOST, options.probe_port).into(),
+        probes,
+    ));
+    tokio::spawn(serve_port(
+        "metrics",
+        options.metrics_addr,
+        Router::new().route("/metrics", get(scrape)),
+    ));
+    Ok(())
+}
+
+/// During a rollout the old daemon has the port too. Ours shares it; one that does not is outwaited.
+async fn serve_port(what: &'static str, address: SocketAddr, router: Router) -> io::Result<()> {
+    let mut warned = false;
+    let listener = loop {
+        match bind_shared(address) {
+            Ok(listener) => break listener,
+            Err(error) if !std::mem::replace(&mut warned, true) => {
+                warn!(
+                    "cannot listen for {what} on {address}: {error}; trying until the port is free"
+                );
+            }
+            Err(_) => {}
+        }
+        crate::clock::sleep(Duration::from_secs(1)).await;
+    };
+    info!("{what} on http://{}", listener.local_addr()?);
+    axum::serve(listener, router).await
+}
+
+fn bind_shared(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() {
+        TcpSocket::new_v4()
+    } else {
+        TcpSocket::new_v6()
+    }?;
+    socket.set_reuseaddr(true)?;
+    // With port 0, sharing could hand out a port that another daemon already has.
+    socket.set_reuseport(address.port() != 0)?;
+    socket.bind(address)?;
+    socket.listen(128)
+}
+
+/// Asks the daemon behind `socket` for one probe. The inner error is its reason for failing it.
+pub async fn ask(socket: &Path, probe: &str) -> io::Result<Result<(), String>> {
+    let mut stream = UnixStream::connect(socket).await?;
+    stream
+        .write_all(format!("GET /{probe} HTTP/1.0\r\n\r\n").as_bytes())
+        .await?;
+    let mut answer = String::new();
+    stream.read_to_string(&mut answer).await?;
+    let (head, body) = answer.split_once("\r\n\r\n").unwrap_or_default();
+    Ok(if head.split(' ').nth(1) == Some("200") {
+        Ok(())
+    } else {
+        Err(body.trim().to_owned())
+    })
+}
