@@ -100,14 +100,14 @@ impl Metrics {
         metrics
     }
 
-    /// The OpenMetrics text.
+    /// In the Prometheus text format, which every scraper reads and `promtool` can check.
     pub(super) fn encode(&self) -> Result<String, std::fmt::Error> {
         let tasks = tokio::runtime::Handle::current()
             .metrics()
             .num_alive_tasks();
         self.tasks.set(tasks.try_into().unwrap_or(i64::MAX));
         let mut text = String::new();
-        prometheus_client::encoding::text::encode(&mut text, &self.registry)?;
+        prometheus_client::encoding::prometheus_text::encode(&mut text, &self.registry)?;
         Ok(text)
     }
 }

@@ -12,13 +12,12 @@ use axum::routing::get;
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use parking_lot::Mutex;
+use prometheus_client::encoding::prometheus_text;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, UnixListener, UnixStream};
 use tracing::{info, warn};
 
 use super::{Options, metrics};
-
-const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// What the probes report.
 #[derive(Clone)]
@@ -85,7 +84,7 @@ pub fn listen(options: &Options, health: &Health) -> io::Result<()> {
         let text = metrics()
             .encode()
             .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
-        ([(CONTENT_TYPE, OPENMETRICS)], text)
+        ([(CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text)
     };
 
     if let Some(path) = &options.probe_socket {
