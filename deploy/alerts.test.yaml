@@ -44,12 +44,12 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: Over a quarter of pod VM starts fail or are abandoned. See the PeerPodVMFailed events.
-  # Starts go from under two minutes to nearly four.
+  # Starts go from under two minutes to over.
   - interval: 1m
     input_series:
       - series: peerpod_start_seconds_bucket{phase="total",le="120"}
         values: 0+1x30 30x30
-      - series: peerpod_start_seconds_bucket{phase="total",le="240"}
+      - series: peerpod_start_seconds_bucket{phase="total",le="300"}
         values: 0+1x61
       - series: peerpod_start_seconds_bucket{phase="total",le="+Inf"}
         values: 0+1x61
@@ -60,7 +60,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations:
-              summary: A tenth of pod VMs take over three minutes, which is close to when kubelet gives up.
+              summary: A tenth of pod VMs take over two minutes to start, and kubelet gives up after about four.
   # A five-minute deletion is quiet.
   - interval: 1m
     input_series:

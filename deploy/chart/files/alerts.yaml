@@ -26,12 +26,12 @@ groups:
           summary: Over a quarter of pod VM starts fail or are abandoned. See the PeerPodVMFailed events.
       - alert: PeerPodStartsSlow
         expr: >-
-          histogram_quantile(0.9, sum by (le) (rate(peerpod_start_seconds_bucket{phase="total"}[30m]))) > 180
+          histogram_quantile(0.9, sum by (le) (rate(peerpod_start_seconds_bucket{phase="total"}[30m]))) > 120
         for: 15m
         labels:
           severity: warning
         annotations:
-          summary: A tenth of pod VMs take over three minutes, which is close to when kubelet gives up.
+          summary: A tenth of pod VMs take over two minutes to start, and kubelet gives up after about four.
       - alert: PeerPodDeletionStuck
         expr: peerpod_oldest_deletion_seconds > 900
         for: 5m

@@ -1,0 +1,104 @@
+"""A real Kubernetes control plane, on the loopback interface of the simulated node."""
+
+import json
+import os
+import secrets
+import ssl
+import urllib.error
+from pathlib import Path
+
+from support import HERE, Json, fetch, run, spawn, until
+
+HOST, PORT = "127.0.0.1", "6443"
+SERVER = f"https://{HOST}:{PORT}"
+STATE = Path("/run/control-plane")
+CERTIFICATE = STATE / "apiserver.crt"
+
+
+class ControlPlane:
+    def __init__(self) -> None:
+        STATE.mkdir()
+        self.token = secrets.token_hex()
+        (STATE / "tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
+        run("openssl", "genrsa", "-out", STATE / "accounts.key", "2048")
+        self.etcd = spawn("etcd", "etcd", f"--data-dir={STATE}/etcd")
+        self.start_api_server()
+
+        # With these, kubectl and helm neither read nor write the user's own files.
+        kubeconfig = STATE / "kubeconfig"
+        os.environ.update(KUBECONFIG=str(kubeconfig), HOME=str(STATE))
+        cluster = {"server": SERVER, "certificate-authority": str(CERTIFICATE)}
+        contents = {
+            "clusters": [{"name": "e2e", "cluster": cluster}],
+            "users": [{"name": "e2e", "user": {"token": self.token}}],
+            "contexts": [{"name": "e2e", "context": {"cluster": "e2e", "user": "e2e"}}],
+            "current-context": "e2e",
+        }
+        kubeconfig.touch(0o600)
+        kubeconfig.write_text(json.dumps(contents))
+
+        # The garbage collector would take half a minute to notice a later CRD.
+        run("kubectl", "apply", "--filename", HERE / "fixtures/crds.yaml")
+        run("kubectl", "wait", "--for=condition=established", "crd", "--all")
+        common = [f"--kubeconfig={kubeconfig}", "--leader-elect=false", "--secure-port=0"]
+        controllers = "--controllers=daemonset,garbagecollector,serviceaccount"
+        self.scheduler = spawn("scheduler", "kube-scheduler", *common)
+        self.controllers = spawn("controllers", "kube-controller-manager", controllers, *common)
+
+    def start_api_server(self) -> None:
+        self.api_server = spawn(
+            "api-server",
+            "kube-apiserver",
+            "--etcd-servers=http://127.0.0.1:2379",
+            f"--bind-address={HOST}",
+            f"--advertise-address={HOST}",
+            f"--secure-port={PORT}",
+            "--endpoint-reconciler-type=none",
+            f"--cert-dir={STATE}",
+            f"--token-auth-file={STATE}/tokens.csv",
+            "--authorization-mode=RBAC",
+            "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
+            # No node controller runs here to lift the taint.
+            "--disable-admission-plugins=TaintNodesByCondition",
+            f"--service-account-key-file={STATE}/accounts.key",
+            f"--service-account-signing-key-file={STATE}/accounts.key",
+            f"--service-account-issuer={SERVER}",
+            "--service-cluster-ip-range=10.96.0.0/24",
+        )
+        until("the API server is ready", self._is_ready)
+
+    def stop_api_server(self) -> None:
+        self.api_server.kill()
+        self.api_server.wait()
+
+    def _is_ready(self) -> bool:
+        try:
+            self.tls = ssl.create_default_context(cafile=CERTIFICATE)
+            return self._send("GET", "/readyz") == "ok"
+        except OSError:
+            return False
+
+    def _send(self, method: str, path: str, body: Json = None) -> str:
+        headers = {"Authorization": f"Bearer {self.token}"}
+        if method == "PATCH":
+            headers["Content-Type"] = "application/merge-patch+json"
+        return fetch(SERVER + path, method, body, headers, self.tls)
+
+    def get(self, path: str) -> Json:
+        """The object, or None if there is none."""
+        try:
+            return json.loads(self._send("GET", path))
+        except urllib.error.HTTPError as error:
+            if error.code != 404:
+                raise
+            return None
+
+    def create(self, collection: str, name: str, **fields: Json) -> Json:
+        metadata = {"name": name, **fields.pop("metadata", {})}
+        return json.loads(self._send("POST", collection, {"metadata": metadata, **fields}))
+
+    def patch(self, path: str, **fields: Json) -> None:
+        self._send("PATCH", path, fields)
+
+    def delete(self, path: str) -> None:
+        self._send("DELETE", f"{path}?gracePeriodSeconds=0")

@@ -1,0 +1,81 @@
+"""`helm upgrade`, carried out by the real DaemonSet controller and scheduler."""
+
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+from kubelet import Container
+from rig import Case, await_rollout, helm_upgrade, serving
+from support import until
+
+
+class Rollout(Case):
+    def upgrade(self, *changes: str) -> None:
+        helm_upgrade(*changes)
+        await_rollout()
+
+    def newcomer(self, known: set[str]) -> Container:
+        (name,) = until("a new pod starts", lambda: set(self.node.containers) - known)
+        return self.node.containers[name]
+
+    def test_pods_run_through_an_upgrade_in_which_two_daemons_overlap(self) -> None:
+        self.addCleanup(self.upgrade)
+        sandboxes = [self.pod(f"web-{number}") for number in range(3)]
+        for sandbox in sandboxes:
+            sandbox.start()
+        relays, old, known = self.node.running("relay"), self.daemon, set(self.node.containers)
+
+        def upgrade() -> Container:
+            # Frozen, the old daemon keeps the lock for as long as the test needs the overlap.
+            old.process.send_signal(signal.SIGSTOP)
+            try:
+                helm_upgrade("image.tag=next", "settings.PEERPODS_LIMIT_PER_NODE=7")
+                new = self.newcomer(known)
+                until("the new daemon is ready", lambda: new.ready and old.stopping)
+                until("it waits", lambda: "waiting for the journal's lock" in new.log())
+                self.assertEqual(self.node.running("daemon"), [old, new])
+                self.assertEqual(self.capacity(self.node), "10")
+            finally:
+                old.process.send_signal(signal.SIGCONT)
+            await_rollout()
+            return serving(self.node)
+
+        with ThreadPoolExecutor() as pool:
+            upgraded = pool.submit(upgrade)
+            while not upgraded.done():
+                for sandbox in sandboxes:
+                    sandbox.check()
+        self.assertIsNot(upgraded.result(), old)
+        self.assertEqual(old.process.wait(), 0)
+        until("the new limit is advertised", lambda: self.capacity(self.node) == "7")
+
+        self.assertEqual(self.node.running("relay"), relays)
+        self.assertEqual((len(self.requests("vm.put")), self.requests("vm.delete")), (3, []))
+        sandboxes.append(self.pod("later"))
+        sandboxes[-1].start()
+        for sandbox in sandboxes:
+            sandbox.check()
+            self.assertTrue(self.peer_pod(sandbox)["metadata"]["finalizers"])
+        self.finish(*sandboxes)
+        for sandbox in sandboxes:
+            self.await_release(sandbox)
+
+    def test_a_bad_secret_stalls_the_rollout_with_the_old_daemon_serving(self) -> None:
+        self.addCleanup(self.upgrade)
+        known = set(self.node.containers)
+        helm_upgrade("credentials.clientSecret=mistyped")
+        new = self.newcomer(known)
+        self.assertEqual(until("the new daemon gives up", new.process.poll), 1)
+        self.assertIn("AADSTS", new.log())
+
+        sandbox = self.pod("web")
+        sandbox.start()
+        sandbox.check()
+        self.assertIs(serving(self.node), self.daemon)
+        self.finish(sandbox)
+
+    def test_capacity_outlasts_the_daemon(self) -> None:
+        until("capacity is advertised", lambda: self.capacity(self.node) == "10")
+        self.daemon.process.terminate()
+        self.daemon.process.wait()
+        self.assertEqual(self.capacity(self.node), "10")
+        self.api.delete(f"{self.daemon.scope}/pods/{self.daemon.name}")

@@ -1,0 +1,106 @@
+"""The cluster-wide sweep: what it deletes, who does it, and when it must hold back."""
+
+from kubelet import Node
+from rig import LINUX, SYSTEM, Case, serving, vms
+from support import Json, simulator, until
+
+LEASE = f"/apis/coordination.k8s.io/v1/namespaces/{SYSTEM}/leases/peerpod-azure-sweep"
+ROLE = "/apis/rbac.authorization.k8s.io/v1/clusterroles/peerpod-azure"
+AN_HOUR = 3600
+
+
+class Sweep(Case):
+    def setUp(self) -> None:
+        super().setUp()
+        self.uid = self.api.get("/api/v1/namespaces/kube-system")["metadata"]["uid"]
+
+    def add_node(self, name: str) -> Node:
+        node = Node(self.api, name, LINUX)
+        self.addCleanup(node.remove)
+        serving(node)
+        return node
+
+    def seed(self, name: str, age: int = AN_HOUR, cluster_uid: str = "") -> None:
+        """A VM with the tags that the daemon of a node that is now gone would have given it."""
+        tags = {
+            "cluster": self.uid,
+            "cluster-uid": cluster_uid or self.uid,
+            "node": "gone",
+            "sandbox": "0" * 64,
+        }
+        tags |= {"namespace": self.namespace, "pod": name}
+        tags = {f"peerpod-{key}": value for key, value in tags.items()}
+        simulator("/vms", "POST", {"name": name, "tags": tags, "age": age, "foreign": False})
+
+    def let_sweeps_pass(self) -> None:
+        # Each round starts by listing Azure, so this is several whole rounds of two daemons.
+        enough = len(self.requests("vm.list")) + 8
+        until("several sweeps have run", lambda: len(self.requests("vm.list")) >= enough)
+
+    def deleted(self) -> list[str]:
+        return [request["path"].rsplit("/")[-1] for request in self.requests("vm.delete")]
+
+    def holder(self) -> Json:
+        return self.api.get(LEASE)["spec"]["holderIdentity"]
+
+    def test_a_deleted_nodes_vm_is_swept_by_exactly_one_of_two_daemons(self) -> None:
+        survivors = [self.node, self.add_node("node-2")]
+        doomed = self.add_node("node-3")
+        sandbox = self.pod("web", doomed)
+        sandbox.start()
+        created = {"timeCreated": "2020-01-01T00:00:00Z"}
+        simulator("/resources", "POST", {"id": vms()[sandbox.vm]["id"], "properties": created})
+
+        doomed.power_off()
+        self.let_sweeps_pass()
+        self.assertEqual(self.deleted(), [], "its node still exists")
+        self.api.delete(doomed.url)
+        self.let_sweeps_pass()
+        self.assertEqual(self.deleted(), [], "its pod still exists")
+
+        self.api.delete(f"{self.scope}/pods/web")
+        self.finish()
+        self.let_sweeps_pass()
+        self.assertEqual(self.deleted(), [sandbox.vm])
+        sweepers = [node.name for node in survivors if sandbox.vm in serving(node).log()]
+        self.assertEqual(sweepers, [self.holder()])
+        until("the sweep releases the PeerPod", lambda: not self.peer_pod(sandbox))
+
+    def test_young_vms_and_other_clusters_vms_are_left(self) -> None:
+        self.seed("young", age=0)
+        self.seed("theirs", cluster_uid="another")
+        self.seed("old")
+        until("the old VM is swept", lambda: "old" not in vms())
+        self.let_sweeps_pass()
+        self.assertEqual(self.deleted(), ["old"])
+        for name in ["young", "theirs"]:
+            simulator(f"/vms/{name}/evict", "POST")
+        self.finish()
+
+    def test_nothing_is_deleted_while_a_list_fails(self) -> None:
+        rules = self.api.get(ROLE)["rules"]
+        self.addCleanup(self.api.patch, ROLE, rules=rules)
+        self.api.patch(ROLE, rules=[rule for rule in rules if rule["resources"] != ["pods"]])
+        self.let_sweeps_pass()
+        self.seed("orphan")
+        self.let_sweeps_pass()
+        self.assertEqual(self.deleted(), [])
+
+        self.api.patch(ROLE, rules=rules)
+        self.finish()
+
+    def test_nothing_is_deleted_while_the_api_server_is_down(self) -> None:
+        sandbox = self.pod("web")
+        sandbox.start()
+        self.api.stop_api_server()
+        try:
+            self.seed("orphan")
+            self.let_sweeps_pass()
+            self.assertEqual(self.deleted(), [])
+            sandbox.check()
+        finally:
+            self.api.start_api_server()
+
+        until("the orphan is swept after all", lambda: "orphan" not in vms())
+        sandbox.check()
+        self.finish(sandbox)

@@ -1,0 +1,43 @@
+"""The binary as the image of upstream's chart: its entry point, settings, RBAC and probe."""
+
+import os
+import re
+
+from kubelet import Node
+from lifecycle import live_one_life
+from rig import CREDENTIALS, Case, await_rollout, serving, settings
+from support import HERE, run, until
+
+NAMESPACE = "confidential-containers-system"
+
+
+class Upstream(Case):
+    def test_a_pod_lives_and_a_rollout_completes(self) -> None:
+        scope = f"/api/v1/namespaces/{NAMESPACE}"
+        self.api.create("/api/v1/namespaces", NAMESPACE)
+        # Nodes share a network here, so port 8000 is taken. Empty values do reach the daemon.
+        config = settings() | {"CLOUD_PROVIDER": "azure", "PROBE_PORT": "8010", "TAGS": ""}
+        self.api.create(f"{scope}/configmaps", "peer-pods-cm", data=config)
+        login = {name: os.environ[name] for name in CREDENTIALS.values()}
+        self.api.create(f"{scope}/secrets", "peer-pods-secret", stringData=login)
+        run("kubectl", "apply", "--namespace", NAMESPACE, "-f", HERE / "fixtures/upstream.yaml")
+        node = Node(self.api, "worker", {"node.kubernetes.io/worker": ""})
+        self.addCleanup(node.remove)
+
+        old = serving(node)
+        live_one_life(self, node)
+        self.assertEqual(self.events("PeerPodVMReady"), [])
+        denials = re.findall(r": ([^:]*) until RBAC allows it", old.log())
+        self.assertIn("events are not recorded on pods", denials)
+        self.assertCountEqual(denials, set(denials), "one warning for each feature")
+
+        run("kubectl", "rollout", "restart", "daemonset", "--namespace", NAMESPACE)
+        await_rollout("cloud-api-adaptor-daemonset", NAMESPACE)
+        new = serving(node)
+        self.assertIsNot(new, old)
+        mine = {"kata.peerpods.io/caa-owner": new.pod["metadata"]["uid"]}
+        until("it owns the node", lambda: self.api.get(node.url)["metadata"]["annotations"] == mine)
+        sandbox = self.pod("later", node)
+        sandbox.start()
+        sandbox.check()
+        self.finish(sandbox)
