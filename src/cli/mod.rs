@@ -1,19 +1,34 @@
 //! The command line. Each command has a file of its own, which only wires and prints.
 
+mod argv;
 mod completions;
 #[cfg(feature = "sim")]
 mod demo;
+mod flags;
+mod output;
 #[cfg(feature = "sim")]
 mod simulate;
 
 use std::process::ExitCode;
 
 use anyhow::Context;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+
+use self::flags::Flags;
+use crate::{clock, config, telemetry};
+
+const EXAMPLES: &str = "\
+Examples:
+  peerpod-azure network setup --cloud-config azure.json
+  peerpod-azure check
+  peerpod-azure serve
+  peerpod-azure vm list --namespace shop
+
+Exit status: 0 for success, 1 for failure, 2 for bad usage or settings.";
 
 /// Gives each Kata peer pod its own Azure confidential VM
 #[derive(Parser)]
-#[command(name = "peerpod-azure", version, arg_required_else_help = true)]
+#[command(name = "peerpod-azure", version, arg_required_else_help = true, args_override_self = true, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -29,6 +44,8 @@ enum Command {
     Simulate(simulate::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
+    /// Print the version
+    Version,
 }
 
 impl Command {
@@ -40,16 +57,37 @@ impl Command {
             #[cfg(feature = "sim")]
             Self::Simulate(args) => simulate::run(args),
             Self::Completions(args) => completions::run(&args),
+            Self::Version => {
+                output::print(&Cli::command().render_version())?;
+                Ok(ExitCode::SUCCESS)
+            }
         }
     }
 }
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    Cli::parse().command.run().unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
-        ExitCode::FAILURE
+    let optionals = std::env::var("optionals").unwrap_or_default();
+    let cli = Cli::parse_from(argv::rewrite(std::env::args_os(), &optionals));
+    cli.command.run().unwrap_or_else(|error| {
+        output::note(&format!("error: {error:#}"));
+        if error.is::<config::Invalid>() || error.is::<Usage>() {
+            ExitCode::from(2)
+        } else {
+            ExitCode::FAILURE
+        }
     })
+}
+
+/// A mistake in the command line that clap cannot see.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Usage(String);
+
+/// Starts the log and sets the clock's pace.
+fn begin(process: &config::Process) {
+    telemetry::init_logs(process.log_format, &process.log_filter);
+    clock::set_scale(process.time_scale);
 }
 
 /// Runs an asynchronous command on this thread.

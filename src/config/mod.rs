@@ -1,1 +1,212 @@
+//! Flags, the environment and `azure.json`, turned into one typed value for each command.
 
+mod account;
+mod cloud_file;
+mod node;
+mod process;
+mod reader;
+mod setting;
+mod ssh;
+mod table;
+#[cfg(test)]
+mod tests;
+mod text;
+mod vms;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use process::Process;
+pub use reader::{HIDDEN, Input, Invalid, Origin, Source};
+pub use text::clean;
+pub use vms::{VIRTUAL_NETWORK, resource_id};
+
+use crate::azure::{self, Account, ResourceId};
+use crate::{cluster, guest, sandbox, telemetry, tunnel};
+use account::{Runner, account};
+use cloud_file::CloudFile;
+use process::{process, socket_path};
+use reader::Reader;
+use setting::{Group, Kind};
+use table::*;
+
+/// The settings of one command.
+pub trait Config: Sized {
+    /// Those that it has flags for.
+    const GROUPS: &[Group];
+
+    /// `None` only after a problem has been noted.
+    fn read(r: &mut Reader) -> Option<Self>;
+}
+
+/// Reads a command's settings, and says where each came from.
+pub fn load<C: Config>(input: Input) -> Result<(C, Vec<Origin>), Invalid> {
+    let mut r = Reader::new(input);
+    let reads_file = settings(C::GROUPS).any(|setting| *setting == CLOUD_CONFIG);
+    if reads_file && r.source(&CLOUD_CONFIG).is_some() {
+        let file = r.optional(&CLOUD_CONFIG, |path| {
+            CloudFile::parse(&reader::read_file(path)?)
+        });
+        r.file_unreadable = file.is_none();
+        r.file = file.unwrap_or_default();
+    }
+    let config = C::read(&mut r);
+    r.finish(config)
+}
+
+/// Whether the flag of that name is followed by a value. `None` if no setting has it.
+pub fn flag_takes_value(name: &str) -> Option<bool> {
+    let setting = settings(ALL).find(|setting| setting.flag == Some(name))?;
+    Some(setting.kind != Kind::Switch)
+}
+
+fn settings(groups: &[Group]) -> impl Iterator<Item = &setting::Setting> {
+    groups.iter().flat_map(|group| group.settings)
+}
+
+/// `serve`.
+#[derive(Debug)]
+pub struct Serve {
+    pub azure: azure::Options,
+    pub guest: guest::Options,
+    pub tunnel: tunnel::Options,
+    pub cluster: cluster::Options,
+    pub sandbox: sandbox::Options,
+    pub telemetry: telemetry::Options,
+    pub socket: PathBuf,
+    pub process: Process,
+}
+
+impl Serve {
+    fn read_for(r: &mut Reader, runner: Runner) -> Option<Self> {
+        let azure = vms::azure(r, runner);
+        let cluster = node::cluster(r, runner);
+        Some(Self {
+            guest: node::guest(r),
+            tunnel: node::tunnel(r),
+            sandbox: node::sandbox(r, &cluster),
+            socket: r.value(&SOCKET, socket_path),
+            process: process(r),
+            telemetry: process::telemetry(r)?,
+            azure: azure?,
+            cluster,
+        })
+    }
+}
+
+impl Config for Serve {
+    const GROUPS: &[Group] = ALL;
+
+    fn read(r: &mut Reader) -> Option<Self> {
+        Self::read_for(r, Runner::Daemon)
+    }
+}
+
+/// `check`: all that `serve` would read, from a machine that need not be a node.
+pub struct Check(pub Serve);
+
+impl Config for Check {
+    const GROUPS: &[Group] = ALL;
+
+    fn read(r: &mut Reader) -> Option<Self> {
+        Serve::read_for(r, Runner::Person).map(Self)
+    }
+}
+
+/// `relay`.
+pub struct Relay {
+    pub socket: PathBuf,
+    pub process: Process,
+}
+
+impl Config for Relay {
+    const GROUPS: &[Group] = &[RELAY, PROCESS];
+
+    fn read(r: &mut Reader) -> Option<Self> {
+        Some(Self {
+            process: process(r),
+            socket: r.required(&RELAY_SOCKET, socket_path)?,
+        })
+    }
+}
+
+/// `probe`.
+pub struct Probe {
+    pub socket: PathBuf,
+}
+
+impl Config for Probe {
+    const GROUPS: &[Group] = &[PROBE];
+
+    fn read(r: &mut Reader) -> Option<Self> {
+        let socket = r.required(&PROBE_SOCKET, socket_path)?;
+        Some(Self { socket })
+    }
+}
+
+/// `network setup`.
+pub struct Network {
+    pub account: Account,
+    /// `AZURE_SUBNET_ID`, which may not exist yet.
+    pub subnet: Option<ResourceId>,
+    /// The virtual network of `azure.json`.
+    pub cluster_network: Option<ResourceId>,
+    pub process: Process,
+}
+
+impl Config for Network {
+    const GROUPS: &[Group] = &[LOGIN, PROCESS];
+
+    fn read(r: &mut Reader) -> Option<Self> {
+        let cluster_network = vms::network_in_file(r).and_then(|id| {
+            let problem = |expected| format!("azure.json's network is {id:?}: expected {expected}");
+            let id = resource_id(&id, VIRTUAL_NETWORK).map_err(problem);
+            id.map_err(|problem| r.problem(problem)).ok()
+        });
+        Some(Self {
+            subnet: vms::named_subnet(r),
+            cluster_network,
+            process: process(r),
+            account: account(r, Runner::Person)?,
+        })
+    }
+}
+
+/// `vm list`, `show`, `console` and `delete`.
+pub struct Vms {
+    pub account: Account,
+    pub resource_group: ResourceId,
+    pub cluster_name: Option<String>,
+    pub process: Process,
+}
+
+impl Config for Vms {
+    const GROUPS: &[Group] = &[OWNER, LOGIN, PROCESS];
+
+    fn read(r: &mut Reader) -> Option<Self> {
+        let account = account(r, Runner::Person);
+        Some(Self {
+            cluster_name: vms::cluster_name(r),
+            process: process(r),
+            resource_group: vms::resource_group(r)?,
+            account: account?,
+        })
+    }
+}
+
+/// `vm sweep`.
+pub struct Sweep {
+    pub vms: Vms,
+    pub grace: Duration,
+}
+
+impl Config for Sweep {
+    const GROUPS: &[Group] = &[SWEEP, OWNER, LOGIN, PROCESS];
+
+    fn read(r: &mut Reader) -> Option<Self> {
+        Some(Self {
+            grace: r.value(&SWEEP_GRACE, text::duration),
+            vms: Vms::read(r)?,
+        })
+    }
+}

@@ -1,0 +1,136 @@
+//! Results as tables or JSON. Text from Azure or a guest passes through here to reach a terminal.
+
+use std::fmt::Write as _;
+use std::io::{self, Write};
+
+use anstyle::Style;
+use serde::Serialize;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Table,
+    Json,
+}
+
+#[derive(clap::Args)]
+pub struct Output {
+    /// How to print the result
+    #[arg(
+        id = "output",
+        short,
+        long,
+        value_name = "FORMAT",
+        value_enum,
+        ignore_case = true,
+        default_value_t
+    )]
+    pub format: Format,
+}
+
+/// Characters that a terminal obeys, or that reorder the text around them.
+fn is_command(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+fn escape(text: &str, keep: &[char]) -> String {
+    text.chars().fold(String::new(), |mut escaped, c| {
+        match is_command(c) && !keep.contains(&c) {
+            true => escaped.extend(c.escape_default()),
+            false => escaped.push(c),
+        }
+        escaped
+    })
+}
+
+/// `text` on one line, with its control characters spelt out.
+pub fn line(text: &str) -> String {
+    escape(text, &[])
+}
+
+/// Like [`line`], but line breaks and tabs stay.
+pub fn lines(text: &str) -> String {
+    escape(&text.replace("\r\n", "\n"), &['\n', '\t'])
+}
+
+/// Writes to stdout, dropping colours unless it is a terminal. A reader that has seen enough and
+/// left, as `head` does, is no error.
+pub fn print(text: &str) -> io::Result<()> {
+    let mut stdout = anstream::stdout().lock();
+    match stdout
+        .write_all(text.as_bytes())
+        .and_then(|()| stdout.flush())
+    {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome,
+    }
+}
+
+/// Tells the user, on stderr, what is going on.
+pub fn note(text: &str) {
+    // With stderr closed there is nobody to tell.
+    let _ = writeln!(io::stderr(), "{}", lines(text));
+}
+
+pub fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
+    let mut json = String::new();
+    // JSON must escape only the first 32 control characters. The others can occur only in strings.
+    for c in serde_json::to_string_pretty(value)?.chars() {
+        match is_command(c) && c != '\n' {
+            true => write!(json, "\\u{:04x}", u32::from(c))?,
+            false => json.push(c),
+        }
+    }
+    Ok(print(&(json + "\n"))?)
+}
+
+/// Rows of text in aligned columns.
+#[derive(Default)]
+pub struct Table {
+    rows: Vec<Vec<(Style, String)>>,
+}
+
+impl Table {
+    pub fn new(headings: &[&str]) -> Self {
+        let mut table = Self::default();
+        table.styled_row(
+            headings
+                .iter()
+                .map(|heading| (Style::new().bold(), heading)),
+        );
+        table
+    }
+
+    pub fn row(&mut self, cells: impl IntoIterator<Item = impl AsRef<str>>) {
+        self.styled_row(cells.into_iter().map(|cell| (Style::new(), cell)));
+    }
+
+    pub fn styled_row(&mut self, cells: impl IntoIterator<Item = (Style, impl AsRef<str>)>) {
+        let cells = cells
+            .into_iter()
+            .map(|(style, text)| (style, line(text.as_ref())));
+        self.rows.push(cells.collect());
+    }
+
+    pub fn print(&self) -> io::Result<()> {
+        let width = |column: usize| {
+            let cells = self.rows.iter().filter_map(|row| row.get(column));
+            cells
+                .map(|(_, text)| text.chars().count())
+                .max()
+                .unwrap_or(0)
+        };
+        let widths: Vec<_> = (0..self.rows.first().map_or(0, Vec::len))
+            .map(width)
+            .collect();
+        let mut out = String::new();
+        for row in &self.rows {
+            let cells = row.iter().zip(&widths);
+            let cells =
+                cells.map(|((style, text), width)| format!("{style}{text:width$}{style:#}  "));
+            out += cells.collect::<String>().trim_end();
+            out.push('\n');
+        }
+        print(&out)
+    }
+}

@@ -1,0 +1,177 @@
+//! Every setting. Flags, variables, `azure.json`, `--help` and the manual's test all come from here.
+
+use super::setting::Kind::{Growing, Secret, Switch, Value};
+use super::setting::{Group, Setting, settings};
+
+settings! {
+    LOGIN "Login" {
+        /// The Kubernetes cloud provider's azure.json, as the lowest layer of settings
+        CLOUD_CONFIG: Value("PATH"), env "AZURE_CLOUD_CONFIG", flag "cloud-config";
+        /// public, usgovernment or china
+        CLOUD: Value("NAME"), env "AZURE_CLOUD", flag "cloud", key "cloud", default "public";
+        /// Resource Manager's address, if not the cloud's own
+        ARM_ENDPOINT: Value("URL"), env "AZURE_ARM_ENDPOINT", flag "arm-endpoint";
+        /// Entra's address, if not the cloud's own
+        AUTHORITY_HOST: Value("URL"), env "AZURE_AUTHORITY_HOST", flag "authority-host";
+        /// The Entra tenant
+        TENANT_ID: Value("ID"), env "AZURE_TENANT_ID", flag "tenantid", key "tenantId";
+        /// The application or managed identity to log in as
+        CLIENT_ID: Value("ID"), env "AZURE_CLIENT_ID", flag "clientid", key "aadClientId";
+        /// Log in with this client secret
+        CLIENT_SECRET: Secret, env "AZURE_CLIENT_SECRET", flag "secret", key "aadClientSecret";
+        /// Log in with workload identity, by the token in this file
+        FEDERATED_TOKEN_FILE: Value("PATH"), env "AZURE_FEDERATED_TOKEN_FILE", flag "federated-token-file";
+        /// Log in as the node
+        MANAGED_IDENTITY: Switch, env "AZURE_USE_MANAGED_IDENTITY", flag "use-managed-identity", key "useManagedIdentityExtension", default "false";
+    }
+    OWNER "Whose VMs" {
+        /// The subscription of the pod VMs
+        SUBSCRIPTION_ID: Value("ID"), env "AZURE_SUBSCRIPTION_ID", flag "subscriptionid", key "subscriptionId";
+        /// The resource group of the pod VMs
+        RESOURCE_GROUP: Value("NAME"), env "AZURE_RESOURCE_GROUP", flag "resourcegroup", key "resourceGroup";
+        /// This cluster's name in the VMs' tags; without it, the UID of kube-system
+        CLUSTER_NAME: Value("NAME"), env "CLUSTER_NAME", flag "cluster-name";
+    }
+    NETWORK "Azure network" {
+        /// The region of the pod VMs
+        REGION: Value("NAME"), env "AZURE_REGION", flag "region", key "location";
+        /// The subnet of the pod VMs
+        SUBNET_ID: Value("ID"), env "AZURE_SUBNET_ID" | "SUBNET_ID", flag "subnetid";
+        /// What a subnet with no way out does to start-up: require or warn
+        OUTBOUND_CHECK: Value("MODE"), env "OUTBOUND_CHECK", flag "outbound-check", default "require";
+        /// A network security group for each VM's NIC
+        NSG_ID: Value("ID"), env "AZURE_NSG_ID", flag "securitygroupid";
+        /// Give each VM a public address. For development only
+        USE_PUBLIC_IP: Switch, env "USE_PUBLIC_IP", flag "use-public-ip", default "false";
+        /// Load balancer pools that each VM's NIC joins
+        BACKEND_POOL_IDS: Value("LIST"), env "AZURE_LB_BACKEND_POOL_IDS", flag "lb-backend-pool-ids";
+    }
+    VM "Pod VMs" {
+        /// The pod VM image
+        IMAGE_ID: Value("ID"), env "AZURE_IMAGE_ID", flag "imageid";
+        /// Id prefixes of the images that a pod may name; without it, any
+        ALLOWED_IMAGES: Value("LIST"), env "AZURE_ALLOWED_IMAGES", flag "allowed-images";
+        /// The size of a pod that asks for nothing
+        INSTANCE_SIZE: Value("SIZE"), env "AZURE_INSTANCE_SIZE", flag "instance-size", default "Standard_DC2as_v5";
+        /// The sizes that pods may get, in order of preference
+        INSTANCE_SIZES: Growing, env "AZURE_INSTANCE_SIZES", flag "instance-sizes";
+        /// Availability zones, in order of preference; without it, regional
+        ZONES: Value("LIST"), env "AZURE_ZONES", flag "zones";
+        /// One availability zone, in place of the list
+        ZONE: Value("ZONE"), flag "zone";
+        /// Use Spot VMs
+        SPOT: Switch, env "AZURE_SPOT", flag "spot", default "false";
+        /// Use ordinary VMs, not confidential ones
+        DISABLE_CVM: Switch, env "DISABLECVM", flag "disable-cvm", default "false";
+        /// Turn on secure boot in confidential VMs
+        SECURE_BOOT: Switch, env "ENABLE_SECURE_BOOT", flag "enable-secure-boot", default "false";
+        /// The OS disk's storage type
+        OS_DISK_TYPE: Value("TYPE"), env "AZURE_OS_DISK_TYPE", flag "os-disk-type", default "Premium_LRS";
+        /// The OS disk's size in GB; 0 is the image's
+        ROOT_VOLUME_SIZE: Value("GB"), env "ROOT_VOLUME_SIZE", flag "root-volume-size", default "0";
+        /// A user-assigned identity for each VM
+        VM_IDENTITY_ID: Value("ID"), env "AZURE_VM_IDENTITY_ID", flag "vm-identity-id";
+        /// The VMs' admin user
+        SSH_USERNAME: Value("NAME"), env "SSH_USERNAME", flag "ssh-username", default "peerpod";
+        /// That user's public key; without it, one that nobody holds
+        SSH_KEY_PATH: Value("PATH"), flag "ssh-key-path";
+        /// Also require that the SSH key's file has mode 0600
+        CLOUD_CONFIG_VERIFY: Switch, env "CLOUD_CONFIG_VERIFY", flag "cloud-config-verify", default "false";
+        /// name=value pairs to tag each VM with
+        TAGS: Growing, env "TAGS", flag "tags";
+    }
+    GUEST "Guest" {
+        /// Initdata for pods that bring none: TOML, gzipped, in base64
+        INITDATA: Secret, env "INITDATA", flag "initdata";
+        /// Have the guest set up encrypted scratch space
+        SCRATCH_SPACE: Switch, env "ENABLE_SCRATCH_SPACE", flag "enable-scratch-space", default "false";
+        /// The port of the guest's forwarder
+        FORWARDER_PORT: Value("PORT"), env "FORWARDER_PORT", flag "forwarder-port", default "15150";
+        /// How long to wait for a guest to answer
+        PROXY_TIMEOUT: Value("DURATION"), env "PROXY_TIMEOUT", flag "proxy-timeout", default "5m";
+        /// Accepted, and not used
+        PAUSE_IMAGE: Value("IMAGE"), env "PAUSE_IMAGE", flag "pause-image";
+    }
+    TLS "TLS to the guest" {
+        /// The CA of a server certificate that is built into the image
+        CA_CERT_FILE: Value("PATH"), env "CACERT_FILE", flag "ca-cert-file";
+        /// A client certificate, in place of a fresh one for each pod
+        CERT_FILE: Value("PATH"), env "CERT_FILE", flag "cert-file";
+        /// That certificate's key
+        CERT_KEY: Value("PATH"), env "CERT_KEY", flag "cert-key";
+        /// Do not verify the guest's certificate
+        TLS_SKIP_VERIFY: Switch, env "TLS_SKIP_VERIFY", flag "tls-skip-verify", default "false";
+        /// VersionTLS12 or VersionTLS13
+        TLS_MIN_VERSION: Value("VERSION"), env "TLS_MIN_VERSION", flag "tls-min-version";
+        /// The TLS 1.2 cipher suites, by their IANA names
+        TLS_CIPHER_SUITES: Value("LIST"), env "TLS_CIPHER_SUITES", flag "tls-cipher-suites";
+        /// Talk to guests in the clear, with no authentication
+        DISABLE_TLS: Switch, flag "disable-tls", default "false";
+    }
+    TUNNEL "Tunnel" {
+        /// vxlan is the only type
+        TUNNEL_TYPE: Value("TYPE"), env "TUNNEL_TYPE", flag "tunnel-type", default "vxlan";
+        /// The tunnel's UDP port
+        VXLAN_PORT: Value("PORT"), env "VXLAN_PORT", flag "vxlan-port", default "4789";
+        /// The lowest VNI to use
+        VXLAN_MIN_ID: Value("VNI"), flag "vxlan-min-id", default "555000";
+        /// The node's interface towards the VMs; without it, that of the default route
+        HOST_INTERFACE: Value("NAME"), flag "host-interface";
+        /// Ask the guest to send outside traffic through a second NIC
+        EXTERNAL_NETWORK: Switch, env "EXTERNAL_NETWORK_VIA_PODVM", flag "ext-network-via-podvm", default "false";
+        /// Ranges that the guest routes through the tunnel in any case
+        POD_SUBNET_CIDRS: Growing, env "POD_SUBNET_CIDRS", flag "pod-subnet-cidrs";
+    }
+    NODE "Node" {
+        /// The socket on which Kata's shims call
+        SOCKET: Value("PATH"), env "REMOTE_HYPERVISOR_ENDPOINT", flag "socket", default "/run/peerpod/hypervisor.sock";
+        /// Where the journal and the agent sockets are kept
+        PODS_DIR: Value("PATH"), env "PODS_DIR", flag "pods-dir", default "/run/peerpod/pods";
+        /// Where CSI drivers describe direct volumes
+        DIRECT_VOLUMES_DIR: Value("PATH"), env "DIRECT_VOLUMES_DIR", flag "direct-volumes-dir", default "/run/kata-containers/shared/direct-volumes";
+        /// How long a VM that never answered is kept for diagnosis
+        KEEP_FAILED_VMS: Value("DURATION"), env "KEEP_FAILED_VMS", flag "keep-failed-vms", default "0";
+        /// The pace of reconciliation and of the sweep
+        SWEEP_INTERVAL: Value("DURATION"), env "SWEEP_INTERVAL", flag "sweep-interval", default "2m";
+    }
+    SWEEP "Sweep" {
+        /// The age below which an unknown VM is left alone
+        SWEEP_GRACE: Value("DURATION"), env "SWEEP_GRACE", flag "sweep-grace", default "5m";
+    }
+    KUBERNETES "Kubernetes" {
+        /// This node's name in Kubernetes; with no cluster, the host name will do
+        NODE_NAME: Value("NAME"), env "NODE_NAME";
+        /// The UID of the daemon's own pod
+        POD_UID: Value("UID"), env "POD_UID";
+        /// The namespace of the sweep's Lease; without it, that of the credentials
+        POD_NAMESPACE: Value("NAME"), env "POD_NAMESPACE", flag "pod-namespace";
+        /// The node's capacity in peer pods; a negative number leaves it alone
+        LIMIT_PER_NODE: Value("COUNT"), env "PEERPODS_LIMIT_PER_NODE", flag "peerpods-limit-per-node", default "10";
+        /// azure is the only provider
+        CLOUD_PROVIDER: Value("NAME"), env "CLOUD_PROVIDER", default "azure";
+        /// Accepted, and not used
+        RUNTIMECLASS_NAME: Value("NAME"), env "RUNTIMECLASS_NAME";
+    }
+    RELAY "Relay" {
+        /// The socket of a relay that runs apart from the daemon
+        RELAY_SOCKET: Value("PATH"), env "RELAY_SOCKET", flag "relay-socket";
+    }
+    ENDPOINTS "Metrics and probes" {
+        /// Where /metrics is served
+        METRICS_ADDR: Value("ADDRESS"), env "METRICS_ADDR", flag "metrics-addr", default "127.0.0.1:8001";
+        /// The loopback port of /startup, /healthz and /readyz
+        PROBE_PORT: Value("PORT"), env "PROBE_PORT", default "8000";
+    }
+    PROBE "Probe socket" {
+        /// A unix socket that also serves the probes
+        PROBE_SOCKET: Value("PATH"), env "PROBE_SOCKET", flag "probe-socket";
+    }
+    PROCESS "Logs and pace" {
+        /// text or json
+        LOG_FORMAT: Value("FORMAT"), env "LOG_FORMAT", flag "log-format", default "text";
+        /// Which logs to write, such as debug or peerpod_azure::azure=trace
+        LOG_FILTER: Value("FILTER"), env "RUST_LOG", flag "log-filter", default "info";
+        /// Divides every built-in wait, for use against the simulator
+        TIME_SCALE: Value("FACTOR"), env "TIME_SCALE", flag "time-scale", default "1";
+    }
+}

@@ -1,0 +1,195 @@
+//! Where pod VMs go, and what they are like.
+
+use std::os::unix::fs::PermissionsExt;
+
+use super::account::{Runner, account, identifier};
+use super::reader::{Reader, Source, read_file};
+use super::ssh;
+use super::table::*;
+use super::text::{self, Parsed};
+use crate::azure::{self, Image, ResourceId};
+
+pub const VIRTUAL_NETWORK: &str = "Microsoft.Network/virtualNetworks";
+const SUBNET: &str = "Microsoft.Network/virtualNetworks/subnets";
+const SECURITY_GROUP: &str = "Microsoft.Network/networkSecurityGroups";
+const BACKEND_POOL: &str = "Microsoft.Network/loadBalancers/backendAddressPools";
+const IDENTITY: &str = "Microsoft.ManagedIdentity/userAssignedIdentities";
+
+const DISK_TYPES: [&str; 5] = [
+    "Premium_LRS",
+    "Premium_ZRS",
+    "StandardSSD_LRS",
+    "StandardSSD_ZRS",
+    "Standard_LRS",
+];
+
+pub fn azure(r: &mut Reader, runner: Runner) -> Option<azure::Options> {
+    let account = account(r, runner);
+    let resource_group = resource_group(r);
+    let region = r.required(&REGION, text::region);
+    let subnet = subnet(r);
+    let image = r.required(&IMAGE_ID, |text| {
+        text.parse::<Image>().or(Err(
+            "an image's id: /CommunityGalleries/…/Images/…, /SharedGalleries/…/Images/… or \
+             /subscriptions/…/providers/Microsoft.Compute/galleries/…/images/…",
+        ))
+    });
+    // Each `?` comes last, so that every other setting is read, and reported, first.
+    Some(azure::Options {
+        require_way_out: r.value(&OUTBOUND_CHECK, |text| {
+            text::choice(text, &[("require", true), ("warn", false)])
+        }),
+        security_group: r.optional(&NSG_ID, |text| resource_id(text, SECURITY_GROUP)),
+        backend_pools: r.list(&BACKEND_POOL_IDS, |text| resource_id(text, BACKEND_POOL)),
+        public_ip: r.switch(&USE_PUBLIC_IP),
+        allowed_images: allowed_images(r),
+        default_size: r.value(&INSTANCE_SIZE, size),
+        sizes: r.list(&INSTANCE_SIZES, size),
+        zones: zones(r),
+        spot: r.switch(&SPOT),
+        confidential: !r.switch(&DISABLE_CVM),
+        secure_boot: r.switch(&SECURE_BOOT),
+        os_disk_type: r.value(&OS_DISK_TYPE, |text| {
+            text::choice(text, &DISK_TYPES.map(|name| (name, name))).map(String::from)
+        }),
+        os_disk_gb: (r.optional(&ROOT_VOLUME_SIZE, |text| text::integer(text, 0..=4095)))
+            .filter(|&gb| gb > 0),
+        vm_identity: r.optional(&VM_IDENTITY_ID, |text| resource_id(text, IDENTITY)),
+        ssh_user: r.value(&SSH_USERNAME, ssh::user_name),
+        ssh_key: ssh_key(r),
+        tags: r.value(&TAGS, text::tags),
+        account: account?,
+        resource_group: resource_group?,
+        region: region?,
+        subnet: subnet?,
+        image: image?,
+    })
+}
+
+pub fn resource_group(r: &mut Reader) -> Option<ResourceId> {
+    let subscription = r.required(&SUBSCRIPTION_ID, identifier);
+    let group = r.required(&RESOURCE_GROUP, |text| {
+        text::name(text, "-_.()", 90).ok_or("a resource group's name, and not its id")
+    });
+    let id = format!("/subscriptions/{}/resourceGroups/{}", subscription?, group?);
+    id.parse().ok()
+}
+
+pub fn cluster_name(r: &mut Reader) -> Option<String> {
+    r.optional(&CLUSTER_NAME, |text| {
+        let fits = text.chars().count() <= 256 && !text.contains(char::is_control);
+        let name = fits.then(|| text.to_owned());
+        name.ok_or("a tag's value: one line of at most 256 characters")
+    })
+}
+
+/// The id of a resource of `kind`, such as `Microsoft.Network/routeTables`.
+pub fn resource_id(text: &str, kind: &str) -> Parsed<ResourceId> {
+    let text = text::clean(text);
+    // Copied from the portal's address bar, or selected by a double click, it lacks its first slash.
+    let id = format!("/{}", text.trim_start_matches('/')).parse::<ResourceId>();
+    let placed =
+        |id: &ResourceId| id.is_within("/subscriptions") && id.segment("resourceGroups").is_some();
+    match id.ok().filter(placed) {
+        Some(id) if id.is_a(kind) => Ok(id),
+        Some(id) if kind == SUBNET && id.is_a(VIRTUAL_NETWORK) => {
+            Err("a subnet's id, but this is a virtual network's: add /subnets/NAME".into())
+        }
+        _ => {
+            let (provider, types) = kind.split_once('/').unwrap_or_default();
+            let path = types.replace('/', "/NAME/");
+            Err(format!(
+                "an id such as /subscriptions/…/resourceGroups/…/providers/{provider}/{path}/NAME"
+            ))
+        }
+    }
+}
+
+/// The subnet that a flag or a variable names.
+pub fn named_subnet(r: &mut Reader) -> Option<ResourceId> {
+    r.optional(&SUBNET_ID, |text| resource_id(text, SUBNET))
+}
+
+fn subnet(r: &mut Reader) -> Option<ResourceId> {
+    if r.source(&SUBNET_ID).is_some() {
+        return named_subnet(r);
+    }
+    let Some((network, name)) = network_in_file(r).zip(r.file.get("subnetName")) else {
+        if !r.file_unreadable {
+            r.missing(&SUBNET_ID, "");
+        }
+        return None;
+    };
+    let id = format!("{network}/subnets/{name}");
+    r.parse(&SUBNET_ID, &id, Source::File("subnetName"), |id| {
+        resource_id(id, SUBNET)
+    })
+}
+
+/// The id, not yet checked, of the virtual network that `azure.json` describes.
+pub fn network_in_file(r: &Reader) -> Option<String> {
+    // The file's own subscription and group: those of the pod VMs may have been set to others.
+    let either = |key, fallback| r.file.get(key).or(r.file.get(fallback));
+    let subscription = either("networkResourceSubscriptionID", "subscriptionId")?;
+    let group = either("vnetResourceGroup", "resourceGroup")?;
+    let name = r.file.get("vnetName")?;
+    Some(format!(
+        "/subscriptions/{subscription}/resourceGroups/{group}/providers/{VIRTUAL_NETWORK}/{name}"
+    ))
+}
+
+fn allowed_images(r: &mut Reader) -> Vec<String> {
+    const ROOTS: [&str; 3] = [
+        "/communitygalleries/",
+        "/sharedgalleries/",
+        "/subscriptions/",
+    ];
+    let prefixes = r.list(&ALLOWED_IMAGES, |text| {
+        let prefix = format!("{}/", text.trim_end_matches('/').to_lowercase());
+        let rooted = ROOTS.iter().any(|root| prefix.starts_with(root));
+        (rooted && !prefix.contains(['*', ' ']))
+            .then(|| text.to_owned())
+            .ok_or(
+                "the beginnings of image ids, such as /CommunityGalleries/NAME, with no wildcard",
+            )
+    });
+    // An empty list allows any image, which nobody who wrote `[]` can have meant.
+    if prefixes.is_empty() && r.source(&ALLOWED_IMAGES).is_some() {
+        r.reject(
+            &ALLOWED_IMAGES,
+            "at least one prefix; unset it to allow any image",
+        );
+    }
+    prefixes
+}
+
+fn size(text: &str) -> Result<String, &'static str> {
+    let name = text::name(text, "_-", 64).filter(|name| name.contains('_'));
+    name.ok_or("a VM size such as Standard_DC2as_v5")
+}
+
+fn zones(r: &mut Reader) -> Vec<String> {
+    let zone = |text: &str| match text::integer(text, 1..=9_u8) {
+        Ok(zone) => Ok(zone.to_string()),
+        Err(_) => Err("a zone's number, such as 1"),
+    };
+    match r.source(&ZONE) {
+        Some(_) => r.list(&ZONE, zone),
+        None => r.list(&ZONES, zone),
+    }
+}
+
+fn ssh_key(r: &mut Reader) -> Option<String> {
+    let verify = r.switch(&CLOUD_CONFIG_VERIFY);
+    let path = r.text(&SSH_KEY_PATH)?;
+    let path = text::expand(&path, |name| r.variable(name));
+    r.optional(&SSH_KEY_PATH, |_| {
+        let path = path?;
+        let key = ssh::public_key(&read_file(&path)?)?;
+        let mode = std::fs::metadata(&path).map(|file| file.permissions().mode() & 0o777);
+        if verify && !matches!(mode, Ok(0o600)) {
+            return Err("a file with mode 0600, since CLOUD_CONFIG_VERIFY is set".to_owned());
+        }
+        Ok(key)
+    })
+}
