@@ -14,6 +14,7 @@ use super::{Condition, Guest};
 
 /// How long a container takes to print its next line.
 const LINE_INTERVAL: Duration = Duration::from_millis(10);
+const MAX_READ: u32 = 1 << 20;
 /// The status of a process that was killed.
 const KILLED: i32 = 137;
 /// `HealthCheckResponse { status: SERVING }`.
@@ -36,6 +37,9 @@ struct Container {
 struct ProcessRequest {
     #[prost(string, tag = "1")]
     container_id: String,
+    /// How much a read asks for.
+    #[prost(uint32, tag = "3")]
+    len: u32,
 }
 
 #[derive(Message)]
@@ -50,10 +54,15 @@ struct ReadStreamResponse {
     data: String,
 }
 
+impl ProcessRequest {
+    fn read(request: Bytes) -> Result<Self, Status> {
+        Self::decode(request).map_err(|error| Status::invalid_argument(error.to_string()))
+    }
+}
+
 impl Agent {
     fn with<T>(&self, request: Bytes, act: impl FnOnce(&mut Container) -> T) -> Result<T, Status> {
-        let request = ProcessRequest::decode(request)
-            .map_err(|error| Status::invalid_argument(error.to_string()))?;
+        let request = ProcessRequest::read(request)?;
         let mut containers = self.containers.lock();
         let container = containers.entry(request.container_id);
         Ok(act(container.or_insert_with(|| Container {
@@ -105,6 +114,12 @@ pub async fn call(
                 format!("{}\n", container.lines)
             })?;
             tokio::time::sleep(LINE_INTERVAL).await;
+            ReadStreamResponse { data }.encode_to_vec()
+        }
+        // A flood: every read is filled at once.
+        ("grpc.AgentService", "ReadStderr") => {
+            let len = ProcessRequest::read(request)?.len.min(MAX_READ);
+            let data = "e".repeat(len as usize);
             ReadStreamResponse { data }.encode_to_vec()
         }
         _ => return Err(Status::unimplemented(format!("method {method}"))),

@@ -30,7 +30,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 pub use self::pod::{Pod, Shape};
-pub use self::process::{Daemon, Launch, Metrics, Output, Process};
+pub use self::process::{Daemon, Launch, LogsOnPanic, Metrics, Output, Process};
 pub use self::shim::{Agent, Connection, Shim, Status};
 pub use self::sim::{Condition, GuestReport, Inventory, Request, Sim, Vm};
 pub use tonic::Code;
@@ -114,7 +114,7 @@ fn run_inside(test: &str, case: usize) -> (bool, String) {
 }
 
 fn run_here(limit: Duration, body: impl AsyncFnOnce(Sim)) {
-    let _logs = process::LogsOnPanic;
+    let _logs = LogsOnPanic;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()

@@ -20,6 +20,7 @@ const RELAY_SOCKET: &str = "/run/peerpod/relay.sock";
 /// A command line and its settings, on top of the simulator's. It can be started many times.
 #[derive(Clone)]
 pub struct Launch {
+    program: PathBuf,
     args: Vec<String>,
     env: BTreeMap<String, String>,
     sim: Sim,
@@ -29,6 +30,7 @@ impl Sim {
     /// `peerpod-azure ARGS`.
     pub fn command(&self, args: &[&str]) -> Launch {
         Launch {
+            program: BINARY.into(),
             args: args.iter().map(ToString::to_string).collect(),
             env: BTreeMap::new(),
             sim: self.clone(),
@@ -41,16 +43,26 @@ impl Sim {
 
     /// Starts the `relay` that [`Launch::with_relay`] uses, and waits until it listens.
     pub async fn start_relay(&self) -> Process {
-        let relay = self.command(&["relay"]).with_relay().spawn_process();
+        self.command(&["relay"]).start_relay().await
+    }
+}
+
+impl Launch {
+    /// Runs this program in place of the built binary.
+    pub fn program(mut self, path: &Path) -> Self {
+        self.program = path.into();
+        self
+    }
+
+    pub async fn start_relay(self) -> Process {
+        let relay = self.with_relay().spawn_process();
         eventually("the relay listens", async || {
             UnixStream::connect(RELAY_SOCKET).await
         })
         .await;
         relay
     }
-}
 
-impl Launch {
     pub fn arg(mut self, arg: &str) -> Self {
         self.args.push(arg.into());
         self
@@ -133,7 +145,7 @@ impl Launch {
     }
 
     fn command(&self) -> Command {
-        let mut command = Command::new(BINARY);
+        let mut command = Command::new(&self.program);
         command.args(&self.args).envs(&self.env).kill_on_drop(true);
         command
     }
@@ -198,8 +210,13 @@ impl Process {
 
     /// Resident memory that no file backs: the heap and the stacks.
     pub fn memory_kib(&self) -> u64 {
+        self.status_kib("RssAnon")
+    }
+
+    /// A size from `/proc/PID/status`.
+    pub fn status_kib(&self, name: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        let line = status.lines().find(|line| line.starts_with("RssAnon:"));
+        let line = status.lines().find(|line| line.starts_with(name));
         let number = line.unwrap().split_whitespace().nth(1);
         number.unwrap().parse().unwrap()
     }
@@ -273,7 +290,7 @@ impl Metrics {
 }
 
 /// Prints the end of the latest logs if the test fails.
-pub(super) struct LogsOnPanic;
+pub struct LogsOnPanic;
 
 impl Drop for LogsOnPanic {
     fn drop(&mut self) {

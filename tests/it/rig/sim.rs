@@ -67,6 +67,9 @@ pub struct Request {
     pub query: Option<String>,
     pub status: Option<u16>,
     pub client_request_id: Option<String>,
+    /// Unix times.
+    pub at: f64,
+    pub answered_at: Option<f64>,
     #[serde(default)]
     pub fault: Value,
     #[serde(default)]
@@ -115,7 +118,7 @@ impl GuestReport {
 }
 
 impl Sim {
-    pub(super) fn new() -> Self {
+    pub fn new() -> Self {
         Self {
             http: reqwest::Client::new(),
             node_ip: std::env::var("SIM_NODE_IP").unwrap().parse().unwrap(),

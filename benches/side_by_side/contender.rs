@@ -1,0 +1,125 @@
+//! Starts either daemon, and reads what it costs.
+
+use std::fs;
+use std::path::PathBuf;
+
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+use serde::{Deserialize, Serialize};
+
+use crate::rig::{Daemon, Launch, PODS_DIR, Process, Sim, eventually};
+
+/// Nobody has its private half.
+const SSH_KEY: &str =
+    "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8g";
+const SSH_KEY_FILE: &str = "/run/ssh-key.pub";
+
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+pub enum Who {
+    Ours,
+    /// As it comes: it generates a 4096-bit RSA key for each pod.
+    Upstream,
+    /// Given an SSH key, which spares it that. This is upstream at its best.
+    UpstreamWithKey,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Contender {
+    pub who: Who,
+    pub ours: PathBuf,
+    pub upstream: Option<PathBuf>,
+}
+
+impl Contender {
+    /// The daemon of the node `name`, as one process.
+    pub fn launch(&self, sim: &Sim, name: Option<&str>) -> Launch {
+        let launch = match self.who {
+            Who::Ours => sim.serve().program(&self.ours),
+            _ => sim
+                .command(&["azure"])
+                .program(self.upstream.as_ref().unwrap()),
+        };
+        let launch = name.into_iter().fold(launch, Launch::node);
+        let launch = launch.env("PEERPODS_LIMIT_PER_NODE", 200);
+        // Upstream has the public host names built in, and with a node name it needs Kubernetes.
+        let outside = |launch: Launch| launch.env("AZURE_AUTHORITY_HOST", "").env("NODE_NAME", "");
+        match self.who {
+            Who::Ours => launch,
+            Who::Upstream => outside(launch),
+            Who::UpstreamWithKey => {
+                fs::write(SSH_KEY_FILE, SSH_KEY).unwrap();
+                outside(launch).arg("-ssh-key-path").arg(SSH_KEY_FILE)
+            }
+        }
+    }
+
+    /// Starts it as its chart does: ours with the relay apart.
+    pub async fn deploy(&self, sim: &Sim) -> Deployment {
+        // A first start, ended at once, tells what starting costs.
+        let start_up = self.start(sim).await.cpu_seconds().await;
+        Deployment {
+            start_up,
+            ..self.start(sim).await
+        }
+    }
+
+    async fn start(&self, sim: &Sim) -> Deployment {
+        let (mut launch, mut relay) = (self.launch(sim, None), None);
+        if self.who == Who::Ours {
+            relay = Some(
+                sim.command(&["relay"])
+                    .program(&self.ours)
+                    .start_relay()
+                    .await,
+            );
+            launch = launch.with_relay();
+        }
+        Deployment {
+            daemon: launch.start().await,
+            relay,
+            start_up: 0.0,
+        }
+    }
+}
+
+pub struct Deployment {
+    daemon: Daemon,
+    relay: Option<Process>,
+    start_up: f64,
+}
+
+impl Deployment {
+    /// A line of `/proc/PID/status`, summed over the processes, in KiB.
+    pub fn memory(&self, line: &str) -> f64 {
+        let processes = self.relay.iter().chain([&*self.daemon]);
+        processes
+            .map(|process| process.status_kib(line) as f64)
+            .sum()
+    }
+
+    /// Waits until the VMs are gone, and our daemon has seen that they are.
+    pub async fn settle(&self, sim: &Sim) {
+        eventually("the deletions are confirmed", async || {
+            let records = fs::read_dir(PODS_DIR).into_iter().flatten().flatten();
+            let mut records = records.filter(|entry| entry.path().is_dir());
+            (self.relay.is_none() || records.next().is_none())
+                && sim.inventory().await.resources().is_empty()
+        })
+        .await;
+    }
+
+    /// Ends the processes, and tells the user and system time that they and their children have
+    /// used since start-up. While a process lives, `/proc` gives that only in steps of 10 ms.
+    pub async fn cpu_seconds(mut self) -> f64 {
+        let reaped = || {
+            let usage = getrusage(UsageWho::RUSAGE_CHILDREN).unwrap();
+            (usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6
+        };
+        let before = reaped();
+        self.daemon.kill().await;
+        if let Some(relay) = &mut self.relay {
+            relay.kill().await;
+        }
+        reaped() - before - self.start_up
+    }
+}

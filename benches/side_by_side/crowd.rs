@@ -1,0 +1,104 @@
+//! Many pods at the same time: on one daemon, and on ten that share one identity's buckets.
+
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use serde_json::json;
+use tokio::time::sleep;
+
+use crate::Figures;
+use crate::contender::Contender;
+use crate::rig::{Pod, Request, Sim};
+use crate::stats::figures;
+
+pub const SIZES: [usize; 3] = [10, 100, 200];
+
+pub async fn pods(sim: &Sim, count: usize) -> Vec<Pod> {
+    let mut pods = Vec::new();
+    for number in 0..count {
+        pods.push(sim.pod(&format!("pod-{number}")).await);
+    }
+    pods
+}
+
+/// Starts them all, reads the memory while all run, and stops them all.
+pub async fn on_one_daemon(sim: &Sim, contender: &Contender, count: usize) -> Figures {
+    // Slow enough that upstream is not throttled into failing.
+    const GAP: Duration = Duration::from_millis(250);
+    let pods = pods(sim, count).await;
+    let deployment = contender.deploy(sim).await;
+    // Time for the first sweep and whatever else follows start-up.
+    sleep(Duration::from_secs(3)).await;
+    let (idle, idle_anonymous) = (deployment.memory("VmRSS"), deployment.memory("RssAnon"));
+
+    let _agents = join_all(pods.iter().zip(0..).map(async |(pod, turn)| {
+        sleep(GAP * turn).await;
+        let agent = pod.run().await;
+        agent.check().await.unwrap();
+        agent
+    }))
+    .await;
+    let (busy, busy_anonymous) = (deployment.memory("VmRSS"), deployment.memory("RssAnon"));
+    join_all(pods.iter().zip(0..).map(async |(pod, turn)| {
+        sleep(GAP * turn).await;
+        pod.stop().await.unwrap();
+    }))
+    .await;
+    deployment.settle(sim).await;
+    figures([
+        ("idle", idle / 1024.0),
+        ("idle anonymous", idle_anonymous / 1024.0),
+        ("busy", busy / 1024.0),
+        ("busy anonymous", busy_anonymous / 1024.0),
+        ("memory", (busy - idle) / count as f64),
+        ("cpu", deployment.cpu_seconds().await * 1e3 / count as f64),
+    ])
+}
+
+const BURST: usize = 100;
+const BUCKETS: f64 = 0.25;
+/// Every VM of the burst takes the recorded median, so that the least possible time is exact.
+const CREATE: f64 = 32.0;
+const GUEST: f64 = -5.0;
+/// ARM's write bucket, of 200 with 10 more a second, is the one that binds. The last PUT waits for
+/// its token, and then its VM boots.
+pub const LEAST: f64 = (BURST as f64 - 200.0 * BUCKETS) / (10.0 * BUCKETS) + CREATE + GUEST;
+
+pub async fn burst(sim: &Sim, contender: &Contender) -> Figures {
+    let mut daemons = Vec::new();
+    for node in 0..10 {
+        daemons.push(
+            contender
+                .launch(sim, Some(&format!("node-{node}")))
+                .start()
+                .await,
+        );
+    }
+    let pods = pods(sim, BURST)
+        .await
+        .into_iter()
+        .zip(daemons.iter().cycle());
+    let pods: Vec<_> = pods.map(|(pod, daemon)| pod.on(daemon)).collect();
+    // This also fills the buckets, so start-up's requests do not count.
+    let timing = json!({"create": [CREATE, CREATE], "guest": GUEST});
+    sim.scenario(json!({"buckets": BUCKETS, "timing": timing}))
+        .await;
+    let start_up = sim.get::<Vec<Request>>("/requests").await.len();
+
+    let began = Instant::now();
+    let outcomes = join_all(pods.iter().map(async |pod| {
+        let agent = pod.try_run().await.ok()?;
+        Some((began.elapsed().as_secs_f64(), agent))
+    }))
+    .await;
+    let up: Vec<_> = outcomes.iter().flatten().map(|(time, _)| *time).collect();
+    let requests: Vec<Request> = sim.get(&format!("/requests?since={start_up}")).await;
+    let throttled = requests
+        .iter()
+        .filter(|request| request.status == Some(429));
+    figures([
+        ("failed", (BURST - up.len()) as f64),
+        ("last", up.into_iter().fold(0.0, f64::max)),
+        ("throttled", throttled.count() as f64),
+    ])
+}

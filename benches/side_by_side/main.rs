@@ -1,0 +1,169 @@
+//! Measures this daemon beside upstream's, on the simulator at Azure's recorded pace.
+//!
+//! Each trial runs in a simulator of its own: this program starts itself again under `simulate`, and
+//! reads the trial's figures from its output. `docs/performance.md` has the method and the results.
+
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod contender;
+mod crowd;
+mod life;
+mod relay;
+mod report;
+#[allow(dead_code, unused_imports)]
+#[path = "../../tests/it/rig/mod.rs"]
+mod rig;
+mod stats;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::{ExitCode, Stdio};
+
+use clap::{Parser, ValueEnum};
+use futures_util::future::join_all;
+use serde::{Deserialize, Serialize};
+
+use self::contender::{Contender, Who};
+use self::life::Guest;
+
+/// What a trial measured, by name.
+type Figures = BTreeMap<String, f64>;
+type Results = BTreeMap<(Trial, Who), Figures>;
+
+const JOB: &str = "PEERPOD_BENCH_JOB";
+
+/// Measures this daemon beside upstream's. All rows take about ten minutes.
+#[derive(Parser)]
+struct Args {
+    /// Upstream's cloud-api-adaptor. Without it, only this daemon is measured
+    #[arg(long, value_name = "PATH", value_parser = program)]
+    upstream: Option<PathBuf>,
+    /// The peerpod-azure to measure, which also runs the simulator
+    #[arg(long, value_name = "PATH", value_parser = program, default_value = rig::BINARY)]
+    binary: PathBuf,
+    /// Only these groups of rows
+    rows: Vec<Rows>,
+    /// Cargo passes it.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn program(path: &str) -> std::io::Result<PathBuf> {
+    std::fs::canonicalize(path)
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Rows {
+    /// Start and stop times, ARM requests and CPU time
+    Life,
+    /// Memory, and CPU time with 10, 100 and 200 pods
+    Crowd,
+    /// 100 pods from 10 daemons, with small buckets
+    Burst,
+    /// The relay's latency and throughput
+    Relay,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+enum Trial {
+    Life(Guest),
+    Crowd(usize),
+    Burst,
+    Latency,
+    Throughput,
+}
+
+impl Trial {
+    fn rows(self) -> Rows {
+        match self {
+            Self::Life(_) => Rows::Life,
+            Self::Crowd(_) => Rows::Crowd,
+            Self::Burst => Rows::Burst,
+            Self::Latency | Self::Throughput => Rows::Relay,
+        }
+    }
+
+    async fn run(self, contender: &Contender) -> Figures {
+        let sim = rig::Sim::new();
+        match self {
+            Self::Life(guest) => life::run(&sim, contender, guest).await,
+            Self::Crowd(pods) => crowd::on_one_daemon(&sim, contender, pods).await,
+            Self::Burst => crowd::burst(&sim, contender).await,
+            Self::Latency => relay::latency(&sim, contender).await,
+            Self::Throughput => relay::throughput(&sim, contender).await,
+        }
+    }
+}
+
+/// The trials of a round run at the same time, since they mostly wait. Upstream's key generation
+/// keeps a core busy, so it goes with the trials that count memory and CPU time and time nothing.
+fn rounds() -> Vec<Vec<(Trial, Who)>> {
+    let both = |trial| [(trial, Who::Ours), (trial, Who::UpstreamWithKey)];
+    let lives = [Guest::Early, Guest::Late].map(Trial::Life).map(both);
+    let crowds = crowd::SIZES.map(Trial::Crowd).map(both);
+    let generating = (Trial::Life(Guest::Early), Who::Upstream);
+    let mut rounds = vec![
+        lives.concat(),
+        [&crowds.concat()[..], &[generating]].concat(),
+        both(Trial::Burst).to_vec(),
+    ];
+    let alone = [Trial::Latency, Trial::Throughput].map(both).concat();
+    rounds.extend(alone.into_iter().map(|job| vec![job]));
+    rounds
+}
+
+/// `None` if the trial failed, which it has said on stderr.
+async fn simulate(trial: Trial, contender: Contender) -> Option<Figures> {
+    eprintln!("running {trial:?} for {:?}", contender.who);
+    let child = tokio::process::Command::new(&contender.ours)
+        .args(["simulate", "--"])
+        .arg(std::env::current_exe().unwrap())
+        .env(JOB, serde_json::to_string(&(trial, &contender)).unwrap())
+        .env_remove("RUST_LOG")
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .spawn();
+    let output = child.unwrap().wait_with_output().await.unwrap();
+    serde_json::from_slice(&output.stdout).ok()
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    if let Ok(job) = std::env::var(JOB) {
+        let _logs = rig::LogsOnPanic;
+        let (trial, contender): (Trial, Contender) = serde_json::from_str(&job).unwrap();
+        println!("{}", serde_json::json!(trial.run(&contender).await));
+        return ExitCode::SUCCESS;
+    }
+
+    let args = Args::parse();
+    let (mut results, mut status) = (Results::new(), ExitCode::SUCCESS);
+    for mut round in rounds() {
+        round.retain(|(trial, who)| {
+            (args.rows.is_empty() || args.rows.contains(&trial.rows()))
+                && (*who == Who::Ours || args.upstream.is_some())
+        });
+        let runs = round.iter().map(|&(trial, who)| {
+            let (ours, upstream) = (args.binary.clone(), args.upstream.clone());
+            simulate(
+                trial,
+                Contender {
+                    who,
+                    ours,
+                    upstream,
+                },
+            )
+        });
+        for (figures, job) in join_all(runs).await.into_iter().zip(round) {
+            match figures {
+                Some(figures) => drop(results.insert(job, figures)),
+                None => {
+                    eprintln!("{job:?} failed, and is missing from the table");
+                    status = ExitCode::FAILURE;
+                }
+            }
+        }
+    }
+    report::print(&results);
+    status
+}
