@@ -39,6 +39,7 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_peerpod-azure");
 /// Where a daemon listens, unless it is given [`Launch::node`].
 pub const SOCKET: &str = "/run/peerpod/hypervisor.sock";
 pub const PODS_DIR: &str = "/run/peerpod/pods";
+pub const RELAY_SOCKET: &str = "/run/peerpod/relay.sock";
 
 /// How much faster than Azure the tests run: a VM takes about a third of a second.
 pub const TIME_SCALE: u32 = 100;

@@ -12,10 +12,9 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
 
-use super::{BINARY, PATIENCE, SOCKET, Sim, eventually};
+use super::{BINARY, PATIENCE, RELAY_SOCKET, SOCKET, Sim, eventually};
 
 const LOGS: &str = "/run/logs";
-const RELAY_SOCKET: &str = "/run/peerpod/relay.sock";
 
 /// A command line and its settings, on top of the simulator's. It can be started many times.
 #[derive(Clone)]
@@ -44,6 +43,12 @@ impl Sim {
     /// Starts the `relay` that [`Launch::with_relay`] uses, and waits until it listens.
     pub async fn start_relay(&self) -> Process {
         self.command(&["relay"]).start_relay().await
+    }
+
+    /// A relay with a pace of its own. At 1, it is as patient with a guest as in production.
+    pub async fn start_relay_at_scale(&self, scale: u32) -> Process {
+        let launch = self.command(&["relay"]).env("TIME_SCALE", scale);
+        launch.start_relay().await
     }
 }
 
