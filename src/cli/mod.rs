@@ -6,6 +6,7 @@ mod completions;
 mod demo;
 mod flags;
 mod output;
+mod relay;
 #[cfg(feature = "sim")]
 mod simulate;
 
@@ -36,6 +37,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Hold the agent connections, so that pods survive a restart of `serve`
+    Relay(relay::Args),
     /// Show one pod's whole life on a simulated Azure; needs no account or root
     #[cfg(feature = "sim")]
     Demo(demo::Args),
@@ -52,6 +55,7 @@ impl Command {
     /// No thread has been started yet, so a command may still enter a user namespace.
     fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Relay(args) => relay::run(args),
             #[cfg(feature = "sim")]
             Self::Demo(args) => demo::run(&args),
             #[cfg(feature = "sim")]

@@ -1,0 +1,45 @@
+//! `relay`: holds the agent connections, so that `serve` can restart under running pods.
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::config;
+use crate::relay::Control;
+
+const EXAMPLES: &str = "\
+Examples:
+  peerpod-azure relay --relay-socket /run/peerpod/relay.sock &
+  peerpod-azure serve --relay-socket /run/peerpod/relay.sock
+
+Stopping the relay ends every peer pod on the node: drain the node first.";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten)]
+    flags: super::Flags<config::Relay>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let config = args.flags.load()?;
+    super::begin(&config.process);
+    super::block_on(relay(&config.socket))
+}
+
+async fn relay(socket: &Path) -> anyhow::Result<ExitCode> {
+    // A container's first process gets no signal that it does not handle.
+    let mut terminate = signal(SignalKind::terminate()).context("cannot handle SIGTERM")?;
+    let mut interrupt = signal(SignalKind::interrupt()).context("cannot handle SIGINT")?;
+    let control = Control::listen(socket).await?;
+    tracing::info!(socket = %socket.display(), version = env!("CARGO_PKG_VERSION"), "relaying");
+    tokio::select! {
+        outcome = control.serve() => outcome.context("the control socket failed")?,
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    tracing::info!("stopping, and with that ending any pod that is left");
+    Ok(ExitCode::SUCCESS)
+}
