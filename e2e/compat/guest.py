@@ -1,0 +1,238 @@
+#!/usr/bin/env -S python3 -B
+"""The daemon against the real process-user-data, agent-protocol-forwarder and kata-agent."""
+
+import hashlib
+import json
+import os
+import secrets
+import socket
+import ssl
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import harness
+import workload
+from harness import check, control, eventually
+from wire import Connection, field, fields
+
+TRANSFER = 32 << 20
+INITDATA = 'algorithm = "sha384"\r\nversion = "0.1.0"  # é\n[data]\n"aa.toml" = "[token_configs]"\n'
+
+
+class Pod:
+    """A started sandbox, driven as a shim would drive it."""
+
+    def __init__(self, shape: str = "bridge", *prepare: str) -> None:
+        self.id = secrets.token_hex(32)
+        made = control("POST", "/pods", {"shape": shape, "mtu": 1500})
+        self.name: str = made["name"]
+        self.ip: str = made["ip"]
+        for command in prepare:
+            subprocess.run(["ip", "-n", self.name, *command.split()], check=True)
+        annotations = {
+            "io.kubernetes.cri.sandbox-name": self.name,
+            "io.kubernetes.cri.sandbox-namespace": "default",
+            "io.katacontainers.config.hypervisor.cc_init_data": INITDATA,
+        }
+        entries = b"".join(field(2, field(1, k) + field(2, v)) for k, v in annotations.items())
+        created = self.hypervisor("CreateVM", entries + field(3, made["netns"]))
+        self.hypervisor("StartVM")
+        self.agent = Connection(fields(created)[1].decode())
+        self.vm: str = harness.only_vm()["name"]
+
+    def hypervisor(self, method: str, rest: bytes = b"") -> bytes:
+        return Connection(harness.SOCKET).call(
+            f"hypervisor.Hypervisor/{method}", field(1, self.id) + rest
+        )
+
+    def connect(self, port: int) -> socket.socket:
+        address = (self.ip, port)
+        return eventually("the workload listens", lambda: socket.create_connection(address, 60))
+
+    def network(self) -> Any:
+        with self.connect(workload.DESCRIBE_PORT) as peer:
+            return json.load(peer.makefile())
+
+    def check_agent(self, what: str) -> None:
+        check(what, self.agent.call("grpc.Health/Check"), b"\x08\x01")
+
+    def stop(self) -> None:
+        self.hypervisor("StopVM")
+        harness.check_nothing_left(self.name)
+
+
+def echoes(peer: socket.socket, size: int = TRANSFER) -> bool:
+    data = os.urandom(size)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(peer.sendall, data)
+        return peer.makefile("rb").read(size) == data
+
+
+def fragments_made() -> int:
+    names, values = Path("/proc/net/snmp").read_text().splitlines()[:2]
+    return int(values.split()[names.split().index("FragCreates")])
+
+
+def check_traffic(pod: Pod) -> None:
+    (eth0,) = [link for link in pod.network()["address"] if link["ifname"] == "eth0"]
+    check(
+        "the VM has the pod's address, at MTU 1450",
+        (eth0["addr_info"][0]["local"], eth0["mtu"]),
+        (pod.ip, 1450),
+    )
+
+    before = fragments_made()
+    check("32 MiB each way, opened by the node", echoes(pod.connect(workload.ECHO_PORT)))
+    with socket.create_server((os.environ["SIM_NODE_IP"], 0)) as server:
+        server.settimeout(60)
+        host, port = server.getsockname()
+        pod.connect(workload.CALL_BACK_PORT).sendall(f"{host} {port}\n".encode())
+        peer, (source, _) = server.accept()
+        check("32 MiB each way, opened by the pod", (source, echoes(peer)), (pod.ip, True))
+    check("no TCP segment was fragmented", fragments_made(), before)
+
+    with socket.socket(type=socket.SOCK_DGRAM) as datagrams:
+        datagrams.settimeout(60)
+        full = os.urandom(1500 - 28)
+        datagrams.sendto(full, (pod.ip, workload.ECHO_PORT))
+        check("a 1500-byte datagram comes back", datagrams.recv(2000) == full)
+
+
+def network_shapes() -> None:
+    daemon = harness.serve(POD_SUBNET_CIDRS="10.244.0.0/16,10.96.0.0/12")
+    awkward = [
+        "route add default via 10.244.0.1 metric 50",
+        "route add 192.0.2.0/24 via 169.254.7.7 dev eth0 onlink",
+        "link add net1 up type veth peer name net2",
+        "address add 198.51.100.2/24 dev net1",
+    ]
+    for shape, prepare in [
+        ("bridge", []),
+        ("point_to_point", []),
+        ("neighbour", []),
+        ("bridge", awkward),
+    ]:
+        print(f"# pod network: {shape}{', with awkward routes' if prepare else ''}")
+        pod = Pod(shape, *prepare)
+        pod.check_agent("the agent answers over mutual TLS")
+        check_traffic(pod)
+        if prepare:
+            subprocess.run(["ip", "-n", pod.name, "link", "delete", "net1"], check=True)
+        pod.stop()
+    daemon.terminate()
+
+
+def user_data() -> None:
+    print("# userData")
+    daemon = harness.serve(ENABLE_SCRATCH_SPACE="true", EXTERNAL_NETWORK_VIA_PODVM="true")
+    pod = Pod()
+    digest = hashlib.sha384(INITDATA.encode()).hexdigest()
+    for name, text in {
+        "initdata.digest": digest,
+        "aa.toml": "[token_configs]",
+        "scratch-space.marker": "",
+    }.items():
+        line = f"{hashlib.sha256(text.encode()).hexdigest()}  /run/peerpod/{name}"
+        check(f"{name} has the expected content", line in harness.console(pod.vm))
+    details = fields(pod.agent.call("grpc.AgentService/GetGuestDetails"))
+    print(f"ok  GetGuestDetails names agent {fields(details[2])[1].decode()}")
+    pod.stop()
+    daemon.terminate()
+
+
+def certificate(name: str, issuer: str | None, *extensions: str) -> None:
+    """Writes an RSA key and certificate, as an operator's own PKI would, to /run/NAME.{key,crt}."""
+    command = [
+        harness.program("openssl"),
+        "req",
+        "-x509",
+        "-newkey",
+        "rsa:2048",
+        "-nodes",
+        "-subj",
+        f"/CN={name}",
+    ]
+    command += ["-keyout", f"/run/{name}.key", "-out", f"/run/{name}.crt"]
+    if issuer:
+        command += ["-CA", f"/run/{issuer}.crt", "-CAkey", f"/run/{issuer}.key"]
+        command += [f"-addext={it}" for it in ("basicConstraints=CA:FALSE", *extensions)]
+    subprocess.run(command, check=True, capture_output=True)
+
+
+def tls_modes() -> None:
+    certificate("ca", None)
+    certificate("client", "ca", "extendedKeyUsage=clientAuth")
+    certificate("server", "ca", "subjectAltName=DNS:podvm-server")
+    own_client = ["--cert-file=/run/client.crt", "--cert-key=/run/client.key"]
+    own_server = "-cert-file /run/server.crt -cert-key /run/server.key"
+    suites = "TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305,TLS_RSA_WITH_AES_128_CBC_SHA"
+    modes = {
+        "TLS 1.3 only": (["--tls-min-version=VersionTLS13"], ""),
+        "chosen suites": ([f"--tls-cipher-suites={suites}"], ""),
+        "own client certificate": (own_client, ""),
+        "own CA": (
+            ["--ca-cert-file=/run/ca.crt", *own_client],
+            f"{own_server} -ca-cert-file /run/ca.crt",
+        ),
+        "own CA, image without a client CA": (["--ca-cert-file=/run/ca.crt"], own_server),
+        "unverified server": (["--tls-skip-verify"], own_server),
+        "disabled": (["--disable-tls"], "-disable-tls"),
+    }
+    files = [Path("/run", name) for name in ("ca.crt", "server.crt", "server.key")]
+    install = "".join(f"echo '{file.read_text()}' >{file}; " for file in files)
+    for mode, (flags, forwarder_flags) in modes.items():
+        print(f"# TLS: {mode}")
+        image = f"{install}{os.environ['COMPAT_GUEST']} {forwarder_flags}"
+        control("PUT", "/guests/image", {"command": image})
+        daemon = harness.serve(*flags)
+        pod = Pod()
+        pod.check_agent("the agent answers")
+        if mode != "disabled":
+            check(
+                "a client with no certificate is refused",
+                "certificate required" in anonymous_handshake(),
+            )
+        pod.stop()
+        daemon.terminate()
+    control("PUT", "/guests/image", {"command": os.environ["COMPAT_GUEST"]})
+
+
+def anonymous_handshake() -> str:
+    """What the forwarder says to a client that has no certificate."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    try:
+        forwarder = socket.create_connection((harness.only_vm()["private_ip"], 15150), 60)
+        return repr(context.wrap_socket(forwarder).recv(1))
+    except ssl.SSLError as error:
+        return str(error)
+
+
+def restart() -> None:
+    print("# serve is killed and started again, with the relay apart")
+    relay = harness.relay()
+    daemon = harness.serve(RELAY_SOCKET=harness.RELAY_SOCKET)
+    pod = Pod()
+    stream = pod.connect(workload.ECHO_PORT)
+    pod.check_agent("the agent answers")
+    daemon.kill()
+    pod.check_agent("the same connection works with no daemon")
+    daemon = harness.serve(RELAY_SOCKET=harness.RELAY_SOCKET)
+    pod.check_agent("and with the new one")
+    check("the pod's TCP connection is still open", echoes(stream, 1 << 20))
+    pod.stop()
+    daemon.terminate()
+    relay.terminate()
+
+
+def checks() -> None:
+    network_shapes()
+    user_data()
+    tls_modes()
+    restart()
+
+
+if __name__ == "__main__":
+    harness.run(__doc__, [*harness.GUEST_PROGRAMS, "openssl"], checks)

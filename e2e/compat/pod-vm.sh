@@ -1,0 +1,53 @@
+#!/bin/sh
+# Starts the real pod VM programs in the order in which the image's systemd units do.
+# It runs inside enclose.sh, in a simulated VM.
+set -eu
+
+if [ $$ -eq 1 ] || [ ! -s /media/cidata/user-data ]; then
+    # Without the file, process-user-data asks cloud metadata services. As init, the agent reboots.
+    echo "this is not a simulated VM" >&2
+    exit 1
+fi
+
+in_pod() {
+    nsenter --net=/run/netns/podns "$@"
+}
+
+wait_for_socket() {
+    until [ -S "$1" ]; do sleep 0.1; done
+}
+
+process-user-data provision-files
+for file in /run/peerpod/*; do
+    echo "provisioned $(sha256sum "$file")"
+done
+in_pod ip link set lo up
+
+if [ -e /opt/bin/confidential-data-hub ]; then
+    confidential-data-hub --config /run/peerpod/cdh.toml &
+    wait_for_socket /run/confidential-containers/cdh.sock
+fi
+
+if [ -e /opt/bin/busybox ]; then
+    # The image carries the pause container; the hub pulls all others.
+    mkdir -p /pause_bundle/rootfs
+    cp /opt/bin/busybox /pause_bundle/rootfs/
+    echo '{"ociVersion": "1.0.2", "process": {"user": {"uid": 0, "gid": 0}, "cwd": "/",
+        "args": ["/busybox", "sleep", "86400"]}}' >/pause_bundle/config.json
+
+    # LUN 0, as the forwarder finds a disk that it has mounted before.
+    mkdir -p /dev/disk/azure/scsi1 /run/cloud-volumes/vol-0
+    touch /dev/disk/azure/scsi1/lun0
+    mount -t tmpfs lun0 /run/cloud-volumes/vol-0
+    echo "this is LUN 0" >/run/cloud-volumes/vol-0/label
+fi
+
+mkdir -p /run/kata-containers
+printf '%s\n' 'server_addr = "unix:///run/kata-containers/agent.sock"' \
+    'guest_components_procs = "none"' >/tmp/agent.toml
+kata-agent --config /tmp/agent.toml &
+wait_for_socket /run/kata-containers/agent.sock
+
+in_pod python3 /opt/compat/workload.py &
+exec agent-protocol-forwarder -pod-namespace /run/netns/podns \
+    -kata-agent-socket /run/kata-containers/agent.sock "$@"
