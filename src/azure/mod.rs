@@ -1,9 +1,53 @@
-//! Azure Resource Manager.
+//! Azure Resource Manager: one client, and on it VMs, sizes, disks and networks.
+//!
+//! Requests are built from the management crates' models. Answers are read into small types of our
+//! own, which one unexpected value cannot fail.
 
+mod client;
+mod disk;
+mod error;
+mod fit;
 mod id;
 mod image;
+mod login;
+mod operation;
 mod options;
+mod request;
+mod sizes;
+mod tags;
+mod throttle;
+mod verdict;
+mod vm;
 
+use std::sync::Arc;
+
+pub use client::Arm;
+pub use disk::Disk;
+pub use error::Error;
+pub use fit::{Demand, NoFit, Placement, placements};
 pub use id::{Reference, ResourceId};
 pub use image::Image;
 pub use options::{Account, Login, Options};
+use request::{Request, Response, api};
+pub use sizes::Size;
+pub use tags::Owner;
+pub use verdict::Shortage;
+pub use vm::{Addresses, Creation, Doomed, NotCreated, Parts, Step, Vm, VmSpec, vm_id, vm_name};
+
+/// The client together with the settings that shape pod VMs.
+#[derive(Clone)]
+pub struct Azure {
+    pub arm: Arm,
+    pub options: Arc<Options>,
+    sizes: Arc<sizes::Cache>,
+}
+
+impl Azure {
+    pub fn new(options: Options) -> Result<Self, Error> {
+        Ok(Self {
+            arm: Arm::new(&options.account)?,
+            options: Arc::new(options),
+            sizes: Arc::default(),
+        })
+    }
+}

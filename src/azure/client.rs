@@ -1,0 +1,274 @@
+//! The one ARM client: tokens, retries, throttling and paging.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use azure_core::http::Transport;
+use backon::{BackoffBuilder, ExponentialBuilder};
+use http::StatusCode;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, IF_NONE_MATCH};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
+use tracing::{debug, warn};
+use url::Url;
+
+use super::error::root_cause;
+use super::login::Tokens;
+use super::request::Target;
+use super::throttle::Gate;
+use super::{Account, Error, Login, Request, Response};
+use crate::clock;
+use crate::telemetry::metrics;
+
+/// A VM's PUT has been seen to take 21 s.
+const REQUEST_LIMIT: Duration = Duration::from_secs(60);
+const CONNECT_LIMIT: Duration = Duration::from_secs(10);
+/// Below the 4 minutes after which Azure's NAT drops an idle flow without a word.
+const IDLE_LIMIT: Duration = Duration::from_secs(90);
+const MOST_FAULTS: usize = 5;
+/// Being throttled is no fault: with many nodes on one identity, it is how they take turns.
+const MOST_THROTTLES: usize = 30;
+const MOST_PAGES: usize = 1000;
+
+#[derive(Clone)]
+pub struct Arm(Arc<Inner>);
+
+struct Inner {
+    endpoint: Url,
+    http: reqwest::Client,
+    tokens: Tokens,
+    gate: Gate,
+}
+
+impl Arm {
+    pub fn new(account: &Account) -> Result<Self, Error> {
+        let build = |builder: reqwest::ClientBuilder| {
+            builder
+                .user_agent(concat!(
+                    env!("CARGO_PKG_NAME"),
+                    "/",
+                    env!("CARGO_PKG_VERSION")
+                ))
+                .redirect(reqwest::redirect::Policy::none())
+                .connect_timeout(clock::limit(CONNECT_LIMIT))
+                .timeout(clock::limit(REQUEST_LIMIT))
+                .pool_idle_timeout(IDLE_LIMIT)
+                .pool_max_idle_per_host(4)
+                .build()
+                .map_err(|error| unanswered("set up HTTPS", error))
+        };
+        let http = build(reqwest::Client::builder().https_only(true))?;
+        let for_login = match account.login {
+            // The metadata service is plain HTTP on the link, where no proxy can reach it.
+            Login::ManagedIdentity { .. } => build(reqwest::Client::builder().no_proxy())?,
+            _ => http.clone(),
+        };
+        Ok(Self(Arc::new(Inner {
+            endpoint: account.arm_endpoint.clone(),
+            http,
+            tokens: Tokens::new(account.clone(), Transport::new(Arc::new(for_login))),
+            gate: Gate::default(),
+        })))
+    }
+
+    /// Gets a token, to learn whether the login works.
+    pub async fn log_in(&self) -> Result<(), Error> {
+        retry(true, || self.0.tokens.get()).await.map(drop)
+    }
+
+    /// Sends a request, again after passing faults. Any status but 2xx is an error.
+    pub async fn send(&self, request: Request) -> Result<Response, Error> {
+        let url = self.url(&request)?;
+        retry(request.repeatable, || async {
+            match self.send_once(&request, &url).await {
+                // The token ran out early or was revoked.
+                Err(error) if error.status() == Some(StatusCode::UNAUTHORIZED) => {
+                    self.0.tokens.forget();
+                    self.send_once(&request, &url).await
+                }
+                outcome => outcome,
+            }
+        })
+        .await
+    }
+
+    /// Sends a request and reads the answer's body.
+    pub async fn read<T: DeserializeOwned>(&self, request: Request) -> Result<T, Error> {
+        self.send(request).await?.json()
+    }
+
+    /// Reads a resource that may not exist.
+    pub async fn find<T: DeserializeOwned>(&self, request: Request) -> Result<Option<T>, Error> {
+        match self.read(request).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            outcome => outcome.map(Some),
+        }
+    }
+
+    /// Reads every page of a list. One odd item is left out rather than fail the rest.
+    pub async fn list<T: DeserializeOwned>(&self, first: Request) -> Result<Vec<T>, Error> {
+        let unreadable = |cause: &str| Error::Unreadable {
+            call: first.call.clone(),
+            cause: cause.into(),
+        };
+        let mut items = Vec::new();
+        let mut request = first.clone();
+        for _ in 0..MOST_PAGES {
+            let page: Page<T> = self.read(request).await?;
+            for Lenient(item) in page.value {
+                match item {
+                    Some(item) => items.push(item),
+                    None => warn!("{}: skipped an item of an unknown form", first.call),
+                }
+            }
+            let Some(link) = page.next_link.filter(|link| !link.is_empty()) else {
+                return Ok(items);
+            };
+            let url = link
+                .parse()
+                .map_err(|_| unreadable("nextLink is not a URL"))?;
+            request = Request {
+                target: Target::Link(url),
+                ..first.clone()
+            };
+        }
+        Err(unreadable("the list does not end"))
+    }
+
+    /// Starts a GET of a URL that carries its own signature. It gets no token.
+    pub(super) fn get_signed(&self, url: &str) -> reqwest::RequestBuilder {
+        self.0.http.get(url)
+    }
+
+    /// Every URL that gets the token comes from here.
+    fn url(&self, request: &Request) -> Result<Url, Error> {
+        match &request.target {
+            Target::Path { path, query } => {
+                let mut url = self.0.endpoint.clone();
+                url.set_path(path);
+                url.query_pairs_mut().extend_pairs(query);
+                Ok(url)
+            }
+            Target::Link(url) if url.origin() == self.0.endpoint.origin() => Ok(url.clone()),
+            Target::Link(url) => Err(Error::ForeignOrigin {
+                call: request.call.clone(),
+                origin: url.origin().ascii_serialization(),
+            }),
+        }
+    }
+
+    async fn send_once(&self, request: &Request, url: &Url) -> Result<Response, Error> {
+        let Inner {
+            http, tokens, gate, ..
+        } = &*self.0;
+        gate.admit(request).await;
+        let request_id = uuid::Uuid::new_v4().to_string();
+        let mut builder = http
+            .request(request.method.clone(), url.clone())
+            .bearer_auth(tokens.get().await?.expose())
+            .header("x-ms-client-request-id", &request_id);
+        if let Some(body) = &request.body {
+            builder = builder
+                .header(CONTENT_TYPE, "application/json")
+                .body(body.clone());
+        } else if request.method == http::Method::POST {
+            builder = builder.header(CONTENT_LENGTH, 0);
+        }
+        if request.only_if_absent {
+            builder = builder.header(IF_NONE_MATCH, "*");
+        }
+
+        let exchange = async {
+            let mut answer = builder.send().await?;
+            let (status, headers) = (answer.status(), std::mem::take(answer.headers_mut()));
+            Ok(Response {
+                status,
+                headers,
+                body: answer.bytes().await?,
+                call: request.call.clone(),
+            })
+        };
+        let outcome = exchange
+            .await
+            .map_err(|error| unanswered(&request.call, error));
+        let status = outcome
+            .as_ref()
+            .map_or("none", |response| response.status.as_str());
+        debug!(status, request_id, "{}", request.call);
+        let labels = [
+            ("operation", request.label.to_owned()),
+            ("status", status.to_owned()),
+        ];
+        metrics().arm_requests.get_or_create(&labels).inc();
+
+        let response = outcome?;
+        gate.observe(request, &response.headers);
+        response.error_for_status().inspect_err(|error| {
+            if let Some(refusal) = error.refusal() {
+                gate.refused(request, refusal);
+            }
+        })
+    }
+}
+
+/// Waits that double from `first` to `longest` without end, with jitter.
+pub(super) fn backoff(first: Duration, longest: Duration) -> impl FnMut() -> Duration {
+    let mut waits = ExponentialBuilder::new()
+        .with_min_delay(first)
+        .with_max_delay(longest)
+        .without_max_times()
+        .build();
+    move || clock::jittered(waits.next().unwrap_or(longest))
+}
+
+async fn retry<T, F>(repeatable: bool, mut call: impl FnMut() -> F) -> Result<T, Error>
+where
+    F: Future<Output = Result<T, Error>>,
+{
+    let mut next_wait = backoff(Duration::from_millis(500), Duration::from_secs(15));
+    let (mut faults, mut throttles) = (0, 0);
+    loop {
+        let error = match call().await {
+            Err(error) if error.is_passing() && (repeatable || !error.leaves_doubt()) => error,
+            outcome => return outcome,
+        };
+        match error.status() {
+            Some(StatusCode::TOO_MANY_REQUESTS) => throttles += 1,
+            _ => faults += 1,
+        }
+        if faults > MOST_FAULTS || throttles > MOST_THROTTLES {
+            return Err(error);
+        }
+        let wait = match error.refusal().and_then(|refusal| refusal.retry_after) {
+            Some(told) => told + Duration::from_millis(fastrand::u64(..500)),
+            None => next_wait(),
+        };
+        warn!("{error}; trying again in {wait:.1?}");
+        clock::sleep(wait).await;
+    }
+}
+
+pub(super) fn unanswered(call: &str, error: reqwest::Error) -> Error {
+    Error::Unanswered {
+        call: call.to_owned(),
+        sent: !error.is_connect() && !error.is_builder(),
+        cause: root_cause(&error.without_url()),
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", bound = "T: DeserializeOwned")]
+pub(super) struct Page<T> {
+    pub value: Vec<Lenient<T>>,
+    next_link: Option<String>,
+}
+
+pub(super) struct Lenient<T>(pub Option<T>);
+
+impl<'de, T: DeserializeOwned> Deserialize<'de> for Lenient<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self(
+            T::deserialize(serde_json::Value::deserialize(deserializer)?).ok(),
+        ))
+    }
+}

@@ -1,0 +1,188 @@
+//! What went wrong with a call to Azure, in terms that a caller can act on.
+
+use std::fmt;
+use std::time::Duration;
+
+use http::StatusCode;
+use serde::Deserialize;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot log in to Azure with {login}: {cause}; {fix}")]
+    Login {
+        login: String,
+        cause: String,
+        fix: &'static str,
+        passing: bool,
+    },
+
+    #[error(
+        "{call}: no answer from Azure: {cause}; check the node's route to Azure, HTTPS_PROXY and \
+         SSL_CERT_FILE"
+    )]
+    Unanswered {
+        call: String,
+        cause: String,
+        sent: bool,
+    },
+
+    #[error(transparent)]
+    Refused(Box<Refusal>),
+
+    #[error("{call}: cannot make sense of Azure's answer: {cause}")]
+    Unreadable { call: String, cause: String },
+
+    #[error(
+        "{call}: the answer points to {origin}, which is not the ARM endpoint, so it is not followed"
+    )]
+    ForeignOrigin { call: String, origin: String },
+}
+
+/// Azure's "no", to a request or at the end of its operation.
+#[derive(Clone, Debug, thiserror::Error)]
+pub struct Refusal {
+    pub call: String,
+    /// Absent when the request was accepted and its operation failed.
+    pub status: Option<StatusCode>,
+    pub fault: Fault,
+    pub request_id: Option<String>,
+    pub retry_after: Option<Duration>,
+}
+
+/// Azure's error body.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Fault {
+    pub code: String,
+    pub message: String,
+    pub target: Option<String>,
+    pub details: Option<Vec<Fault>>,
+}
+
+impl Error {
+    pub fn refusal(&self) -> Option<&Refusal> {
+        match self {
+            Self::Refused(refusal) => Some(refusal),
+            _ => None,
+        }
+    }
+
+    pub fn status(&self) -> Option<StatusCode> {
+        self.refusal()?.status
+    }
+
+    /// Whether Azure gave `code`, at the top or among the details.
+    pub fn has_code(&self, code: &str) -> bool {
+        self.refusal()
+            .is_some_and(|refusal| refusal.fault.find(code).is_some())
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.status() == Some(StatusCode::NOT_FOUND)
+    }
+
+    pub fn is_forbidden(&self) -> bool {
+        self.status() == Some(StatusCode::FORBIDDEN)
+    }
+
+    /// Whether the same call may well succeed later.
+    pub fn is_passing(&self) -> bool {
+        match self {
+            Self::Login { passing, .. } => *passing,
+            Self::Unanswered { .. } => true,
+            Self::Refused(_) => {
+                matches!(
+                    self.status().map(u16::from),
+                    Some(408 | 429 | 500 | 502..=504)
+                ) || self.has_code("AnotherOperationInProgress")
+            }
+            Self::Unreadable { .. } | Self::ForeignOrigin { .. } => false,
+        }
+    }
+
+    /// Whether Azure may have acted on the request all the same, or may yet.
+    pub fn leaves_doubt(&self) -> bool {
+        match self {
+            Self::Login { .. } | Self::ForeignOrigin { .. } => false,
+            Self::Unanswered { sent, .. } => *sent,
+            Self::Refused(_) => matches!(self.status().map(u16::from), Some(408 | 500..)),
+            Self::Unreadable { .. } => true,
+        }
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(Box::new(refusal))
+    }
+}
+
+impl Fault {
+    /// Reads an error body. Compute leaves out the outer `error` member when it throttles, and a
+    /// proxy may answer with anything at all.
+    pub(super) fn parse(status: StatusCode, body: &[u8]) -> Self {
+        serde_json::from_slice::<serde_json::Value>(body)
+            .and_then(|json| Self::deserialize(json.get("error").unwrap_or(&json)))
+            .ok()
+            .filter(|fault| !fault.code.is_empty())
+            .unwrap_or_else(|| Self {
+                code: status
+                    .canonical_reason()
+                    .unwrap_or("Unknown")
+                    .replace(' ', ""),
+                message: "the answer gave no reason".to_owned(),
+                ..Self::default()
+            })
+    }
+
+    /// This fault and its details, outermost first.
+    pub(super) fn all(&self) -> Vec<&Self> {
+        [self]
+            .into_iter()
+            .chain(self.details.iter().flatten().flat_map(Self::all))
+            .collect()
+    }
+
+    pub(super) fn find(&self, code: &str) -> Option<&Self> {
+        self.all()
+            .into_iter()
+            .find(|fault| fault.code.eq_ignore_ascii_case(code))
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:", self.call)?;
+        for fault in self.fault.all() {
+            write!(
+                f,
+                " {}: {}",
+                one_line(&fault.code),
+                one_line(&fault.message)
+            )?;
+        }
+        match self.status {
+            Some(status) => write!(f, " (HTTP {}", status.as_u16())?,
+            None => write!(f, " (after Azure had accepted the request")?,
+        }
+        if let Some(id) = &self.request_id {
+            write!(f, ", request id {id}")?;
+        }
+        f.write_str(")")
+    }
+}
+
+/// Text from outside, made fit for one line of a log or a terminal.
+pub(super) fn one_line(text: &str) -> String {
+    let words = text.split(|c: char| c.is_whitespace() || c.is_control());
+    words
+        .filter(|word| !word.is_empty())
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+/// The innermost cause, which is the one that says what happened.
+pub(super) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    let innermost = std::iter::successors(Some(error), |error| error.source()).last();
+    one_line(&innermost.unwrap_or(error).to_string())
+}

@@ -1,0 +1,165 @@
+//! Tokens for ARM, from `azure_identity`.
+
+use std::fmt;
+use std::sync::Arc;
+
+use azure_core::cloud::CustomConfiguration;
+use azure_core::credentials::TokenCredential;
+use azure_core::error::ErrorKind;
+use azure_core::http::{ClientOptions, RetryOptions, Transport};
+use azure_identity::{
+    AzureCliCredential, AzureCliCredentialOptions, ClientAssertionCredentialOptions,
+    ClientSecretCredential, ClientSecretCredentialOptions, ManagedIdentityCredential,
+    ManagedIdentityCredentialOptions, UserAssignedId, WorkloadIdentityCredential,
+    WorkloadIdentityCredentialOptions,
+};
+use parking_lot::Mutex;
+
+use super::error::{one_line, root_cause};
+use super::{Account, Error, Login};
+use crate::secret::Secret;
+
+pub(super) struct Tokens {
+    account: Account,
+    transport: Transport,
+    /// It caches its token, and the only way to drop that token is to drop the credential.
+    credential: Mutex<Option<Arc<dyn TokenCredential>>>,
+}
+
+impl Tokens {
+    pub fn new(account: Account, transport: Transport) -> Self {
+        Self {
+            account,
+            transport,
+            credential: Mutex::default(),
+        }
+    }
+
+    pub async fn get(&self) -> Result<Secret, Error> {
+        let scope = format!("{}/.default", self.account.audience);
+        let token = async { self.credential()?.get_token(&[&scope], None).await };
+        match token.await {
+            Ok(token) => Ok(token.token.secret().into()),
+            Err(error) => {
+                self.forget();
+                Err(self.explain(&error))
+            }
+        }
+    }
+
+    /// Makes the next call log in afresh, reading the federated token's file again.
+    pub fn forget(&self) {
+        *self.credential.lock() = None;
+    }
+
+    fn credential(&self) -> azure_core::Result<Arc<dyn TokenCredential>> {
+        let mut slot = self.credential.lock();
+        match &*slot {
+            Some(credential) => Ok(credential.clone()),
+            None => Ok(slot.insert(self.new_credential()?).clone()),
+        }
+    }
+
+    fn new_credential(&self) -> azure_core::Result<Arc<dyn TokenCredential>> {
+        let mut cloud = CustomConfiguration::default();
+        cloud.authority_host = self.account.authority.to_string();
+        let client_options = ClientOptions {
+            transport: Some(self.transport.clone()),
+            cloud: Some(Arc::new(cloud.into())),
+            // The ARM client retries the whole call, login included.
+            retry: RetryOptions::none(),
+            ..ClientOptions::default()
+        };
+        Ok(match self.account.login.clone() {
+            Login::ClientSecret {
+                tenant_id,
+                client_id,
+                secret,
+            } => ClientSecretCredential::new(
+                &tenant_id,
+                client_id,
+                secret.expose().to_owned().into(),
+                Some(ClientSecretCredentialOptions { client_options }),
+            )?,
+            Login::WorkloadIdentity {
+                tenant_id,
+                client_id,
+                token_file,
+            } => WorkloadIdentityCredential::new(Some(WorkloadIdentityCredentialOptions {
+                credential_options: ClientAssertionCredentialOptions { client_options },
+                client_id: Some(client_id),
+                tenant_id: Some(tenant_id),
+                token_file_path: Some(token_file),
+            }))?,
+            Login::ManagedIdentity { id } => {
+                let user_assigned_id = id.map(|id| match id.starts_with('/') {
+                    true => UserAssignedId::ResourceId(id),
+                    false => UserAssignedId::ClientId(id),
+                });
+                let options = ManagedIdentityCredentialOptions {
+                    user_assigned_id,
+                    client_options,
+                };
+                ManagedIdentityCredential::new(Some(options))?
+            }
+            Login::AzureCli { tenant_id } => {
+                AzureCliCredential::new(Some(AzureCliCredentialOptions {
+                    tenant_id,
+                    ..AzureCliCredentialOptions::default()
+                }))?
+            }
+        })
+    }
+
+    fn explain(&self, error: &azure_core::Error) -> Error {
+        let chain = std::iter::successors(Some(error as &dyn std::error::Error), |e| e.source());
+        let mut cause = root_cause(error);
+        let mut passing = false;
+        for error in chain.filter_map(|error| error.downcast_ref::<azure_core::Error>()) {
+            match error.kind() {
+                ErrorKind::Connection | ErrorKind::Io => passing = true,
+                ErrorKind::HttpResponse { status, .. } => {
+                    passing = matches!(u16::from(*status), 408 | 429 | 500..);
+                }
+                // Entra's usual message has line breaks, on which the library's parser trips. It
+                // quotes the message in its complaint. With no such quote, Entra did not answer.
+                ErrorKind::DataConversion => passing = !cause.contains("AADSTS"),
+                _ => {}
+            }
+        }
+        if let Some(entra) = cause.find("AADSTS").and_then(|start| cause.get(start..)) {
+            cause = one_line(entra.split("\\r\\n").next().unwrap_or(entra));
+        }
+        let fix = match self.account.login {
+            _ if passing => "check the route to the login endpoint, HTTPS_PROXY and SSL_CERT_FILE",
+            Login::ClientSecret { .. } => {
+                "check AZURE_TENANT_ID, AZURE_CLIENT_ID and AZURE_CLIENT_SECRET"
+            }
+            Login::WorkloadIdentity { .. } => {
+                "check AZURE_CLIENT_ID, and that its federated credential names this service account"
+            }
+            Login::ManagedIdentity { .. } => "check that the identity is assigned to this node",
+            Login::AzureCli { .. } => "run `az login`",
+        };
+        Error::Login {
+            login: self.account.login.to_string(),
+            cause,
+            fix,
+            passing,
+        }
+    }
+}
+
+impl fmt::Display for Login {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::ClientSecret { client_id, .. } => write!(f, "the client secret of {client_id}"),
+            Self::WorkloadIdentity { client_id, .. } => {
+                write!(f, "the workload identity {client_id}")
+            }
+            Self::ManagedIdentity { id: Some(id) } => write!(f, "the managed identity {id}"),
+            Self::ManagedIdentity { id: None } => f.write_str("the node's managed identity"),
+            Self::AzureCli { .. } => f.write_str("the Azure CLI's login"),
+        }
+    }
+}

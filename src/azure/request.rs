@@ -1,0 +1,202 @@
+//! A call to ARM, and its answer.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderMap, Method, StatusCode};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use url::Url;
+
+use super::Error;
+use super::error::{Fault, Refusal};
+use super::throttle::Priority;
+
+/// The API versions that we speak: those of the management crates' models.
+pub mod api {
+    pub const COMPUTE: &str = "2024-07-01";
+    pub const DISKS: &str = "2024-03-02";
+    pub const SKUS: &str = "2021-07-01";
+    pub const NETWORK: &str = "2024-03-01";
+}
+
+#[derive(Clone)]
+pub struct Request {
+    /// What the call does, such as `get_vm`: its label in metrics and its lane at the gate.
+    pub(super) label: &'static str,
+    pub(super) method: Method,
+    pub(super) target: Target,
+    pub(super) body: Option<Bytes>,
+    pub(super) priority: Priority,
+    pub(super) only_if_absent: bool,
+    pub(super) repeatable: bool,
+    /// How errors name the call.
+    pub(super) call: String,
+}
+
+#[derive(Clone)]
+pub(super) enum Target {
+    Path {
+        path: String,
+        query: Vec<(&'static str, String)>,
+    },
+    /// A URL from one of Azure's answers. It may be signed, so it stays out of logs.
+    Link(Url),
+}
+
+impl Request {
+    pub fn new(
+        method: Method,
+        label: &'static str,
+        path: impl ToString,
+        api_version: &str,
+    ) -> Self {
+        let path = path.to_string();
+        let name = path.rsplit('/').next().unwrap_or_default();
+        Self {
+            call: format!("{} {name}", label.replace('_', " ")),
+            label,
+            method,
+            target: Target::Path {
+                path,
+                query: vec![("api-version", api_version.to_owned())],
+            },
+            body: None,
+            priority: Priority::Urgent,
+            only_if_absent: false,
+            repeatable: true,
+        }
+    }
+
+    pub fn get(label: &'static str, path: impl ToString, api_version: &str) -> Self {
+        Self::new(Method::GET, label, path, api_version)
+    }
+
+    pub fn delete(label: &'static str, path: impl ToString, api_version: &str) -> Self {
+        Self::new(Method::DELETE, label, path, api_version)
+    }
+
+    pub fn put(
+        label: &'static str,
+        path: impl ToString,
+        api_version: &str,
+        mut body: Value,
+    ) -> Self {
+        strip_nulls(&mut body);
+        Self {
+            body: Some(body.to_string().into()),
+            ..Self::new(Method::PUT, label, path, api_version)
+        }
+    }
+
+    /// Follows a link that Azure gave in answer to `call`.
+    pub(super) fn link(label: &'static str, call: &str, url: Url) -> Self {
+        Self {
+            target: Target::Link(url),
+            call: call.to_owned(),
+            ..Self::get(label, "", "")
+        }
+    }
+
+    pub fn query(mut self, key: &'static str, value: impl Into<String>) -> Self {
+        if let Target::Path { query, .. } = &mut self.target {
+            query.push((key, value.into()));
+        }
+        self
+    }
+
+    /// No pod waits for this call, so it gives way when the budget runs low.
+    pub fn background(self) -> Self {
+        Self {
+            priority: Priority::Background,
+            ..self
+        }
+    }
+
+    /// Azure answers 412 rather than overwrite what is there.
+    pub fn only_if_absent(self) -> Self {
+        Self {
+            only_if_absent: true,
+            ..self
+        }
+    }
+
+    /// After a failure that [leaves doubt](Error::leaves_doubt), the caller decides what comes next.
+    pub fn at_most_once(self) -> Self {
+        Self {
+            repeatable: false,
+            ..self
+        }
+    }
+}
+
+/// The models write some unset fields as `null`, which Azure's schema forbids.
+fn strip_nulls(value: &mut Value) {
+    match value {
+        Value::Object(members) => {
+            members.retain(|_, member| !member.is_null());
+            members.values_mut().for_each(strip_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(strip_nulls),
+        _ => {}
+    }
+}
+
+pub struct Response {
+    pub status: StatusCode,
+    pub(super) call: String,
+    pub(super) headers: HeaderMap,
+    pub(super) body: Bytes,
+}
+
+impl Response {
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        serde_json::from_slice(&self.body).map_err(|error| Error::Unreadable {
+            call: self.call.clone(),
+            // Serde's own message can quote the body, and a body can hold secrets.
+            cause: format!(
+                "unexpected JSON at line {}, column {}",
+                error.line(),
+                error.column()
+            ),
+        })
+    }
+
+    pub(super) fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
+    pub(super) fn error_for_status(self) -> Result<Self, Error> {
+        if self.status.is_success() {
+            return Ok(self);
+        }
+        Err(self
+            .refusal(Some(self.status), Fault::parse(self.status, &self.body))
+            .into())
+    }
+
+    pub(super) fn refusal(&self, status: Option<StatusCode>, fault: Fault) -> Refusal {
+        let ids = [
+            "x-ms-request-id",
+            "x-ms-correlation-request-id",
+            "x-ms-client-request-id",
+        ];
+        Refusal {
+            call: self.call.clone(),
+            status,
+            fault,
+            request_id: ids
+                .iter()
+                .find_map(|name| self.header(name))
+                .map(str::to_owned),
+            retry_after: self.retry_after(),
+        }
+    }
+
+    fn retry_after(&self) -> Option<Duration> {
+        // Compute's longest documented wait is 20 minutes. Much more is a mistake that would stop us.
+        const LONGEST: u64 = 30 * 60;
+        let seconds: u64 = self.header("retry-after")?.trim().parse().ok()?;
+        Some(Duration::from_secs(seconds.min(LONGEST)))
+    }
+}

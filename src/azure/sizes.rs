@@ -1,0 +1,190 @@
+//! What Azure says of the operator's VM sizes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+use tracing::warn;
+
+use super::{Azure, Error, Request, api};
+use crate::clock;
+
+/// Sizes seldom change, and one region's list is over a megabyte.
+const KEEP_ANSWER: Duration = Duration::from_secs(6 * 3600);
+const KEEP_FAILURE: Duration = Duration::from_secs(60);
+
+/// A VM size. What the source of the list does not tell is `None`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Size {
+    pub name: String,
+    /// The name of its quota.
+    pub family: Option<String>,
+    pub vcpus: u32,
+    pub memory_mib: u64,
+    pub gpus: u32,
+    pub max_data_disks: Option<usize>,
+    pub confidential: Option<bool>,
+    /// The zones that offer it to this subscription.
+    pub zones: Option<Vec<String>>,
+    /// Why this subscription may not have it anywhere in the region.
+    pub restriction: Option<String>,
+}
+
+/// The sizes that the settings name and the region has, or why that is not known.
+pub type Catalogue = Result<Arc<[Size]>, Error>;
+
+#[derive(Default)]
+pub(super) struct Cache(Mutex<Option<(Instant, Catalogue)>>);
+
+impl Azure {
+    pub async fn sizes(&self) -> Catalogue {
+        let mut cache = self.sizes.0.lock().await;
+        if let Some((expiry, catalogue)) = &*cache
+            && Instant::now() < *expiry
+        {
+            return catalogue.clone();
+        }
+        let (keep, catalogue) = match (self.fetch_sizes().await, cache.as_ref()) {
+            (Ok(sizes), _) => (KEEP_ANSWER, Ok(sizes)),
+            (Err(error), Some((_, Ok(stale)))) => {
+                warn!("{error}; going on with the sizes as last read");
+                (KEEP_FAILURE, Ok(stale.clone()))
+            }
+            (Err(error), _) => (KEEP_FAILURE, Err(error)),
+        };
+        cache
+            .insert((Instant::now() + clock::scaled(keep), catalogue))
+            .1
+            .clone()
+    }
+
+    async fn fetch_sizes(&self) -> Catalogue {
+        let options = &self.options;
+        let region = &options.region;
+        let subscription = options
+            .resource_group
+            .segment("subscriptions")
+            .unwrap_or_default();
+        let compute = format!("/subscriptions/{subscription}/providers/Microsoft.Compute");
+        let skus = Request::get("list_skus", format!("{compute}/skus"), api::SKUS)
+            .query("$filter", format!("location eq '{region}'"));
+        let sizes: Vec<Size> = match self.arm.list::<Sku>(skus).await {
+            Ok(skus) => skus
+                .into_iter()
+                .filter_map(|sku| sku.into_size(region))
+                .collect(),
+            // Roles on a resource group alone may not read the subscription's SKUs.
+            Err(error) if error.is_forbidden() => {
+                let path = format!("{compute}/locations/{region}/vmSizes");
+                let sizes =
+                    self.arm
+                        .list::<VmSize>(Request::get("list_vm_sizes", path, api::COMPUTE));
+                sizes.await?.into_iter().map(Size::from).collect()
+            }
+            Err(error) => return Err(error),
+        };
+        let named = |size: &Size| {
+            options
+                .sizes
+                .iter()
+                .chain([&options.default_size])
+                .any(|name| size.name.eq_ignore_ascii_case(name))
+        };
+        Ok(sizes.into_iter().filter(named).collect())
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Sku {
+    resource_type: String,
+    name: String,
+    family: Option<String>,
+    location_info: Vec<Place>,
+    capabilities: Vec<Capability>,
+    restrictions: Vec<Restriction>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Place {
+    location: String,
+    zones: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct Capability {
+    name: String,
+    value: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Restriction {
+    r#type: String,
+    reason_code: String,
+    restriction_info: Place,
+}
+
+impl Sku {
+    pub(super) fn into_size(self, region: &str) -> Option<Size> {
+        if self.resource_type != "virtualMachines" {
+            return None;
+        }
+        let place = self
+            .location_info
+            .iter()
+            .find(|place| place.location.eq_ignore_ascii_case(region))?;
+        let capability = |name| {
+            self.capabilities
+                .iter()
+                .find(|c| c.name == name)
+                .map(|c| c.value.as_str())
+        };
+        let restricted = |kind| self.restrictions.iter().filter(move |r| r.r#type == kind);
+        let is_open =
+            |zone: &&String| !restricted("Zone").any(|r| r.restriction_info.zones.contains(zone));
+        Some(Size {
+            vcpus: capability("vCPUsAvailable")
+                .or(capability("vCPUs"))?
+                .parse()
+                .ok()?,
+            memory_mib: (capability("MemoryGB")?.parse::<f64>().ok()? * 1024.0) as u64,
+            gpus: capability("GPUs")
+                .and_then(|gpus| gpus.parse().ok())
+                .unwrap_or(0),
+            max_data_disks: capability("MaxDataDiskCount").and_then(|count| count.parse().ok()),
+            confidential: Some(capability("ConfidentialComputingType").is_some()),
+            zones: Some(place.zones.iter().filter(is_open).cloned().collect()),
+            restriction: restricted("Location").next().map(|r| r.reason_code.clone()),
+            name: self.name,
+            family: self.family,
+        })
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct VmSize {
+    name: String,
+    number_of_cores: u32,
+    #[serde(rename = "memoryInMB")]
+    memory_in_mb: u64,
+    max_data_disk_count: Option<usize>,
+}
+
+impl From<VmSize> for Size {
+    fn from(size: VmSize) -> Self {
+        Self {
+            // This list does not count GPUs. The N series are the sizes that have at least one.
+            gpus: size.name.starts_with("Standard_N").into(),
+            name: size.name,
+            vcpus: size.number_of_cores,
+            memory_mib: size.memory_in_mb,
+            max_data_disks: size.max_data_disk_count,
+            ..Self::default()
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! The NIC, OS disk and public IP that Azure makes with a VM.
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use tracing::warn;
+
+use super::Vm;
+use super::body::os_disk_name;
+use crate::azure::client::backoff;
+use crate::azure::{Arm, Error, Reference, Request, ResourceId, api};
+use crate::clock;
+
+/// The ids of a VM's parts. They carry no tags, so these ids are the only proof that they are ours.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Parts {
+    pub nic: Option<ResourceId>,
+    pub os_disk: Option<ResourceId>,
+    pub public_ip: Option<ResourceId>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Addresses {
+    pub private: Ipv4Addr,
+    pub public: Option<Ipv4Addr>,
+}
+
+impl Parts {
+    /// The parts of a VM that we made, known even before they exist.
+    pub fn of(vm: &Vm, with_public_ip: bool) -> Self {
+        let beside = |other: &ResourceId, kind: &str, name: &str| {
+            other.parent()?.join(&format!("{kind}/{name}")).ok()
+        };
+        Self {
+            nic: vm.nic.clone(),
+            os_disk: vm
+                .os_disk
+                .clone()
+                .or_else(|| beside(&vm.id, "disks", &os_disk_name(&vm.name))),
+            public_ip: (vm.nic.as_ref().filter(|_| with_public_ip))
+                .and_then(|nic| beside(nic, "publicIPAddresses", nic.name())),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Nic {
+    properties: NicProperties,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct NicProperties {
+    #[serde(default)]
+    ip_configurations: Vec<IpConfiguration>,
+}
+
+#[derive(Deserialize)]
+struct IpConfiguration {
+    properties: IpProperties,
+}
+
+#[derive(Deserialize)]
+struct IpProperties {
+    #[serde(rename = "privateIPAddress")]
+    private: Option<std::net::IpAddr>,
+    #[serde(rename = "publicIPAddress")]
+    public: Option<Reference>,
+}
+
+impl Nic {
+    /// The private IPv4 address, and the id of the public IP in front of it.
+    pub fn address(self) -> Option<(Ipv4Addr, Option<ResourceId>)> {
+        self.properties
+            .ip_configurations
+            .into_iter()
+            .find_map(|IpConfiguration { properties }| match properties.private? {
+                std::net::IpAddr::V4(address) => Some((address, properties.public.map(|ip| ip.id))),
+                std::net::IpAddr::V6(_) => None,
+            })
+    }
+}
+
+#[derive(Deserialize)]
+pub struct PublicIp {
+    pub properties: PublicIpProperties,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PublicIpProperties {
+    pub ip_address: Option<Ipv4Addr>,
+}
+
+impl Arm {
+    /// A NIC's addresses, if it exists and has them all yet.
+    pub async fn addresses(&self, nic: &ResourceId) -> Result<Option<Addresses>, Error> {
+        let nic: Option<Nic> = self
+            .find(Request::get("get_nic", nic, api::NETWORK))
+            .await?;
+        let Some((private, public_ip)) = nic.and_then(Nic::address) else {
+            return Ok(None);
+        };
+        let Some(public_ip) = public_ip else {
+            return Ok(Some(Addresses {
+                private,
+                public: None,
+            }));
+        };
+        let ip: Option<PublicIp> = self
+            .find(Request::get("get_public_ip", public_ip, api::NETWORK))
+            .await?;
+        let public = ip.and_then(|ip| ip.properties.ip_address);
+        Ok(public.map(|public| Addresses {
+            private,
+            public: Some(public),
+        }))
+    }
+
+    /// Waits for a new VM's addresses. Its NIC is not there at first.
+    pub async fn wait_for_addresses(
+        &self,
+        vm: &ResourceId,
+        parts: &Parts,
+    ) -> Result<Addresses, Error> {
+        // The guest needs far longer to boot than the NIC to appear, so there is no call to hurry.
+        let mut next_wait = backoff(Duration::from_secs(2), Duration::from_secs(5));
+        loop {
+            clock::sleep(next_wait()).await;
+            let read = async {
+                let nic = match &parts.nic {
+                    Some(nic) => Some(nic.clone()),
+                    None => self.find_vm(vm).await?.and_then(|vm| vm.nic),
+                };
+                match nic {
+                    Some(nic) => self.addresses(&nic).await,
+                    None => Ok(None),
+                }
+            };
+            match read.await {
+                Ok(Some(found)) if found.public.is_some() || parts.public_ip.is_none() => {
+                    return Ok(found);
+                }
+                Err(error) if !error.is_passing() => return Err(error),
+                _ => {}
+            }
+        }
+    }
+
+    /// Confirms that a deleted VM's parts went with it, and deletes any that stayed.
+    pub(super) async fn remove_parts(&self, parts: &Parts) -> Result<(), Error> {
+        let mut outcome = Ok(());
+        // The NIC comes before the public IP, which cannot go while a NIC refers to it.
+        for (id, version, get, delete) in [
+            (&parts.os_disk, api::DISKS, "get_disk", "delete_disk"),
+            (&parts.nic, api::NETWORK, "get_nic", "delete_nic"),
+            (
+                &parts.public_ip,
+                api::NETWORK,
+                "get_public_ip",
+                "delete_public_ip",
+            ),
+        ] {
+            let Some(id) = id else { continue };
+            let removal = async {
+                if self
+                    .find::<IgnoredAny>(Request::get(get, id, version).background())
+                    .await?
+                    .is_some()
+                {
+                    warn!("{} outlived its VM; deleting it", id.name());
+                    self.complete(Request::delete(delete, id, version)).await?;
+                }
+                Ok(())
+            };
+            // One part that will not go must not keep the others on the bill.
+            outcome = outcome.and(removal.await);
+        }
+        outcome
+    }
+}
