@@ -29,8 +29,15 @@ pub const HYPERVISOR_SOCKET: &str = "/run/peerpod/hypervisor.sock";
 const NODE_IP: Ipv4Addr = Ipv4Addr::new(10, 224, 0, 4);
 const CA_FILE: &str = "/run/sim/ca.pem";
 const HOSTS_FILE: &str = "/run/sim/hosts";
-/// For clients that have the public names built in.
-const PUBLIC_NAMES: [&str; 2] = ["management.azure.com", "login.microsoftonline.com"];
+/// For clients that have the three clouds' names built in.
+const PUBLIC_NAMES: [&str; 6] = [
+    "management.azure.com",
+    "login.microsoftonline.com",
+    "management.usgovcloudapi.net",
+    "login.microsoftonline.us",
+    "management.chinacloudapi.cn",
+    "login.chinacloudapi.cn",
+];
 
 /// A running simulation. It lasts as long as the runtime.
 pub struct World {

@@ -100,6 +100,9 @@ impl State {
             (&Method::GET, Arm::Skus) => self.list_skus(request),
             (&Method::GET, Arm::Sizes { location }) => sizes::list_sizes(location),
             (&Method::GET, Arm::Usages { location }) => self.list_usages(request, location),
+            (&Method::GET, Arm::GalleryImage { location, id }) if id.name() == "versions" => {
+                self.list_image_versions(request, location, id)
+            }
             (&Method::GET, Arm::GalleryImage { location, id }) => {
                 self.get_gallery_image(location, id)
             }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::id::{Id, is_our_region};
 use super::state::State;
 use super::store::items;
-use super::wire::{Answer, Refusal, Reply, require};
+use super::wire::{Answer, Refusal, Reply, Request, require};
 
 /// An image that a VM can be made from.
 pub struct Image {
@@ -63,8 +63,19 @@ impl State {
         })
     }
 
-    /// These are no resources of the subscription's: they have a unique id in place of an `id`.
+    pub fn list_image_versions(&self, request: &Request, location: &str, versions: &Id) -> Answer {
+        self.get_gallery_image(location, &versions.collection())?;
+        let ids = self.store.list(versions.clone()).map(|(id, _)| id);
+        let versions = ids.filter_map(|id| self.gallery_document(location, id).ok());
+        Ok(request.page(versions.collect(), self.scenario.page_size))
+    }
+
     pub fn get_gallery_image(&self, location: &str, id: &Id) -> Answer {
+        Ok(Reply::json(200, &self.gallery_document(location, id)?))
+    }
+
+    /// These are no resources of the subscription's: they have a unique id in place of an `id`.
+    fn gallery_document(&self, location: &str, id: &Id) -> Result<Value, Refusal> {
         let document = match id.is_a("versions") {
             true => self.image_version(id).map(|(_, version)| version),
             false => self.store.get(id),
@@ -78,6 +89,6 @@ impl State {
             &mut document,
             json!({ "properties": { "provisioningState": null } }),
         );
-        Ok(Reply::json(200, &document))
+        Ok(document)
     }
 }

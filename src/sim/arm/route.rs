@@ -169,6 +169,7 @@ impl Route {
             ] => {
                 let id = Id::from(format!("/{}", rest[2..].join("/")));
                 let (operation, kind) = match id.is_a("versions") {
+                    _ if id.name() == "versions" => ("image_version.list", "images/versions"),
                     true => ("image_version.get", "images/versions"),
                     false => ("image.get", "images"),
                 };
