@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use azure_core::cloud::CustomConfiguration;
-use azure_core::credentials::TokenCredential;
+use azure_core::credentials::{AccessToken, TokenCredential, TokenRequestOptions};
 use azure_core::error::ErrorKind;
 use azure_core::http::{ClientOptions, RetryOptions, Transport};
 use azure_identity::{
@@ -14,6 +14,7 @@ use azure_identity::{
     WorkloadIdentityCredentialOptions,
 };
 use parking_lot::Mutex;
+use tokio::sync::OnceCell;
 
 use super::error::{one_line, root_cause};
 use super::{Account, Error, Login};
@@ -103,10 +104,14 @@ impl Tokens {
                 ManagedIdentityCredential::new(Some(options))?
             }
             Login::AzureCli { tenant_id } => {
-                AzureCliCredential::new(Some(AzureCliCredentialOptions {
+                let cli = AzureCliCredential::new(Some(AzureCliCredentialOptions {
                     tenant_id,
                     ..AzureCliCredentialOptions::default()
-                }))?
+                }))?;
+                Arc::new(Remembered {
+                    cli,
+                    token: OnceCell::new(),
+                })
             }
         })
     }
@@ -150,6 +155,28 @@ impl Tokens {
     }
 }
 
+/// The CLI's credential runs `az`, which takes a second, for every call. One token lasts a
+/// person's command; should it run out, ARM's 401 makes us [forget](Tokens::forget) it.
+#[derive(Debug)]
+struct Remembered {
+    cli: Arc<AzureCliCredential>,
+    token: OnceCell<AccessToken>,
+}
+
+#[async_trait::async_trait]
+impl TokenCredential for Remembered {
+    async fn get_token(
+        &self,
+        scopes: &[&str],
+        options: Option<TokenRequestOptions<'_>>,
+    ) -> azure_core::Result<AccessToken> {
+        let token = self
+            .token
+            .get_or_try_init(|| self.cli.get_token(scopes, options));
+        token.await.cloned()
+    }
+}
+
 impl fmt::Display for Login {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -161,5 +188,92 @@ impl fmt::Display for Login {
             Self::ManagedIdentity { id: None } => f.write_str("the node's managed identity"),
             Self::AzureCli { .. } => f.write_str("the Azure CLI's login"),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use azure_core::http::headers::Headers;
+    use azure_core::http::{AsyncRawResponse, HttpClient, Request, StatusCode, Url};
+
+    use super::*;
+
+    /// Stands where the network would, so that nothing is sent to the metadata address.
+    #[derive(Debug)]
+    struct Metadata {
+        status: StatusCode,
+        asked: Mutex<Vec<Url>>,
+    }
+
+    #[async_trait::async_trait]
+    impl HttpClient for Metadata {
+        async fn execute_request(&self, request: &Request) -> azure_core::Result<AsyncRawResponse> {
+            self.asked.lock().push(request.url().clone());
+            let body = match self.status {
+                StatusCode::Ok => {
+                    r#"{"access_token": "node", "expires_on": "4000000000", "token_type": "Bearer", "resource": "r"}"#
+                }
+                _ => r#"{"error": "invalid_request", "error_description": "Identity not found"}"#,
+            };
+            Ok(AsyncRawResponse::from_bytes(
+                self.status,
+                Headers::new(),
+                body,
+            ))
+        }
+    }
+
+    fn managed_identity(id: Option<&str>, status: StatusCode) -> (Tokens, Arc<Metadata>) {
+        let account = Account {
+            arm_endpoint: "https://arm.invalid".parse().unwrap(),
+            authority: "https://entra.invalid".parse().unwrap(),
+            audience: "https://audience.invalid/".into(),
+            login: Login::ManagedIdentity {
+                id: id.map(String::from),
+            },
+        };
+        let metadata = Arc::new(Metadata {
+            status,
+            asked: Mutex::default(),
+        });
+        (
+            Tokens::new(account, Transport::new(metadata.clone())),
+            metadata,
+        )
+    }
+
+    #[tokio::test]
+    async fn a_managed_identity_is_asked_for_once_by_its_kind_of_id() {
+        for (id, key) in [
+            (None, ""),
+            (Some("guid"), "client_id"),
+            (Some("/subscriptions/s"), "msi_res_id"),
+        ] {
+            let (tokens, metadata) = managed_identity(id, StatusCode::Ok);
+            assert_eq!(tokens.get().await.unwrap().expose(), "node");
+            tokens.get().await.unwrap();
+
+            let [url] = &metadata.asked.lock().clone()[..] else {
+                panic!("not one request: {metadata:?}");
+            };
+            let mut query: std::collections::HashMap<_, _> = url.query_pairs().collect();
+            assert_eq!(
+                query.remove("resource").unwrap(),
+                "https://audience.invalid/"
+            );
+            assert_eq!(query.remove(key).as_deref(), id);
+            assert_eq!(query.into_keys().collect::<Vec<_>>(), ["api-version"]);
+        }
+    }
+
+    #[tokio::test]
+    async fn an_identity_that_the_node_lacks_is_a_lasting_failure() {
+        let (tokens, _) = managed_identity(Some("guid"), StatusCode::BadRequest);
+        let error = tokens.get().await.unwrap_err();
+        assert!(!error.is_passing(), "{error}");
+        assert!(
+            error.to_string().contains("assigned to this node"),
+            "{error}"
+        );
     }
 }

@@ -17,6 +17,8 @@ pub mod api {
     pub const COMPUTE: &str = "2024-07-01";
     pub const DISKS: &str = "2024-03-02";
     pub const SKUS: &str = "2021-07-01";
+    pub const GALLERIES: &str = "2023-07-03";
+    pub const RESOURCES: &str = "2021-04-01";
     pub const NETWORK: &str = "2024-03-01";
 }
 

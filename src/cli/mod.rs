@@ -1,14 +1,17 @@
 //! The command line. Each command has a file of its own, which only wires and prints.
 
 mod argv;
+mod check;
 mod completions;
 #[cfg(feature = "sim")]
 mod demo;
 mod flags;
+mod network;
 mod output;
 mod relay;
 #[cfg(feature = "sim")]
 mod simulate;
+mod vm;
 
 use std::process::ExitCode;
 
@@ -39,6 +42,14 @@ struct Cli {
 enum Command {
     /// Hold the agent connections, so that pods survive a restart of `serve`
     Relay(relay::Args),
+    /// Try the settings against Azure, and say how to fix what is wrong
+    Check(check::Args),
+    /// Prepare Azure's network for pod VMs
+    #[command(subcommand)]
+    Network(network::Command),
+    /// List, inspect and delete the pod VMs that exist in Azure
+    #[command(subcommand)]
+    Vm(vm::Command),
     /// Show one pod's whole life on a simulated Azure; needs no account or root
     #[cfg(feature = "sim")]
     Demo(demo::Args),
@@ -56,6 +67,9 @@ impl Command {
     fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Relay(args) => relay::run(args),
+            Self::Check(args) => block_on(check::run(args)),
+            Self::Network(command) => block_on(network::run(command)),
+            Self::Vm(command) => block_on(vm::run(command)),
             #[cfg(feature = "sim")]
             Self::Demo(args) => demo::run(&args),
             #[cfg(feature = "sim")]

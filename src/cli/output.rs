@@ -125,10 +125,11 @@ impl Table {
             .collect();
         let mut out = String::new();
         for row in &self.rows {
-            let cells = row.iter().zip(&widths);
-            let cells =
-                cells.map(|((style, text), width)| format!("{style}{text:width$}{style:#}  "));
-            out += cells.collect::<String>().trim_end();
+            let mut padding = 0;
+            for ((style, text), width) in row.iter().zip(&widths) {
+                out += &format!("{:padding$}{style}{text}{style:#}", "");
+                padding = width - text.chars().count() + 2;
+            }
             out.push('\n');
         }
         print(&out)

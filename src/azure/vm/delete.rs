@@ -73,7 +73,8 @@ impl Arm {
         }
     }
 
-    async fn try_destroy(
+    /// One attempt at [`Self::destroy`], for a person who would rather hear of a failure.
+    pub async fn try_destroy(
         &self,
         doomed: &mut Doomed,
         report: &mut impl FnMut(Step),

@@ -1,5 +1,6 @@
 //! The NIC, OS disk and public IP that Azure makes with a VM.
 
+use std::collections::HashMap;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
@@ -117,6 +118,47 @@ impl Arm {
             private,
             public: Some(public),
         }))
+    }
+
+    /// The addresses of every NIC in a resource group, by two lists however many there are.
+    pub async fn addresses_in(
+        &self,
+        group: &ResourceId,
+    ) -> Result<HashMap<ResourceId, Addresses>, Error> {
+        #[derive(Deserialize)]
+        struct Listed<T> {
+            id: ResourceId,
+            #[serde(flatten)]
+            resource: T,
+        }
+        let list = |label, kind| {
+            Request::get(
+                label,
+                format!("{group}/providers/Microsoft.Network/{kind}"),
+                api::NETWORK,
+            )
+        };
+        let nics: Vec<Listed<Nic>> = self.list(list("list_nics", "networkInterfaces")).await?;
+        let nics = nics
+            .into_iter()
+            .filter_map(|nic| Some((nic.id, nic.resource.address()?)));
+        let nics: Vec<_> = nics.collect();
+        // A role for private VMs may not read public IPs, and need not.
+        let mut public = HashMap::new();
+        if nics.iter().any(|(_, (_, public_ip))| public_ip.is_some()) {
+            let ips: Vec<Listed<PublicIp>> = self
+                .list(list("list_public_ips", "publicIPAddresses"))
+                .await?;
+            public.extend(
+                ips.into_iter()
+                    .map(|ip| (ip.id, ip.resource.properties.ip_address)),
+            );
+        }
+        let addresses = nics.into_iter().map(|(nic, (private, public_ip))| {
+            let public = public_ip.and_then(|id| *public.get(&id)?);
+            (nic, Addresses { private, public })
+        });
+        Ok(addresses.collect())
     }
 
     /// Waits for a new VM's addresses. Its NIC is not there at first.

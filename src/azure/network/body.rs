@@ -1,0 +1,85 @@
+//! The requests that make a subnet and its way out.
+
+use azure_mgmt_network::package_2024_03::models::{
+    IpAllocationMethod, IpVersion, NatGateway, NatGatewayPropertiesFormat, NatGatewaySku,
+    PublicIpAddress, PublicIpAddressPropertiesFormat, PublicIpAddressSku, Resource, RouteTable,
+    SubResource, Subnet, SubnetPropertiesFormat, nat_gateway_sku, public_ip_address_sku,
+};
+use ipnet::Ipv4Net;
+use serde_json::{Value, json};
+
+use crate::azure::ResourceId;
+
+/// Where a resource goes, and the tags that say it is ours.
+pub struct Placement<'a> {
+    pub location: &'a str,
+    pub tags: Value,
+}
+
+impl Placement<'_> {
+    fn resource(&self) -> Resource {
+        Resource {
+            location: Some(self.location.to_owned()),
+            tags: Some(self.tags.clone()),
+            ..Resource::default()
+        }
+    }
+}
+
+pub fn public_ip(placement: &Placement) -> Value {
+    json!(PublicIpAddress {
+        resource: placement.resource(),
+        sku: Some(PublicIpAddressSku {
+            name: Some(public_ip_address_sku::Name::Standard),
+            tier: None,
+        }),
+        properties: Some(Box::new(PublicIpAddressPropertiesFormat {
+            public_ip_allocation_method: Some(IpAllocationMethod::Static),
+            public_ip_address_version: Some(IpVersion::IPv4),
+            ..PublicIpAddressPropertiesFormat::default()
+        })),
+        ..PublicIpAddress::default()
+    })
+}
+
+pub fn nat_gateway(placement: &Placement, address: &ResourceId) -> Value {
+    json!(NatGateway {
+        resource: placement.resource(),
+        sku: Some(NatGatewaySku {
+            name: Some(nat_gateway_sku::Name::Standard),
+        }),
+        properties: Some(NatGatewayPropertiesFormat {
+            public_ip_addresses: vec![reference(address)],
+            ..NatGatewayPropertiesFormat::default()
+        }),
+        ..NatGateway::default()
+    })
+}
+
+/// `way_out` is a NAT gateway or a route table.
+pub fn subnet(range: Ipv4Net, way_out: &ResourceId) -> Value {
+    let is_gateway = way_out.is_a("Microsoft.Network/natGateways");
+    let route_table = RouteTable {
+        resource: Resource {
+            id: Some(way_out.to_string()),
+            ..Resource::default()
+        },
+        ..RouteTable::default()
+    };
+    json!(Subnet {
+        properties: Some(SubnetPropertiesFormat {
+            address_prefix: Some(range.to_string()),
+            nat_gateway: is_gateway.then(|| reference(way_out)),
+            route_table: (!is_gateway).then_some(route_table),
+            default_outbound_access: Some(false),
+            ..SubnetPropertiesFormat::default()
+        }),
+        ..Subnet::default()
+    })
+}
+
+fn reference(id: &ResourceId) -> SubResource {
+    SubResource {
+        id: Some(id.to_string()),
+    }
+}

@@ -1,0 +1,206 @@
+//! Compares the subnet that is wanted with what Azure has. It only reads.
+
+use ipnet::Ipv4Net;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use super::body::{self, Placement};
+use super::model::{Reference, Resource, Subnet, VirtualNetwork};
+use super::range::{first_free, overlap};
+use super::{Error, Range, Wish};
+use crate::azure::{Arm, Request, ResourceId, api};
+
+/// On the address and the gateway. Its value is `NETWORK/SUBNET`. A subnet can have no tags.
+const TAG: &str = "peerpod-subnet";
+/// Room for 1,019 pods.
+const DEFAULT_PREFIX_LENGTH: u8 = 22;
+
+/// What is to become of one resource.
+pub struct Step {
+    pub id: ResourceId,
+    /// Such as `the NAT gateway NAME`.
+    pub description: String,
+    pub action: Action,
+    pub(super) state: String,
+}
+
+pub enum Action {
+    Create(Value),
+    /// It is ours, and it failed. Azure tries again when it is sent as it is.
+    Retry(Value),
+    /// Azure is still at work on it.
+    Wait,
+    Keep,
+}
+
+/// The steps in the order in which they depend on each other, or the reason to take none of them.
+pub async fn plan(arm: &Arm, wish: &Wish) -> Result<Vec<Step>, Error> {
+    let request = Request::get("get_virtual_network", &wish.network, api::NETWORK);
+    let network: Resource<VirtualNetwork> =
+        (arm.find(request).await?).ok_or_else(|| Error::Missing(wish.network.clone()))?;
+
+    let mut steps = Vec::new();
+    let way_out = match &wish.route_table {
+        Some(table) => {
+            let request = Request::get("get_route_table", table, api::NETWORK);
+            let found = arm.find::<IgnoredAny>(request).await?;
+            found.ok_or_else(|| Error::Missing(table.clone()))?;
+            table.clone()
+        }
+        None => {
+            let part = Part {
+                arm,
+                wish,
+                network: &network,
+            };
+            let address = part
+                .step("publicIPAddresses", "public IP", body::public_ip)
+                .await?;
+            let body = |placement: &Placement| body::nat_gateway(placement, &address.id);
+            let gateway = part.step("natGateways", "NAT gateway", body).await?;
+            let id = gateway.id.clone();
+            steps.extend([address, gateway]);
+            id
+        }
+    };
+
+    let id = wish.subnet()?;
+    let mut subnets = network.properties.subnets.iter();
+    let (range, existing) =
+        match subnets.find(|subnet| subnet.name.eq_ignore_ascii_case(&wish.name)) {
+            Some(subnet) => {
+                let range = check_existing(wish, &subnet.properties, &way_out)?;
+                (range, arm.find(get(&id)).await?)
+            }
+            None => (choose_range(wish.range, &network.properties)?, None),
+        };
+    let description = format!("the subnet {} ({range})", wish.name);
+    steps.push(Step::new(
+        id,
+        description,
+        existing,
+        body::subnet(range, &way_out),
+    ));
+    Ok(steps)
+}
+
+fn get(id: &ResourceId) -> Request {
+    Request::get("get", id, api::NETWORK)
+}
+
+impl Step {
+    fn new(id: ResourceId, description: String, existing: Option<Value>, body: Value) -> Self {
+        let state = existing
+            .as_ref()
+            .and_then(|it| it["properties"]["provisioningState"].as_str());
+        let state = state.unwrap_or("not there").to_owned();
+        let action = match existing {
+            None => Action::Create(body),
+            Some(_) if state.eq_ignore_ascii_case("Succeeded") => Action::Keep,
+            Some(as_it_is) if state.eq_ignore_ascii_case("Failed") => Action::Retry(as_it_is),
+            Some(_) => Action::Wait,
+        };
+        Self {
+            id,
+            description,
+            action,
+            state,
+        }
+    }
+}
+
+/// Plans the resources that stand beside the network, in its group and region.
+struct Part<'a> {
+    arm: &'a Arm,
+    wish: &'a Wish,
+    network: &'a Resource<VirtualNetwork>,
+}
+
+impl Part<'_> {
+    async fn step(
+        &self,
+        kind: &str,
+        noun: &str,
+        body: impl FnOnce(&Placement) -> Value,
+    ) -> Result<Step, Error> {
+        let Self { arm, wish, network } = self;
+        // A name may have 80 characters. Should two be cut alike, the tag tells them apart.
+        let name: String = format!("{}-{}", network.name, wish.name)
+            .chars()
+            .take(80)
+            .collect();
+        let name = name.trim_end_matches(['-', '.']);
+        let id = wish
+            .network
+            .parent()
+            .and_then(|group| group.join(&format!("{kind}/{name}")).ok());
+        let id = id.ok_or_else(|| Error::BadName(wish.name.clone()))?;
+
+        let mark = format!("{}/{}", network.name, wish.name).to_lowercase();
+        let existing: Option<Value> = arm.find(get(&id)).await?;
+        if existing
+            .as_ref()
+            .is_some_and(|existing| existing["tags"][TAG] != mark)
+        {
+            return Err(Error::NotOurs(id));
+        }
+        let body = body(&Placement {
+            location: &network.location,
+            tags: json!({TAG: mark}),
+        });
+        Ok(Step::new(id, format!("the {noun} {name}"), existing, body))
+    }
+}
+
+/// A subnet counts as ours if it has the very way out that we would give it.
+fn check_existing(wish: &Wish, subnet: &Subnet, way_out: &ResourceId) -> Result<Ipv4Net, Error> {
+    let mut links = [&subnet.nat_gateway, &subnet.route_table]
+        .into_iter()
+        .flatten();
+    if !links.any(|Reference { id }| id.eq_ignore_ascii_case(way_out.as_str())) {
+        return Err(Error::NotOurs(wish.subnet()?));
+    }
+    let ranges = subnet.ranges.ipv4();
+    let is_wanted = |range: &Ipv4Net| match wish.range {
+        Range::Any => true,
+        Range::OfLength(length) => range.prefix_len() == length,
+        Range::Exactly(wanted) => *range == wanted,
+    };
+    let found = ranges.iter().copied().find(is_wanted);
+    found.ok_or_else(|| Error::OtherRange {
+        name: wish.name.clone(),
+        ranges: list(&ranges),
+    })
+}
+
+fn choose_range(wanted: Range, network: &VirtualNetwork) -> Result<Ipv4Net, Error> {
+    let blocks = network.address_space.ipv4();
+    let space = list(&blocks);
+    let ranges_of = |subnet: &Resource<Subnet>| subnet.properties.ranges.ipv4();
+    let length = match wanted {
+        Range::Any => DEFAULT_PREFIX_LENGTH,
+        Range::OfLength(length) => length,
+        Range::Exactly(range) if !blocks.iter().any(|block| block.contains(&range)) => {
+            return Err(Error::Outside { range, space });
+        }
+        Range::Exactly(range) => {
+            let in_the_way = |subnet: &&Resource<Subnet>| {
+                ranges_of(subnet).iter().any(|&taken| overlap(taken, range))
+            };
+            return match network.subnets.iter().find(in_the_way) {
+                Some(subnet) => Err(Error::Overlap {
+                    range,
+                    subnet: subnet.name.clone(),
+                }),
+                None => Ok(range),
+            };
+        }
+    };
+    let taken: Vec<_> = network.subnets.iter().flat_map(ranges_of).collect();
+    first_free(&blocks, &taken, length).ok_or(Error::Full { length, space })
+}
+
+fn list(ranges: &[Ipv4Net]) -> String {
+    let ranges: Vec<_> = ranges.iter().map(ToString::to_string).collect();
+    ranges.join(" and ")
+}

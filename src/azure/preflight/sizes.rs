@@ -1,0 +1,169 @@
+//! Whether each VM size is on offer, and has quota.
+
+use serde::Deserialize;
+
+use super::report::{Check, Finding, Verdict};
+use super::{Preflight, Unread, in_time};
+use crate::azure::{Request, Size, api};
+
+const SKUS: &str = "Microsoft.Compute/skus";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Usage {
+    name: UsageName,
+    current_value: u64,
+    limit: u64,
+}
+
+#[derive(Deserialize)]
+struct UsageName {
+    value: String,
+}
+
+impl Preflight<'_> {
+    pub(super) async fn sizes(&self) -> Vec<Check> {
+        let request = Request::get("list_usages", self.region_path() + "/usages", api::COMPUTE);
+        let (catalogue, usages) = tokio::join!(
+            in_time("list skus", self.azure.sizes()),
+            self.list::<Usage>(request, "Microsoft.Compute/locations/usages"),
+        );
+        let catalogue = match catalogue {
+            Ok(catalogue) => catalogue,
+            Err(error) => return vec![Unread::new(error, SKUS).finding().named("sizes and quota")],
+        };
+
+        let (listed, default) = (&self.options.sizes, &self.options.default_size);
+        let unlisted = !listed.iter().any(|name| name.eq_ignore_ascii_case(default));
+        let mut checks = Vec::new();
+        let mut some_size_may_do = false;
+        for name in unlisted.then_some(default).into_iter().chain(listed) {
+            let Some(size) = catalogue
+                .iter()
+                .find(|size| size.name.eq_ignore_ascii_case(name))
+            else {
+                checks.push(self.not_offered(name).named(format!("size {name}")));
+                continue;
+            };
+            let offer = self.offer(size).named(format!("size {}", size.name));
+            let refused = offer.verdict == Verdict::Failure;
+            checks.push(offer);
+            if !refused {
+                some_size_may_do = true;
+                let quota = usages
+                    .as_ref()
+                    .map_or_else(Unread::finding, |usages| self.quota(size, usages));
+                checks.push(quota.named(format!("quota {}", size.name)));
+            }
+        }
+        if some_size_may_do {
+            checks
+                .iter_mut()
+                .for_each(|check| check.stops_serve = false);
+        }
+        checks
+    }
+
+    fn not_offered(&self, name: &str) -> Finding {
+        let region = &self.options.region;
+        Finding::failure(
+            format!("{name} is not offered in {region}"),
+            format!(
+                "set AZURE_INSTANCE_SIZE and AZURE_INSTANCE_SIZES from `az vm list-skus --location {region}`"
+            ),
+        )
+    }
+
+    fn offer(&self, size: &Size) -> Finding {
+        let (name, region, wanted) = (&size.name, &self.options.region, &self.options.zones);
+        if let Some(reason) = &size.restriction {
+            return Finding::failure(
+                format!("{name} is withheld from this subscription in {region} ({reason})"),
+                "ask Azure support for it, or choose another size",
+            );
+        }
+        let shape = format!(
+            "{} vCPUs, {} GiB",
+            size.vcpus,
+            size.memory_mib as f64 / 1024.0
+        );
+        let shape = match size.confidential {
+            Some(true) => format!("{shape}, confidential"),
+            Some(false) if self.options.confidential => {
+                return Finding::failure(
+                    format!("{name} is not a confidential size"),
+                    "choose one such as Standard_DC2as_v5, or set DISABLECVM=true",
+                );
+            }
+            None if self.options.confidential => {
+                return Finding::unknown(
+                    format!("{shape}; only the list of SKUs says whether it is confidential"),
+                    format!("grant {SKUS}/read to this identity"),
+                );
+            }
+            _ => shape,
+        };
+
+        let offered = size.zones.as_ref().unwrap_or(wanted);
+        let lacking: Vec<_> = wanted
+            .iter()
+            .filter(|zone| !offered.contains(zone))
+            .cloned()
+            .collect();
+        let detail = format!("{name} is not offered in zone {}", lacking.join(" or "));
+        let fix = match offered.is_empty() {
+            true => "unset AZURE_ZONES, or choose another size".to_owned(),
+            false => format!(
+                "set AZURE_ZONES to some of {}, or choose another size",
+                offered.join(",")
+            ),
+        };
+        match lacking.len() {
+            0 => Finding::pass(shape),
+            count if count < wanted.len() => Finding::warning(detail, fix),
+            _ => Finding::failure(detail, fix),
+        }
+    }
+
+    /// How many more VMs of `size` the tightest of its quotas allows.
+    fn quota(&self, size: &Size, usages: &[Usage]) -> Finding {
+        let cores = u64::from(size.vcpus.max(1));
+        let costs = match (self.options.spot, &size.family) {
+            (true, _) => vec![("lowPriorityCores", cores)],
+            (false, Some(family)) => vec![(family.as_str(), cores), ("cores", cores)],
+            (false, None) => {
+                let fix = format!("grant {SKUS}/read to this identity");
+                return Finding::unknown("only the list of SKUs names the size's quota", fix);
+            }
+        };
+        let mut rooms = Vec::new();
+        for (name, cost) in costs.into_iter().chain([("virtualMachines", 1)]) {
+            match usages
+                .iter()
+                .find(|usage| usage.name.value.eq_ignore_ascii_case(name))
+            {
+                Some(usage) => rooms.push((
+                    usage.limit.saturating_sub(usage.current_value) / cost,
+                    usage,
+                )),
+                None => return Finding::skipped(&format!("Azure lists no quota called {name}")),
+            }
+        }
+        let Some((room, usage)) = rooms.into_iter().min_by_key(|&(room, _)| room) else {
+            return Finding::skipped("Azure lists no quota");
+        };
+        let Usage {
+            name,
+            current_value,
+            limit,
+        } = usage;
+        let used = format!("{current_value} of {limit} {} are in use", name.value);
+        if room > 0 {
+            return Finding::pass(format!("room for {room} more: {used}"));
+        }
+        let region = &self.options.region;
+        let fix = format!("raise that quota in {region}, under Quotas in the Azure portal");
+        // Our own pods may be what uses it up, and they need the daemon.
+        Finding::failure(format!("no room for another: {used}"), fix).survivable()
+    }
+}

@@ -1,0 +1,145 @@
+//! `network setup`: the pod VMs' subnet, with a way out.
+
+use std::process::ExitCode;
+
+use ipnet::Ipv4Net;
+
+use super::output::{self, Table};
+use super::{Flags, Usage};
+use crate::azure::network::{self, Action, Range, Step, Wish};
+use crate::azure::{Arm, ResourceId};
+use crate::config;
+
+/// Azure's smallest subnet.
+const LONGEST_PREFIX: u8 = 29;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Create the pod VMs' subnet with a NAT gateway, and print its SUBNET_ID
+    Setup(Setup),
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  peerpod-azure network setup --cloud-config azure.json --dry-run
+  peerpod-azure network setup --vnet \"$VNET_ID\" --prefix-length 16
+  export \"$(peerpod-azure network setup --vnet \"$VNET_ID\" --route-table \"$FIREWALL_ROUTES_ID\")\"")]
+pub struct Setup {
+    /// The virtual network [default: that of AZURE_SUBNET_ID, or else of azure.json]
+    #[arg(long, value_name = "ID", value_parser = |id: &str| config::resource_id(id, config::VIRTUAL_NETWORK))]
+    vnet: Option<ResourceId>,
+    /// The subnet's name [default: that in AZURE_SUBNET_ID, or else peerpods]
+    #[arg(long, value_parser = name)]
+    name: Option<String>,
+    /// Take the first free range of this size [default: 22]
+    #[arg(long, value_name = "BITS", value_parser = prefix_length)]
+    prefix_length: Option<u8>,
+    /// Take this range
+    #[arg(long, value_name = "RANGE", value_parser = cidr, conflicts_with = "prefix_length")]
+    cidr: Option<Ipv4Net>,
+    /// Attach this route table in place of a NAT gateway, to leave through a firewall
+    #[arg(long, value_name = "ID", value_parser = |id: &str| config::resource_id(id, "Microsoft.Network/routeTables"))]
+    route_table: Option<ResourceId>,
+    /// Show the plan, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    flags: Flags<config::Network>,
+}
+
+pub async fn run(Command::Setup(args): Command) -> anyhow::Result<ExitCode> {
+    let config = args.flags.load()?;
+    super::begin(&config.process);
+    let subnets_network = config.subnet.as_ref().and_then(ResourceId::parent);
+    let network = args.vnet.or(subnets_network).or(config.cluster_network).ok_or(Usage(
+        "no virtual network is named: give --vnet ID, or --cloud-config with a file that has vnetName".into(),
+    ))?;
+    let subnet = config
+        .subnet
+        .filter(|subnet| subnet.is_within(network.as_str()));
+    let name = args.name.or(subnet.map(|subnet| subnet.name().into()));
+    let range = args
+        .cidr
+        .map(Range::Exactly)
+        .or(args.prefix_length.map(Range::OfLength));
+    let wish = Wish {
+        network,
+        name: name.unwrap_or("peerpods".into()),
+        range: range.unwrap_or(Range::Any),
+        route_table: args.route_table,
+    };
+
+    let arm = Arm::new(&config.account)?;
+    if args.dry_run {
+        print_plan(&network::plan(&arm, &wish).await?)?;
+    } else {
+        let subnet = network::set_up(&arm, &wish, announce).await?;
+        output::print(&format!("SUBNET_ID={subnet}\n"))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn print_plan(steps: &[Step]) -> std::io::Result<()> {
+    let mut table = Table::new(&["ACTION", "RESOURCE", "GROUP"]);
+    for step in steps {
+        let action = match step.action {
+            Action::Create(_) => "create",
+            Action::Retry(_) => "retry",
+            Action::Wait => "wait for",
+            Action::Keep => "keep",
+        };
+        table.row([
+            action,
+            &step.description,
+            step.id.segment("resourceGroups").unwrap_or_default(),
+        ]);
+    }
+    table.print()
+}
+
+fn announce(
+    Step {
+        description,
+        action,
+        ..
+    }: &Step,
+) {
+    output::note(&match action {
+        Action::Create(_) => format!("Creating {description}"),
+        Action::Retry(_) => format!("Retrying {description}, which had failed"),
+        Action::Wait => format!("Waiting for {description}"),
+        Action::Keep => format!("Keeping {description}, which is there already"),
+    });
+}
+
+fn name(text: &str) -> Result<String, &'static str> {
+    let name = config::clean(text);
+    let valid = name.len() <= 80
+        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && !name.ends_with(['-', '.'])
+        && name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    valid.then(|| name.to_owned()).ok_or(
+        "expected up to 80 letters, digits, hyphens, dots and underscores, with a letter or digit at each end",
+    )
+}
+
+fn prefix_length(text: &str) -> Result<u8, String> {
+    let length = config::clean(text).trim_start_matches('/').parse().ok();
+    let length = length.filter(|length| (2..=LONGEST_PREFIX).contains(length));
+    length.ok_or(format!("expected 2 to {LONGEST_PREFIX}"))
+}
+
+fn cidr(text: &str) -> Result<Ipv4Net, String> {
+    match config::clean(text).parse::<Ipv4Net>() {
+        Err(_) => Err("expected an IPv4 range such as 10.225.0.0/16".into()),
+        Ok(range) if range.prefix_len() > LONGEST_PREFIX => {
+            Err(format!("Azure's smallest subnet is a /{LONGEST_PREFIX}"))
+        }
+        Ok(range) if range != range.trunc() => {
+            Err(format!("that range begins at {}", range.trunc()))
+        }
+        Ok(range) => Ok(range),
+    }
+}

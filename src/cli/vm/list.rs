@@ -1,0 +1,102 @@
+//! `vm list`.
+
+use super::{Fleet, PodVm, addresses_cell, or_dash};
+use crate::cli::Flags;
+use crate::cli::output::{self, Format, Output, Table};
+use crate::config;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  peerpod-azure vm list --subscriptionid \"$SUBSCRIPTION\" --resourcegroup peerpods
+  peerpod-azure vm list --node aks-pool-0 --tag team=shop
+  peerpod-azure vm list --namespace shop --output json")]
+pub struct Args {
+    /// Only the VMs of this node
+    #[arg(long, value_name = "NAME")]
+    node: Option<String>,
+    /// Only the VMs of pods in this namespace
+    #[arg(short, long, value_name = "NAME")]
+    namespace: Option<String>,
+    /// Only the VMs that have this tag; may be repeated
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    tag: Vec<String>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    flags: Flags<config::Vms>,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let fleet = Fleet::open(args.flags.load()?)?;
+    let (vms, addresses) = tokio::join!(fleet.list(), fleet.arm.addresses_in(&fleet.group));
+    let mut vms = vms?;
+    let is = |wanted: &Option<String>, actual: &str| {
+        wanted
+            .as_deref()
+            .is_none_or(|wanted| config::clean(wanted).eq_ignore_ascii_case(actual))
+    };
+    vms.retain(|vm| {
+        is(&args.node, &vm.owner.node)
+            && is(&args.namespace, &vm.owner.pod.namespace)
+            && args.tag.iter().all(|tag| has_tag(vm, tag))
+    });
+    let addresses = addresses.unwrap_or_else(|error| {
+        output::note(&format!("warning: addresses are left out: {error}"));
+        Default::default()
+    });
+    let addresses_of = |vm: &PodVm| addresses.get(vm.vm.nic.as_ref()?).copied();
+
+    if args.output.format == Format::Json {
+        let vms: Vec<_> = vms.iter().map(|vm| vm.json(addresses_of(vm))).collect();
+        return output::print_json(&vms);
+    }
+    if vms.is_empty() {
+        let cluster = fleet
+            .cluster_name
+            .map(|name| format!(" of the cluster {name}"));
+        let (cluster, group) = (cluster.unwrap_or_default(), fleet.group.name());
+        output::note(&format!("No pod VMs{cluster} match in {group}."));
+        return Ok(());
+    }
+    let headings = [
+        "NAMESPACE",
+        "POD",
+        "NODE",
+        "VM",
+        "SIZE",
+        "ZONE",
+        "ADDRESSES",
+        "STATE",
+        "AGE",
+        "CLUSTER",
+    ];
+    let columns = headings.len() - usize::from(fleet.cluster_name.is_some());
+    let mut table = Table::new(&headings[..columns]);
+    for pod_vm @ PodVm { vm, owner } in &vms {
+        let cells = [
+            &owner.pod.namespace,
+            &owner.pod.name,
+            &owner.node,
+            &vm.name,
+            &or_dash(vm.size.as_ref()),
+            &or_dash(vm.zone.as_ref()),
+            &addresses_cell(addresses_of(pod_vm)),
+            &vm.state,
+            &or_dash(pod_vm.age()),
+            &or_dash(owner.cluster.as_ref()),
+        ];
+        table.row(&cells[..columns]);
+    }
+    Ok(table.print()?)
+}
+
+/// As in Azure, a tag's name ignores case and its value does not.
+fn has_tag(vm: &PodVm, filter: &str) -> bool {
+    let (name, value) = match filter.split_once('=') {
+        Some((name, value)) => (name, Some(config::clean(value))),
+        None => (filter, None),
+    };
+    vm.vm.tags.iter().any(|(key, actual)| {
+        key.eq_ignore_ascii_case(config::clean(name)) && value.is_none_or(|value| value == actual)
+    })
+}
