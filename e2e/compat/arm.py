@@ -1,0 +1,99 @@
+#!/usr/bin/env python3
+"""Has upstream's daemon and Microsoft's Python SDK each take a VM through its life on the simulator.
+
+Run it with a Python that has azure-identity, azure-mgmt-compute and azure-mgmt-network.
+"""
+
+import argparse
+import importlib.metadata
+import os
+import shutil
+import subprocess
+import sys
+import urllib.request
+from pathlib import Path
+
+from harness import HERE, LOGS, SOCKET, STAGE, Process, check, control, only_vm
+from wire import Connection, field, fields
+
+PACKAGES = ["azure-identity", "azure-mgmt-compute", "azure-mgmt-network"]
+SANDBOX = "0123456789abcdef" * 4
+# Neither client scales Retry-After, so both wait ten seconds for their first poll. At this pace
+# every operation has ended by then.
+TIME_SCALE = "10"
+
+
+def upstream(program: str) -> None:
+    """Upstream has Azure's public host names built in; the simulated node resolves them to itself."""
+    # With a node name it would insist on a Kubernetes API server.
+    daemon = Process("upstream", [program, "azure"], AZURE_AUTHORITY_HOST="", NODE_NAME="")
+    daemon.wait_for("server started")
+    pod = control("POST", "/pods", {})
+    names = {"name": "web", "namespace": "default"}
+    annotations = b"".join(
+        field(2, field(1, f"io.kubernetes.cri.sandbox-{key}") + field(2, value))
+        for key, value in names.items()
+    )
+    shim = Connection(SOCKET)
+    request = field(1, SANDBOX) + annotations + field(3, pod["netns"])
+    agent_socket = fields(shim.call("hypervisor.Hypervisor/CreateVM", request))[1].decode()
+    shim.call("hypervisor.Hypervisor/StartVM", field(1, SANDBOX))
+    check("upstream creates a VM", only_vm()["state"], "Succeeded")
+    health = Connection(agent_socket).call("grpc.Health/Check")
+    check("its agent call reaches the simulated guest", health, b"\x08\x01")
+    with urllib.request.urlopen(f"http://{pod['ip']}/") as page:
+        check("its tunnel carries the pod's traffic", b"default/web" in page.read())
+    shim.call("hypervisor.Hypervisor/StopVM", field(1, SANDBOX))
+    check("its StopVM empties the inventory", any(control("GET", "/inventory").values()), False)
+    statuses = {request["status"] for request in control("GET", "/requests")}
+    check("none of its requests is refused", statuses, {200, 201, 202})
+    daemon.terminate()
+
+
+def inside() -> None:
+    LOGS.mkdir()
+    try:
+        upstream(os.environ[STAGE])
+    except BaseException:
+        print(*(log.read_text() for log in LOGS.iterdir()), file=sys.stderr)
+        raise
+    import sdk  # Only now, so that a missing package is reported and not raised.
+
+    sdk.checks()
+    check("neither client does anything forbidden", control("GET", "/violations"), [])
+
+
+def version(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    programs = ["cloud-api-adaptor", "peerpod-azure"]
+    for name in programs:
+        parser.add_argument(f"--{name}", dest=name, metavar="PATH", default=name)
+    given = vars(parser.parse_args())
+    search = os.pathsep.join([str(HERE.parents[1] / "target/debug"), *os.get_exec_path()])
+    found = {name: shutil.which(given[name], path=search) for name in programs}
+    paths = {name: str(Path(path).resolve()) for name, path in found.items() if path}
+
+    missing = [f"{name} (give --{name} PATH)" for name in programs if name not in paths]
+    missing += [f"{name} (pip install {name})" for name in PACKAGES if not version(name)]
+    if not shutil.which("iptables"):
+        missing.append("iptables, which upstream's daemon runs")
+    if missing:
+        parser.exit(2, "".join(f"missing: {what}\n" for what in missing))
+    print(*(f"{name} {version(name)}" for name in PACKAGES), sep=", ", flush=True)
+    simulate = [paths["peerpod-azure"], "simulate", "--time-scale", TIME_SCALE, "--"]
+    env = {"PATH": os.environ["PATH"], STAGE: paths["cloud-api-adaptor"]}
+    return subprocess.call([*simulate, sys.executable, "-B", "-u", __file__], env=env)
+
+
+if __name__ == "__main__":
+    if STAGE in os.environ:
+        inside()
+    else:
+        sys.exit(main())
