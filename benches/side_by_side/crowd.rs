@@ -21,6 +21,13 @@ pub async fn pods(sim: &Sim, count: usize) -> Vec<Pod> {
     pods
 }
 
+/// Before any starts: upstream's CreateVM fails if a link is added while it lists the node's.
+async fn create(pods: &[Pod]) {
+    for pod in pods {
+        pod.create().await.unwrap();
+    }
+}
+
 /// Starts them all, reads the memory while all run, and stops them all.
 pub async fn on_one_daemon(sim: &Sim, contender: &Contender, count: usize) -> Figures {
     // Slow enough that upstream is not throttled into failing.
@@ -31,9 +38,11 @@ pub async fn on_one_daemon(sim: &Sim, contender: &Contender, count: usize) -> Fi
     sleep(Duration::from_secs(3)).await;
     let (idle, idle_anonymous) = (deployment.memory("VmRSS"), deployment.memory("RssAnon"));
 
+    create(&pods).await;
     let _agents = join_all(pods.iter().zip(0..).map(async |(pod, turn)| {
         sleep(GAP * turn).await;
-        let agent = pod.run().await;
+        pod.start().await.unwrap();
+        let agent = pod.agent().await.unwrap();
         agent.check().await.unwrap();
         agent
     }))
@@ -67,18 +76,17 @@ pub const LEAST: f64 = (BURST as f64 - 200.0 * BUCKETS) / (10.0 * BUCKETS) + CRE
 pub async fn burst(sim: &Sim, contender: &Contender) -> Figures {
     let mut daemons = Vec::new();
     for node in 0..10 {
-        daemons.push(
-            contender
-                .launch(sim, Some(&format!("node-{node}")))
-                .start()
-                .await,
-        );
+        // The nodes share a network namespace here, so each needs VNIs of its own.
+        let vnis = format!("--vxlan-min-id={}", 555_000 + 1000 * node);
+        let launch = contender.launch(sim, Some(&format!("node-{node}")));
+        daemons.push(launch.arg(&vnis).start().await);
     }
     let pods = pods(sim, BURST)
         .await
         .into_iter()
         .zip(daemons.iter().cycle());
     let pods: Vec<_> = pods.map(|(pod, daemon)| pod.on(daemon)).collect();
+    create(&pods).await;
     // This also fills the buckets, so start-up's requests do not count.
     let timing = json!({"create": [CREATE, CREATE], "guest": GUEST});
     sim.scenario(json!({"buckets": BUCKETS, "timing": timing}))
@@ -86,18 +94,28 @@ pub async fn burst(sim: &Sim, contender: &Contender) -> Figures {
     let start_up = sim.get::<Vec<Request>>("/requests").await.len();
 
     let began = Instant::now();
-    let outcomes = join_all(pods.iter().map(async |pod| {
-        let agent = pod.try_run().await.ok()?;
-        Some((began.elapsed().as_secs_f64(), agent))
-    }))
+    let outcomes = join_all(
+        pods.iter()
+            .map(async |pod| pod.start().await.map(|()| began.elapsed().as_secs_f64())),
+    )
     .await;
-    let up: Vec<_> = outcomes.iter().flatten().map(|(time, _)| *time).collect();
+    let failures = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
+    let (by_azure, others): (Vec<_>, Vec<_>) =
+        failures.partition(|status| status.message().contains("429"));
+    if let Some(status) = others.first() {
+        eprintln!(
+            "{:?}: the first failure that was no 429: {status}",
+            contender.who
+        );
+    }
+    let up: Vec<_> = outcomes.iter().flatten().copied().collect();
     let requests: Vec<Request> = sim.get(&format!("/requests?since={start_up}")).await;
     let throttled = requests
         .iter()
         .filter(|request| request.status == Some(429));
     figures([
-        ("failed", (BURST - up.len()) as f64),
+        ("failed", (by_azure.len() + others.len()) as f64),
+        ("failed by 429", by_azure.len() as f64),
         ("last", up.into_iter().fold(0.0, f64::max)),
         ("throttled", throttled.count() as f64),
     ])

@@ -39,6 +39,7 @@ fn rows() -> Vec<Row> {
         ("Latency added to a small call: median, µs", Trial::Latency, "added", vec![PartOfUpstream(2.0)]),
         ("32 KiB reads, MiB per CPU second", Trial::Throughput, "rate", vec![TimesUpstream(2.0)]),
         ("Burst of 100: pods that failed", Trial::Burst, "failed", vec![AtMost(0.0)]),
+        ("Of those, because of a 429", Trial::Burst, "failed by 429", vec![]),
         ("Burst of 100: last pod up, s", Trial::Burst, "last", vec![AtMost(1.3 * crowd::LEAST)]),
         ("Burst of 100: 429s", Trial::Burst, "throttled", vec![]),
     ];
