@@ -1,6 +1,7 @@
 //! Virtual machines.
 
 mod body;
+mod checks;
 mod create;
 mod delete;
 mod plan;
