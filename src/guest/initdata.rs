@@ -31,6 +31,8 @@ pub enum Invalid {
     Toml { line: usize },
     #[error("`algorithm` must be \"sha256\", \"sha384\" or \"sha512\"")]
     Algorithm,
+    #[error("it begins with a byte order mark, which the VM cannot read; save it as plain UTF-8")]
+    ByteOrderMark,
 }
 
 /// As strict as the VM's parser, which would otherwise fail where nobody can see it.
@@ -70,6 +72,9 @@ impl FromStr for Initdata {
 }
 
 fn check(toml: &str) -> Result<(), Invalid> {
+    if toml.starts_with('\u{feff}') {
+        return Err(Invalid::ByteOrderMark);
+    }
     let document: Document = toml::from_str(toml).map_err(|error| {
         let before = toml.bytes().take(error.span().unwrap_or_default().start);
         Invalid::Toml {

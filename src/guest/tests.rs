@@ -145,6 +145,7 @@ fn invalid_initdata_is_refused_without_being_quoted() {
         ("algorithm = 'sha256'\nhunter2", "line 2"),
         ("algorithm = 'sha256'\n[data]\nkey = ['hunter2']", "line 3"),
         ("algorithm = 'hunter2'", "`algorithm` must be"),
+        ("\u{feff}algorithm = 'sha256'", "byte order mark"),
         ("version = 'hunter2'", "`algorithm` must be"),
     ] {
         let error = try_provision(&Options::default(), toml, None).unwrap_err();
