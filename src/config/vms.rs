@@ -115,8 +115,13 @@ fn subnet(r: &mut Reader) -> Option<ResourceId> {
         return named_subnet(r);
     }
     let Some((network, name)) = network_in_file(r).zip(r.file.get("subnetName")) else {
-        if !r.file_unreadable {
-            r.missing(&SUBNET_ID, "");
+        match r.source(&CLOUD_CONFIG) {
+            None => r.missing(&SUBNET_ID, ""),
+            Some(_) if r.file_unreadable => {}
+            Some(_) => r.missing(
+                &SUBNET_ID,
+                ", and azure.json lacks one of subscriptionId, resourceGroup, vnetName and subnetName",
+            ),
         }
         return None;
     };
