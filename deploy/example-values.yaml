@@ -6,6 +6,6 @@ settings:
   AZURE_REGION: eastus
   AZURE_RESOURCE_GROUP: VM_RESOURCE_GROUP
   AZURE_IMAGE_ID: /CommunityGalleries/GALLERY/Images/IMAGE/Versions/VERSION
-  SUBNET_ID: /subscriptions/SUBSCRIPTION_ID/resourceGroups/NETWORK_RESOURCE_GROUP/providers/Microsoft.Network/virtualNetworks/NETWORK/subnets/peerpod
+  SUBNET_ID: /subscriptions/SUBSCRIPTION_ID/resourceGroups/NETWORK_RESOURCE_GROUP/providers/Microsoft.Network/virtualNetworks/NETWORK/subnets/peerpods
 credentials:
   clientId: CLIENT_ID

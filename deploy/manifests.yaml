@@ -31,7 +31,7 @@ data:
   AZURE_REGION: "eastus"
   AZURE_RESOURCE_GROUP: "VM_RESOURCE_GROUP"
   AZURE_SUBSCRIPTION_ID: "SUBSCRIPTION_ID"
-  SUBNET_ID: "/subscriptions/SUBSCRIPTION_ID/resourceGroups/NETWORK_RESOURCE_GROUP/providers/Microsoft.Network/virtualNetworks/NETWORK/subnets/peerpod"
+  SUBNET_ID: "/subscriptions/SUBSCRIPTION_ID/resourceGroups/NETWORK_RESOURCE_GROUP/providers/Microsoft.Network/virtualNetworks/NETWORK/subnets/peerpods"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -171,7 +171,7 @@ spec:
         app.kubernetes.io/component: daemon
         azure.workload.identity/use: "true"
       annotations:
-        checksum/settings: 4aec1eb8c2aad40e967b3251c24ef2e68fe31612fad3c7076514eefd5e069896
+        checksum/settings: bca2f748a84772c38099a808571df57c26b089d68a82ffa182183b8030aafb12
         checksum/credentials: b313573b26108ae838f8e8a4e3b019d2d56699a5b096d6d8c337eb98c9532340
     spec:
       serviceAccountName: peerpod-azure
