@@ -1,0 +1,138 @@
+//! Whatever CreateContainer arrives, prost must read the same request afterwards, apart from our
+//! annotations, and no volume annotation of the author's may get through.
+
+#![no_main]
+
+#[path = "../../src/pod/volume.rs"]
+mod pod;
+#[path = "../../src/relay/rewrite/mod.rs"]
+mod rewrite;
+#[path = "../../src/relay/wire.rs"]
+mod wire;
+
+use std::collections::BTreeMap;
+
+use prost::Message;
+
+const CLOUD_VOLUMES: &str = "io.confidentialcontainers.org.cloud_volumes";
+const TARGET_PATHS: &str = "io.confidentialcontainers.org.peerpodvolumes.target_path";
+const CDI: &str = "cdi.k8s.io/peer-pods";
+const GPUS: &str = "io.katacontainers.config.hypervisor.default_gpus";
+
+#[derive(Message, PartialEq)]
+struct Envelope {
+    #[prost(bytes, tag = "2")]
+    method: Vec<u8>,
+    #[prost(bytes, tag = "3")]
+    payload: Vec<u8>,
+    #[prost(int64, tag = "4")]
+    timeout: i64,
+}
+
+#[derive(Message, PartialEq)]
+struct Request {
+    #[prost(bytes, tag = "1")]
+    container: Vec<u8>,
+    #[prost(bytes, repeated, tag = "5")]
+    storages: Vec<Vec<u8>>,
+    #[prost(message, tag = "6")]
+    spec: Option<Spec>,
+}
+
+#[derive(Message, PartialEq)]
+struct Spec {
+    #[prost(message, repeated, tag = "5")]
+    mounts: Vec<Mount>,
+    #[prost(btree_map = "string, string", tag = "7")]
+    annotations: BTreeMap<String, String>,
+    #[prost(bytes, repeated, tag = "8")]
+    linux: Vec<Vec<u8>>,
+}
+
+#[derive(Message, PartialEq)]
+struct Mount {
+    #[prost(string, tag = "1")]
+    destination: String,
+    #[prost(string, tag = "2")]
+    source: String,
+}
+
+// Mutation seldom gets three nested lengths and a 50-byte key right. So the input is also tried as
+// a request and as a spec, the latter with the annotations that its first byte chooses.
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    let Some((&choice, data)) = data.split_first() else {
+        return;
+    };
+    let keys = [CLOUD_VOLUMES, TARGET_PATHS, CDI, GPUS]
+        .into_iter()
+        .enumerate();
+    let chosen = keys.filter(|(bit, _)| choice >> bit & 1 == 1);
+    let annotations = chosen
+        .map(|(_, key)| (key.into(), (choice >> 6).to_string()))
+        .collect();
+    let annotations = Spec {
+        annotations,
+        ..Spec::default()
+    }
+    .encode_to_vec();
+
+    check(data);
+    check(&field(3, &[&field(6, &annotations), data].concat()));
+    check(&field(3, &field(6, &[&annotations, data].concat())));
+});
+
+fn field(number: u32, value: &[u8]) -> Vec<u8> {
+    let mut out = Vec::new();
+    prost::encoding::bytes::encode(number, &value.to_vec(), &mut out);
+    out
+}
+
+fn check(input: &[u8]) {
+    let volumes = [pod::Volume {
+        lun: 0,
+        target_path: "/v".into(),
+        disk_id: "disk".into(),
+        fs_type: "ext4".into(),
+        encrypt_type: None,
+        key_id: None,
+    }];
+    let Ok(output) = rewrite::create_container(input, &volumes) else {
+        return;
+    };
+    let output = output.as_deref().unwrap_or(input);
+    assert_eq!(
+        rewrite::create_container(output, &volumes),
+        Ok(None),
+        "it is not idempotent"
+    );
+
+    let Some((before, _)) = parse(input) else {
+        return;
+    };
+    let (after, [cloud_volumes, paths, _]) = parse(output).expect("the rewrite broke the request");
+    assert_eq!(after, before);
+
+    let mount = before
+        .1
+        .spec
+        .iter()
+        .flat_map(|spec| &spec.mounts)
+        .find(|mount| mount.source == "/v");
+    assert_eq!(paths.as_deref(), mount.map(|_| "/v"));
+    let cloud_volumes = cloud_volumes.map(|json| json.parse::<serde_json::Value>().unwrap());
+    let mount_point = cloud_volumes
+        .as_ref()
+        .map(|json| json["vol-0"]["mount_point"].as_str().unwrap());
+    assert_eq!(mount_point, mount.map(|mount| mount.destination.as_str()));
+}
+
+type Ours = [Option<String>; 3];
+
+/// The request without our annotations, and those.
+fn parse(envelope: &[u8]) -> Option<((Envelope, Request), Ours)> {
+    let mut envelope = Envelope::decode(envelope).ok()?;
+    let mut request = Request::decode(&std::mem::take(&mut envelope.payload)[..]).ok()?;
+    let ours = [CLOUD_VOLUMES, TARGET_PATHS, CDI]
+        .map(|key| request.spec.as_mut()?.annotations.remove(key));
+    Some(((envelope, request), ours))
+}
