@@ -17,6 +17,7 @@ mod sandbox;
 mod secret;
 #[cfg(feature = "sim")]
 mod sim;
+mod socket;
 mod telemetry;
 mod ttrpc;
 mod tunnel;

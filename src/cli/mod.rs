@@ -8,7 +8,9 @@ mod demo;
 mod flags;
 mod network;
 mod output;
+mod probe;
 mod relay;
+mod serve;
 #[cfg(feature = "sim")]
 mod simulate;
 mod vm;
@@ -40,6 +42,9 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the daemon that gives this node's peer pods their VMs
+    #[command(visible_alias = "azure")]
+    Serve(serve::Args),
     /// Hold the agent connections, so that pods survive a restart of `serve`
     Relay(relay::Args),
     /// Try the settings against Azure, and say how to fix what is wrong
@@ -56,6 +61,8 @@ enum Command {
     /// Run a command or a shell on a simulated node with a simulated Azure
     #[cfg(feature = "sim")]
     Simulate(simulate::Args),
+    /// Ask the daemon in this container whether it has started, is alive or is ready
+    Probe(probe::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
     /// Print the version
@@ -66,6 +73,8 @@ impl Command {
     /// No thread has been started yet, so a command may still enter a user namespace.
     fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Serve(args) => block_on(serve::run(args)),
+            Self::Probe(args) => block_on(probe::run(args)),
             Self::Relay(args) => relay::run(args),
             Self::Check(args) => block_on(check::run(args)),
             Self::Network(command) => block_on(network::run(command)),

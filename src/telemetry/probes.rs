@@ -14,7 +14,7 @@ use http::header::CONTENT_TYPE;
 use parking_lot::Mutex;
 use prometheus_client::encoding::prometheus_text;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpSocket, UnixListener, UnixStream};
+use tokio::net::{TcpListener, TcpSocket, UnixStream};
 use tracing::{info, warn};
 
 use super::{Options, metrics};
@@ -88,9 +88,7 @@ pub fn listen(options: &Options, health: &Health) -> io::Result<()> {
     };
 
     if let Some(path) = &options.probe_socket {
-        // A restarted container finds the socket of its last run.
-        let _ = std::fs::remove_file(path);
-        let listener = UnixListener::bind(path).map_err(|error| {
+        let listener = crate::socket::bind(path).map_err(|error| {
             let fix = "set PROBE_SOCKET to a path in a writable directory";
             io::Error::new(
                 error.kind(),

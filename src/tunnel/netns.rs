@@ -48,6 +48,12 @@ pub struct Netns {
 }
 
 impl Netns {
+    /// Whether both are one namespace. Without cookies an inode may be a dead namespace's, and
+    /// only the same path can tell.
+    pub fn is_same(&self, other: &Self) -> bool {
+        self == other || self.cookie.is_some() && self.cookie == other.cookie
+    }
+
     /// True only on proof that the path no longer leads to this namespace.
     pub async fn is_gone(&self) -> bool {
         let netns = self.clone();

@@ -1,0 +1,160 @@
+//! `serve`: the daemon. Start-up goes settings, preflight, the journal's lock, recovery, the socket.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::{error, info, warn};
+
+use super::Flags;
+use crate::azure::{Azure, preflight};
+use crate::cluster::Cluster;
+use crate::sandbox::{Journal, Sandboxes, Services};
+use crate::telemetry::{self, Health};
+use crate::tunnel::Tunnels;
+use crate::{clock, config, rpc};
+
+const RECHECK_INTERVAL: Duration = Duration::from_secs(30);
+/// For the last answers, among them a StopVM that is waiting for disks.
+const FINISH_LIMIT: Duration = Duration::from_secs(4);
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  peerpod-azure serve
+  peerpod-azure serve --cloud-config /etc/kubernetes/azure.json --imageid /CommunityGalleries/…
+  peerpod-azure simulate -- peerpod-azure serve")]
+pub struct Args {
+    #[command(flatten)]
+    flags: Flags<config::Serve>,
+}
+
+struct Daemon {
+    azure: Azure,
+    health: Health,
+    sandboxes: Sandboxes,
+    server: rpc::Server,
+    /// Why the preflight failed, if it did.
+    refusal: Option<String>,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let config = args.flags.load()?;
+    super::begin(&config.process);
+    // From here on failures go to the log, in its format.
+    Ok(serve(config).await.map_or_else(
+        |failure| {
+            error!("{failure:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    ))
+}
+
+async fn serve(config: config::Serve) -> anyhow::Result<()> {
+    let mut terminate = signal(SignalKind::terminate()).context("cannot handle SIGTERM")?;
+    let mut interrupt = signal(SignalKind::interrupt()).context("cannot handle SIGINT")?;
+    let mut told_to_stop = async || {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    info!("peerpod-azure {} on node {}", env!("CARGO_PKG_VERSION"), config.sandbox.node_name);
+    let daemon = tokio::select! {
+        daemon = Daemon::start(config) => daemon?,
+        () = told_to_stop() => return Ok(()),
+    };
+    tokio::select! {
+        never = daemon.sandboxes.maintain() => match never {},
+        failure = daemon.recheck() => return Err(failure),
+        () = told_to_stop() => {}
+    }
+
+    info!("shutting down: running pods stay, starts and deletions finish");
+    daemon.health.set_unready("shutting down");
+    daemon.sandboxes.drain().await;
+    let _ = tokio::time::timeout(FINISH_LIMIT, daemon.server.finish()).await;
+    Ok(())
+}
+
+impl Daemon {
+    async fn start(config: config::Serve) -> anyhow::Result<Self> {
+        let health = Health::default();
+        telemetry::listen(&config.telemetry, &health)?;
+        if let Some(warning) = config.guest.tls.warning() {
+            warn!("{warning}");
+        }
+        let cluster = Cluster::connect(config.cluster).await?;
+        if cluster.is_none() {
+            info!("no Kubernetes configuration: running without capacity, pull secrets, PeerPods and events");
+        }
+        let azure = Azure::new(config.azure)?;
+        let refusal = check(&azure).await;
+
+        let pods_dir = &config.sandbox.pods_dir;
+        let journal = match (Journal::try_open(pods_dir)?, &refusal) {
+            (Some(journal), _) => journal,
+            // The rollout stalls, and the daemon with the good settings keeps serving.
+            (None, Some(refusal)) => bail!("{refusal}"),
+            (None, None) => {
+                // The old daemon is told to leave only once the new one is ready.
+                health.set_ready();
+                info!("waiting for the journal's lock, which another daemon holds");
+                Journal::open(pods_dir).await?
+            }
+        };
+        let sandboxes = Sandboxes::recover(Services {
+            options: config.sandbox,
+            journal,
+            azure: azure.clone(),
+            guest: config.guest,
+            tunnels: Tunnels::new(config.tunnel).await,
+            cluster,
+        })?;
+        if let Some(refusal) = &refusal {
+            if sandboxes.is_empty() {
+                bail!("{refusal}");
+            }
+            error!("{refusal}; staying up for the sandboxes that remain, and taking no new pods");
+            sandboxes.refuse_new(Some(refusal.clone()));
+        }
+
+        let server = rpc::Server::start(&config.socket, sandboxes.clone()).await?;
+        match &refusal {
+            Some(refusal) => health.set_unready(refusal),
+            None => health.set_ready(),
+        }
+        info!("serving on {}", config.socket.display());
+        Ok(Self { azure, health, sandboxes, server, refusal })
+    }
+
+    /// After a failed preflight, checks until it passes. Gives up once no sandbox needs the daemon.
+    async fn recheck(&self) -> anyhow::Error {
+        let mut refusal = self.refusal.clone();
+        while let Some(why) = refusal {
+            clock::sleep(RECHECK_INTERVAL).await;
+            if self.sandboxes.is_empty() {
+                return anyhow!(why);
+            }
+            refusal = check(&self.azure).await;
+            self.sandboxes.refuse_new(refusal.clone());
+            match &refusal {
+                Some(refusal) => self.health.set_unready(refusal),
+                None => {
+                    info!("the preflight passes: taking new pods");
+                    self.health.set_ready();
+                }
+            }
+        }
+        std::future::pending().await
+    }
+}
+
+/// Runs and logs the preflight. Returns why the daemon must not take pods, if it must not.
+async fn check(azure: &Azure) -> Option<String> {
+    let report = preflight::run(azure).await;
+    report.log();
+    report.refusal()
+}

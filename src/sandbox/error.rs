@@ -1,0 +1,106 @@
+//! Why a call about a sandbox failed. The text ends up in the pod's events.
+
+use crate::azure::NoFit;
+use crate::{guest, tunnel, volumes};
+
+/// One variant for each status code that a caller may see.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    /// The request is at fault.
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    AlreadyExists(String),
+    /// Something on the node or in Azure has to be put right first.
+    #[error("{0}")]
+    Blocked(String),
+    /// Out of quota or capacity.
+    #[error("{0}")]
+    Exhausted(String),
+    /// It may work later as it is.
+    #[error("{0}")]
+    Unavailable(String),
+    #[error("{0}")]
+    TimedOut(String),
+    /// The sandbox was stopped, or its caller left.
+    #[error("{0}")]
+    Cancelled(String),
+    #[error("{0}")]
+    Internal(String),
+}
+
+impl Error {
+    /// The same kind of error, reworded.
+    pub(super) fn map(mut self, reword: impl FnOnce(String) -> String) -> Self {
+        let (Self::Invalid(text)
+        | Self::NotFound(text)
+        | Self::AlreadyExists(text)
+        | Self::Blocked(text)
+        | Self::Exhausted(text)
+        | Self::Unavailable(text)
+        | Self::TimedOut(text)
+        | Self::Cancelled(text)
+        | Self::Internal(text)) = &mut self;
+        *text = reword(std::mem::take(text));
+        self
+    }
+}
+
+impl From<tunnel::Error> for Error {
+    fn from(error: tunnel::Error) -> Self {
+        (if error.is_bad_input() {
+            Self::Invalid
+        } else {
+            Self::Internal
+        })(error.to_string())
+    }
+}
+
+impl From<guest::Error> for Error {
+    fn from(error: guest::Error) -> Self {
+        (if error.is_bad_input() {
+            Self::Invalid
+        } else {
+            Self::Internal
+        })(error.to_string())
+    }
+}
+
+impl From<volumes::Error> for Error {
+    fn from(error: volumes::Error) -> Self {
+        Self::Blocked(error.to_string())
+    }
+}
+
+impl From<NoFit> for Error {
+    fn from(error: NoFit) -> Self {
+        (if matches!(error, NoFit::Unknown(_)) {
+            Self::Unavailable
+        } else {
+            Self::Invalid
+        })(error.to_string())
+    }
+}
+
+impl From<super::journal::Error> for Error {
+    fn from(error: super::journal::Error) -> Self {
+        Self::Internal(error.to_string())
+    }
+}
+
+impl From<crate::azure::Error> for Error {
+    fn from(error: crate::azure::Error) -> Self {
+        let verdict = error.verdict();
+        let text = match verdict.advice {
+            Some(advice) => format!("{error}; {advice}"),
+            None => error.to_string(),
+        };
+        match verdict.shortage {
+            Some(_) => Self::Exhausted(text),
+            None if error.is_passing() => Self::Unavailable(text),
+            None => Self::Blocked(text),
+        }
+    }
+}
