@@ -25,7 +25,7 @@ pub enum Invalid {
     #[error("it is not gzipped text ({0}); encode the TOML with `gzip | base64 -w0`")]
     Gzip(#[from] io::Error),
     #[error(
-        "line {line} is not TOML with the strings `algorithm` and `version` and a [data] table of \
+        "line {line} is not TOML 1.0 with the strings `algorithm` and `version` and a [data] table of \
          strings"
     )]
     Toml { line: usize },

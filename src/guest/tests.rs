@@ -144,6 +144,11 @@ fn invalid_initdata_is_refused_without_being_quoted() {
     for (toml, reason) in [
         ("algorithm = 'sha256'\nhunter2", "line 2"),
         ("algorithm = 'sha256'\n[data]\nkey = ['hunter2']", "line 3"),
+        // A trailing comma in an inline table needs TOML 1.1, which the VM does not read.
+        (
+            "algorithm = 'sha256'\ndata = { key = 'hunter2', }",
+            "line 2",
+        ),
         ("algorithm = 'hunter2'", "`algorithm` must be"),
         ("\u{feff}algorithm = 'sha256'", "byte order mark"),
         ("version = 'hunter2'", "`algorithm` must be"),
