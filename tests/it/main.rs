@@ -5,5 +5,7 @@
 
 mod rig;
 
+mod network;
 mod operator;
 mod simulator;
+mod tls;
