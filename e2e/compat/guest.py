@@ -124,6 +124,23 @@ def network_shapes() -> None:
     daemon.terminate()
 
 
+def conntrack() -> None:
+    print("# connection tracking")
+    for chain in ("INPUT", "OUTPUT"):
+        for state in ("UNTRACKED", "NEW,ESTABLISHED"):
+            rule = f"-A {chain} -p udp --dport 4789 -m conntrack --ctstate {state}"
+            subprocess.run(["iptables", *rule.split()], check=True)
+    daemon = harness.serve()
+    pod = Pod()
+    check("traffic flows", echoes(pod.connect(workload.ECHO_PORT), 1 << 20))
+    for chain in ("INPUT", "OUTPUT"):
+        rules = subprocess.check_output(["iptables", "-xnvL", chain], text=True).splitlines()[2:]
+        counted = [int(rule.split()[0]) > 0 for rule in rules]
+        check(f"every tunnel packet in {chain} is untracked", counted, [True, False])
+    pod.stop()
+    daemon.terminate()
+
+
 def user_data() -> None:
     print("# userData")
     daemon = harness.serve(ENABLE_SCRATCH_SPACE="true", EXTERNAL_NETWORK_VIA_PODVM="true")
@@ -229,6 +246,7 @@ def restart() -> None:
 
 def checks() -> None:
     network_shapes()
+    conntrack()
     user_data()
     tls_modes()
     restart()

@@ -163,10 +163,9 @@ def check_nothing_left(pod: str) -> None:
         return [*resources, *Path("/run/peerpod/pods").glob("[!.]*")]
 
     eventually("the VM and its record are gone", lambda: not left())
-    untouched = {"links": ["lo", "eth0"], "ingress_qdiscs": 0}
-    check(
-        "StopVM leaves nothing in Azure or on the node", control("GET", f"/pods/{pod}"), untouched
-    )
+    netns = control("GET", f"/pods/{pod}")
+    found = (netns["links"], netns["ingress_qdiscs"])
+    check("nothing is left in Azure or on the node", found, (["lo", "eth0"], 0))
 
 
 class Process:

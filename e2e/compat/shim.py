@@ -5,6 +5,7 @@ import base64
 import gzip
 import json
 import os
+import re
 import secrets
 import socket
 import subprocess
@@ -187,6 +188,13 @@ def whole_life(registry: Registry) -> None:
     check("CreateVM, StartVM, CreateSandbox: the pause container runs", status(pod.id), "RUNNING")
     vm = harness.only_vm()
     check("the pod's disk is attached", vm["data_disks"], [{"lun": 0, "name": f"data-{pod.name}"}])
+
+    for what, pattern in {
+        "sandbox": rf"\d{{4}}/\d\d/\d\d \d\d:\d\d:\d\d \[adaptor/cloud] create a sandbox {pod.id} for pod {pod.name} ",
+        "guest pull": rf"mount_point:/run/kata-containers.*{pod.id}.*driver:image_guest_pull",
+    }.items():
+        logs = daemon.log.read_text() + relay.log.read_text()
+        check(f"upstream's tests would find the {what} line", bool(re.search(pattern, logs)))
 
     if can_pull:
         application = pod.start_application(volume)
