@@ -51,13 +51,18 @@ def await_rollout(daemon_set: str = "peerpod-azure", namespace: str = SYSTEM) ->
     run(*status, f"daemonset/{daemon_set}")
 
 
+def roll_out(*changes: str) -> None:
+    helm_upgrade(*changes)
+    await_rollout()
+
+
 def serving(node: Node) -> Container:
     """Waits until the node has one daemon, and that one holds the socket."""
 
     def found() -> Container | None:
         daemons = node.running("daemon")
         alone = len(daemons) == 1 and not daemons[0].stopping
-        return daemons[0] if alone and "serving" in daemons[0].log() else None
+        return daemons[0] if alone and "serving on" in daemons[0].log() else None
 
     return until(f"one daemon serves {node.name}", found)
 

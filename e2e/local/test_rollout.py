@@ -4,21 +4,17 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 from kubelet import Container
-from rig import Case, await_rollout, helm_upgrade, serving
+from rig import Case, await_rollout, helm_upgrade, roll_out, serving
 from support import until
 
 
 class Rollout(Case):
-    def upgrade(self, *changes: str) -> None:
-        helm_upgrade(*changes)
-        await_rollout()
-
     def newcomer(self, known: set[str]) -> Container:
         (name,) = until("a new pod starts", lambda: set(self.node.containers) - known)
         return self.node.containers[name]
 
     def test_pods_run_through_an_upgrade_in_which_two_daemons_overlap(self) -> None:
-        self.addCleanup(self.upgrade)
+        self.addCleanup(roll_out)
         sandboxes = [self.pod(f"web-{number}") for number in range(3)]
         for sandbox in sandboxes:
             sandbox.start()
@@ -60,7 +56,7 @@ class Rollout(Case):
             self.await_release(sandbox)
 
     def test_a_bad_secret_stalls_the_rollout_with_the_old_daemon_serving(self) -> None:
-        self.addCleanup(self.upgrade)
+        self.addCleanup(roll_out)
         known = set(self.node.containers)
         helm_upgrade("credentials.clientSecret=mistyped")
         new = self.newcomer(known)

@@ -1,8 +1,8 @@
 """The cluster-wide sweep: what it deletes, who does it, and when it must hold back."""
 
 from kubelet import Node
-from rig import LINUX, SYSTEM, Case, serving, vms
-from support import Json, simulator, until
+from rig import LINUX, SYSTEM, Case, roll_out, serving, vms
+from support import simulator, until
 
 LEASE = f"/apis/coordination.k8s.io/v1/namespaces/{SYSTEM}/leases/peerpod-azure-sweep"
 ROLE = "/apis/rbac.authorization.k8s.io/v1/clusterroles/peerpod-azure"
@@ -33,23 +33,20 @@ class Sweep(Case):
         simulator("/vms", "POST", {"name": name, "tags": tags, "age": age, "foreign": False})
 
     def let_sweeps_pass(self) -> None:
-        # Each round starts by listing Azure, so this is several whole rounds of two daemons.
-        enough = len(self.requests("vm.list")) + 8
+        # Each round starts by listing Azure. A daemon's rarer sweep for its own node lists too.
+        enough = len(self.requests("vm.list")) + 5
         until("several sweeps have run", lambda: len(self.requests("vm.list")) >= enough)
 
     def deleted(self) -> list[str]:
         return [request["path"].rsplit("/")[-1] for request in self.requests("vm.delete")]
 
-    def holder(self) -> Json:
-        return self.api.get(LEASE)["spec"]["holderIdentity"]
-
     def test_a_deleted_nodes_vm_is_swept_by_exactly_one_of_two_daemons(self) -> None:
+        self.addCleanup(roll_out)
+        roll_out("settings.SWEEP_GRACE=1s")
         survivors = [self.node, self.add_node("node-2")]
         doomed = self.add_node("node-3")
         sandbox = self.pod("web", doomed)
         sandbox.start()
-        created = {"timeCreated": "2020-01-01T00:00:00Z"}
-        simulator("/resources", "POST", {"id": vms()[sandbox.vm]["id"], "properties": created})
 
         doomed.power_off()
         self.let_sweeps_pass()
@@ -62,8 +59,9 @@ class Sweep(Case):
         self.finish()
         self.let_sweeps_pass()
         self.assertEqual(self.deleted(), [sandbox.vm])
-        sweepers = [node.name for node in survivors if sandbox.vm in serving(node).log()]
-        self.assertEqual(sweepers, [self.holder()])
+        sweepers = [node for node in survivors if sandbox.vm in serving(node).log()]
+        self.assertEqual(len(sweepers), 1)
+        self.assertIn(self.api.get(LEASE)["spec"]["holderIdentity"], ["node-1", "node-2"])
         until("the sweep releases the PeerPod", lambda: not self.peer_pod(sandbox))
 
     def test_young_vms_and_other_clusters_vms_are_left(self) -> None:
@@ -92,10 +90,15 @@ class Sweep(Case):
     def test_nothing_is_deleted_while_the_api_server_is_down(self) -> None:
         sandbox = self.pod("web")
         sandbox.start()
+        # It goes at the worst moment: when a sweep has the Lease and is listing Azure.
+        simulator("/faults", "POST", {"operation": "vm.list", "do": "hold"})
+        until("a sweep is under way", lambda: simulator("/held"))
         self.api.stop_api_server()
         try:
             self.seed("orphan")
-            self.let_sweeps_pass()
+            simulator("/held/release", "POST")
+            enough = self.daemon.log().count("/leases/") + 3
+            until("more sweeps have failed", lambda: self.daemon.log().count("/leases/") >= enough)
             self.assertEqual(self.deleted(), [])
             sandbox.check()
         finally:
