@@ -18,7 +18,6 @@ mod tests;
 use std::sync::Arc;
 
 pub use api::Error;
-pub use census::Census;
 pub use events::Event;
 pub use pod::Pod;
 

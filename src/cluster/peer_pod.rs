@@ -18,28 +18,33 @@ const FINALIZER: &str = "peer.pod/finalizer";
 impl Cluster {
     /// Records that `pod` is about to have a VM. Failure is logged and no more.
     pub async fn create_peer_pod(&self, pod: &Pod, vm_name: &str, vm_id: &str) {
-        let peer_pod = json!({
-            "apiVersion": "confidentialcontainers.org/v1alpha1",
-            "kind": "PeerPod",
-            "metadata": {
-                "name": vm_name,
-                "finalizers": [FINALIZER],
-                "ownerReferences": [{
-                    "apiVersion": "v1",
-                    "kind": "Pod",
-                    "name": pod.name.name,
-                    "uid": pod.uid,
-                    "controller": true,
-                    "blockOwnerDeletion": true,
-                }],
-            },
-            "spec": {"cloudProvider": "azure", "instanceID": vm_id},
-        });
-        let create = async {
+        let create = async |blocks_owner: bool| {
             let path = Path::namespaced(API, &pod.name.namespace, "peerpods")?;
+            let peer_pod = json!({
+                "apiVersion": "confidentialcontainers.org/v1alpha1",
+                "kind": "PeerPod",
+                "metadata": {
+                    "name": vm_name,
+                    "finalizers": [FINALIZER],
+                    "ownerReferences": [{
+                        "apiVersion": "v1",
+                        "kind": "Pod",
+                        "name": pod.name.name,
+                        "uid": pod.uid,
+                        "controller": true,
+                        "blockOwnerDeletion": blocks_owner,
+                    }],
+                },
+                "spec": {"cloudProvider": "azure", "instanceID": vm_id},
+            });
             self.api.create(&path, &peer_pod).await
         };
-        match create.await {
+        let created = match create(true).await {
+            // Some clusters ask a right for blocking that upstream's RBAC does not grant.
+            Err(error) if error.is_forbidden() => create(false).await,
+            other => other,
+        };
+        match created {
             Ok(_) => {}
             Err(error) if error.is_conflict() => debug!("the PeerPod exists already"),
             Err(error) if error.is_not_found() => debug!("the cluster has no PeerPod CRD"),
