@@ -1,7 +1,6 @@
 """The binary as the image of upstream's chart: its entry point, settings, RBAC and probe."""
 
 import os
-import re
 
 from kubelet import Node
 from lifecycle import live_one_life
@@ -27,9 +26,8 @@ class Upstream(Case):
         old = serving(node)
         live_one_life(self, node)
         self.assertEqual(self.events("PeerPodVMReady"), [])
-        denials = re.findall(r": ([^:]*) until RBAC allows it", old.log())
-        self.assertIn("events are not recorded on pods", denials)
-        self.assertCountEqual(denials, set(denials), "one warning for each feature")
+        for feature in ["events are not recorded", "not tagged with the cluster's UID"]:
+            self.assertEqual(old.log().count(feature), 1, f"warnings that {feature}")
 
         run("kubectl", "rollout", "restart", "daemonset", "--namespace", NAMESPACE)
         await_rollout("cloud-api-adaptor-daemonset", NAMESPACE)
