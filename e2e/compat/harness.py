@@ -5,6 +5,7 @@ import json
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -46,6 +47,7 @@ def run(
             raise
         sys.exit(0)
 
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # So that the stage is removed.
     paths = _find(purpose, [*programs, "peerpod-azure"], optional)
     with _staged(paths) as stage:
         guest = shlex.join([str(HERE / "enclose.sh"), str(stage), "/opt/compat/pod-vm.sh"])

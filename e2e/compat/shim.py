@@ -7,6 +7,7 @@ import json
 import os
 import re
 import secrets
+import signal
 import socket
 import subprocess
 import threading
@@ -177,6 +178,17 @@ def execute(container: str, *command: str) -> str:
     return ctr("task", "exec", f"--exec-id={secrets.token_hex(8)}", container, "/busybox", *command)
 
 
+def reset_forwarder_connection() -> None:
+    """Has the node's own firewall answer the shim's next health check with a TCP reset."""
+    rule = ["OUTPUT", "-p", "tcp", "--dport", "15150", "-j", "REJECT", "--reject-with", "tcp-reset"]
+    subprocess.run(["iptables", "-A", *rule], check=True)
+    established = ":3B2E 01 "
+    eventually(
+        "the connection breaks", lambda: established not in Path("/proc/net/tcp").read_text()
+    )
+    subprocess.run(["iptables", "-D", *rule], check=True)
+
+
 def whole_life(registry: Registry) -> None:
     print("# a pod's whole life, with the relay apart")
     relay = harness.relay()
@@ -217,6 +229,8 @@ def whole_life(registry: Registry) -> None:
         check(f"exec works while serve is {how}", execute(application, "echo", how), f"{how}\n")
         daemon = harness.serve(RELAY_SOCKET=harness.RELAY_SOCKET)
         check("the container serves after the restart", pod.fetch("/label"), b"this is LUN 0\n")
+    reset_forwarder_connection()
+    check("exec works after a TCP reset", execute(application, "echo", "back"), "back\n")
     check("every container still runs", {status(it) for it in pod.containers}, {"RUNNING"})
     check("on the same VM", harness.only_vm()["created_at"], vm["created_at"])
 
@@ -252,6 +266,13 @@ def failures(registry: Registry) -> None:
     wait_until_stopped(pod.id)
     print("ok  the shim reports the pod's end")
     pod.delete()
+    harness.check_nothing_left(pod.name)
+
+    print("# the shim is killed, and so sends no StopVM")
+    pod = Pod(registry)
+    pod.start_sandbox()
+    bundle = Path("/run/containerd/io.containerd.runtime.v2.task/default", pod.id)
+    os.kill(int((bundle / "shim.pid").read_text()), signal.SIGKILL)
     harness.check_nothing_left(pod.name)
     daemon.terminate()
 
