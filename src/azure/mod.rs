@@ -17,6 +17,8 @@ pub mod preflight;
 mod request;
 mod sizes;
 mod tags;
+#[cfg(test)]
+mod tests;
 mod throttle;
 mod verdict;
 mod vm;

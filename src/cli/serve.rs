@@ -61,7 +61,11 @@ async fn serve(config: config::Serve) -> anyhow::Result<()> {
             _ = interrupt.recv() => {}
         }
     };
-    info!("peerpod-azure {} on node {}", env!("CARGO_PKG_VERSION"), config.sandbox.node_name);
+    info!(
+        "peerpod-azure {} on node {}",
+        env!("CARGO_PKG_VERSION"),
+        config.sandbox.node_name
+    );
     let daemon = tokio::select! {
         daemon = Daemon::start(config) => daemon?,
         () = told_to_stop() => return Ok(()),
@@ -88,7 +92,9 @@ impl Daemon {
         }
         let cluster = Cluster::connect(config.cluster).await?;
         if cluster.is_none() {
-            info!("no Kubernetes configuration: running without capacity, pull secrets, PeerPods and events");
+            info!(
+                "no Kubernetes configuration: running without capacity, pull secrets, PeerPods and events"
+            );
         }
         let azure = Azure::new(config.azure)?;
         let refusal = check(&azure).await;
@@ -127,7 +133,13 @@ impl Daemon {
             None => health.set_ready(),
         }
         info!("serving on {}", config.socket.display());
-        Ok(Self { azure, health, sandboxes, server, refusal })
+        Ok(Self {
+            azure,
+            health,
+            sandboxes,
+            server,
+            refusal,
+        })
     }
 
     /// After a failed preflight, checks until it passes. Gives up once no sandbox needs the daemon.

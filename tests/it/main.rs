@@ -5,7 +5,11 @@
 
 mod rig;
 
+mod faults;
 mod network;
 mod operator;
+mod recovery;
 mod simulator;
+mod sizes;
+mod sweep;
 mod tls;

@@ -12,6 +12,8 @@ use serde::de::DeserializeOwned;
 
 use self::report::{Check, Finding};
 pub use self::report::{Report, Verdict};
+#[cfg(test)]
+pub(super) use self::sizes::Usage;
 use super::network::model::Resource;
 use super::{Azure, Error, Options, Request, api};
 use crate::clock;

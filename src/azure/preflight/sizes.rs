@@ -10,10 +10,10 @@ const SKUS: &str = "Microsoft.Compute/skus";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Usage {
+pub struct Usage {
     name: UsageName,
-    current_value: u64,
-    limit: u64,
+    pub current_value: u64,
+    pub limit: u64,
 }
 
 #[derive(Deserialize)]

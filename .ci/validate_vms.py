@@ -1,0 +1,47 @@
+"""Validates VM requests against Microsoft's JSON Schema for Compute.
+
+Usage: validate_vms.py SCHEMA_DIR < requests.json
+
+The input maps a label to a request body. Each problem is printed, and makes the exit status 1.
+"""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from jsonschema import Draft4Validator
+from referencing import Registry
+from referencing.jsonschema import DRAFT4
+
+BASE = "https://schema.management.azure.com/schemas/"
+DEFINITIONS = BASE + "2024-03-01/Microsoft.Compute.json#/definitions/"
+MEMBERS = {"properties": "VirtualMachineProperties", "identity": "VirtualMachineIdentity"}
+
+
+def load(path: Path) -> Any:
+    """The schema admits unknown members, so that a misspelt one would pass. This copy does not."""
+    schema = json.loads(path.read_text(encoding="utf-8-sig"))
+    for definition in schema["definitions"].values():
+        if "properties" in definition:
+            definition.setdefault("additionalProperties", False)
+    return schema
+
+
+def main(directory: Path) -> int:
+    registry: Registry[Any] = Registry().with_resources(
+        (BASE + path.relative_to(directory).as_posix(), DRAFT4.create_resource(load(path)))
+        for path in directory.rglob("*.json")
+    )
+    problems = 0
+    for label, body in json.load(sys.stdin).items():
+        for member in MEMBERS.keys() & body.keys():
+            validator = Draft4Validator({"$ref": DEFINITIONS + MEMBERS[member]}, registry=registry)
+            for error in validator.iter_errors(body[member]):
+                print(f"{label}: {member}{error.json_path[1:]}: {error.message}")
+                problems += 1
+    return 1 if problems else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1])))

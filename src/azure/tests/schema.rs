@@ -1,0 +1,125 @@
+//! Every shape of VM request, against Microsoft's schema.
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use serde_json::{Map, Value, json};
+
+use super::{id, options, reference};
+use crate::azure::vm::request_body;
+use crate::azure::{Disk, Image, Options, Owner, Placement, Request, Size, VmSpec};
+use crate::pod::PodName;
+
+/// The body as it goes on the wire.
+fn body(options: &Options, image: &Image, zone: Option<&str>, disks: &[Disk]) -> Value {
+    let pod = PodName {
+        namespace: "shop".to_owned(),
+        name: "cart".to_owned(),
+    };
+    let spec = VmSpec {
+        id: &id("Microsoft.Compute/virtualMachines/podvm-cart-1"),
+        owner: &Owner {
+            cluster: None,
+            cluster_uid: None,
+            node: "node-1".to_owned(),
+            sandbox: "s".parse().unwrap(),
+            pod,
+        },
+        placement: &Placement {
+            size: Size {
+                name: options.default_size.clone(),
+                ..Size::default()
+            },
+            zone: zone.map(str::to_owned),
+        },
+        image,
+        disks,
+        user_data: &"aGk=".into(),
+    };
+    let request = Request::put("", "", "", request_body(options, &spec).unwrap());
+    serde_json::from_slice(&request.body.unwrap()).unwrap()
+}
+
+fn problems(bodies: Map<String, Value>) -> String {
+    let mut python = Command::new("python3")
+        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/.ci/validate_vms.py"))
+        .arg(reference("schemas"))
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    python
+        .stdin
+        .take()
+        .unwrap()
+        .write_all(Value::from(bodies).to_string().as_bytes())
+        .unwrap();
+    let output = python.wait_with_output().unwrap();
+    assert_eq!(
+        output.status.success(),
+        output.stdout.is_empty(),
+        "the validator broke"
+    );
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[test]
+fn the_operators_tags_cannot_override_ours() {
+    let tags = &body(&options(), &options().image, None, &[])["tags"];
+    assert_eq!(
+        (&tags["peerpod-node"], &tags["PEERPOD-NODE"]),
+        (&json!("node-1"), &Value::Null)
+    );
+}
+
+#[test]
+#[ignore = "needs Microsoft's schemas in $AZURE_REFERENCE/schemas, and Python's jsonschema"]
+fn every_shape_of_request_is_valid() {
+    let everything = Options {
+        security_group: Some(id("Microsoft.Network/networkSecurityGroups/n")),
+        backend_pools: vec![id(
+            "Microsoft.Network/loadBalancers/l/backendAddressPools/p",
+        )],
+        public_ip: true,
+        spot: true,
+        secure_boot: true,
+        os_disk_type: "StandardSSD_LRS".to_owned(),
+        os_disk_gb: Some(64),
+        vm_identity: Some(id("Microsoft.ManagedIdentity/userAssignedIdentities/i")),
+        ..options()
+    };
+    let disks = [0, 1].map(|lun| Disk {
+        lun,
+        id: id(&format!("Microsoft.Compute/disks/d{lun}")),
+    });
+    let private = id("Microsoft.Compute/galleries/g/images/i").to_string();
+    let mut bodies = Map::new();
+    for image in [
+        options().image.to_string(),
+        "/SharedGalleries/g/Images/i".to_owned(),
+        private,
+    ] {
+        let image = &image.parse().unwrap();
+        let ordinary = Options {
+            confidential: false,
+            ..options()
+        };
+        bodies.insert(
+            format!("default {image}"),
+            body(&options(), image, None, &[]),
+        );
+        bodies.insert(
+            format!("ordinary {image}"),
+            body(&ordinary, image, None, &[]),
+        );
+        bodies.insert(
+            format!("everything {image}"),
+            body(&everything, image, Some("2"), &disks),
+        );
+    }
+    assert_eq!(problems(bodies), "");
+
+    let mut wrong = body(&options(), &options().image, None, &[]);
+    wrong["properties"]["storageProfile"]["osDisk"]["deleteOptoin"] = json!("Delete");
+    assert!(problems(Map::from_iter([("misspelt".to_owned(), wrong)])).contains("storageProfile"));
+}
