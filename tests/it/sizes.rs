@@ -53,7 +53,7 @@ fn a_pod_gets_the_smallest_size_that_fits_from_either_list() {
             let (cpus, memory) = ("Standard_F8s_v2", "Standard_E4as_v5");
             let sizes = [GPU, memory, cpus, TWIN, SMALL];
             let _daemon = serve(&sim, &sizes).env("DISABLECVM", true).start().await;
-            let lists = sim.requests("skus.list").await.len();
+            let lists = sim.requests("skus").await.len();
             for (annotations, size) in [
                 (
                     &[("default_vcpus", "8"), ("default_memory", "8192")][..],
@@ -73,7 +73,7 @@ fn a_pod_gets_the_smallest_size_that_fits_from_either_list() {
                 );
             }
             assert_eq!(
-                sim.requests("skus.list").await.len(),
+                sim.requests("skus").await.len(),
                 lists,
                 "the list is cached"
             );
