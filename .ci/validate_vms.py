@@ -25,6 +25,9 @@ def load(path: Path) -> Any:
     for definition in schema["definitions"].values():
         if "properties" in definition:
             definition.setdefault("additionalProperties", False)
+    # Its list of sizes is no longer updated, as its own description says, and has no DC size.
+    if hardware := schema["definitions"].get("HardwareProfile"):
+        hardware["properties"]["vmSize"] = {"type": "string"}
     return schema
 
 
