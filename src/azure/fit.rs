@@ -142,6 +142,8 @@ fn misfit(
         Some(format!("restricted: {reason}"))
     } else if options.confidential && size.confidential == Some(false) {
         Some("not confidential".to_owned())
+    } else if !options.confidential && size.confidential == Some(true) && !chosen {
+        Some("confidential, and DISABLECVM is set".to_owned())
     } else if !zones.iter().any(|zone| offers(size, *zone)) {
         let zones: Vec<&str> = zones.iter().flatten().map(|zone| zone.as_str()).collect();
         Some(format!("not offered in zone {}", zones.join(" or ")))

@@ -51,8 +51,13 @@ fn a_pod_gets_the_smallest_size_that_fits_from_either_list() {
             sim.scenario(json!({"denied": denied, "page_size": 4}))
                 .await;
             let (cpus, memory) = ("Standard_F8s_v2", "Standard_E4as_v5");
-            let sizes = [GPU, memory, cpus, TWIN, SMALL];
-            let _daemon = serve(&sim, &sizes).env("DISABLECVM", true).start().await;
+            let (default, twin) = ("Standard_D2as_v5", "Standard_D2_v3");
+            let _daemon = serve(&sim, &[memory, cpus, twin, default])
+                .env("AZURE_INSTANCE_SIZE", default)
+                .env("AZURE_OS_DISK_TYPE", "StandardSSD_LRS")
+                .env("DISABLECVM", true)
+                .start()
+                .await;
             let lists = sim.requests("skus").await.len();
             for (annotations, size) in [
                 (
@@ -61,10 +66,9 @@ fn a_pod_gets_the_smallest_size_that_fits_from_either_list() {
                 ),
                 (&[("default_vcpus", "2.1")], cpus),
                 (&[("default_memory", "20000")], memory),
-                (&[("default_vcpus", "1"), ("default_memory", "2048")], TWIN),
-                (&[("default_gpus", "1")], GPU),
+                (&[("default_vcpus", "1"), ("default_memory", "2048")], twin),
                 (&[("machine_type", "standard_e4as_v5")], memory),
-                (&[], SMALL),
+                (&[], default),
             ] {
                 assert_eq!(
                     size_for(&sim, annotations).await.unwrap(),
@@ -82,11 +86,7 @@ fn a_pod_gets_the_smallest_size_that_fits_from_either_list() {
                 .await
                 .unwrap_err();
             assert_eq!(error.code(), Code::InvalidArgument);
-            for part in [
-                "a pod of 16 vCPUs",
-                "Standard_F8s_v2 (8 vCPUs, 16384 MiB",
-                "kept for GPU pods",
-            ] {
+            for part in ["a pod of 16 vCPUs", "Standard_F8s_v2 (8 vCPUs, 16384 MiB"] {
                 assert_contains(error.message(), part);
             }
             let error = size_for(&sim, &[("machine_type", "Standard_D8as_v5")])
@@ -94,6 +94,22 @@ fn a_pod_gets_the_smallest_size_that_fits_from_either_list() {
                 .unwrap_err();
             let upstreams = r#"requested instance type ("Standard_D8as_v5") is not part of supported instance types list"#;
             assert_contains(error.message(), upstreams);
+        },
+    );
+}
+
+#[test]
+fn gpu_sizes_are_kept_for_gpu_pods() {
+    rig::run_each(
+        &[json!([]), json!(["Microsoft.Compute/skus/read"])],
+        async |sim, denied| {
+            sim.scenario(json!({"denied": denied})).await;
+            let _daemon = serve(&sim, &[GPU, SMALL]).start().await;
+            assert_eq!(size_for(&sim, &[("default_gpus", "1")]).await.unwrap(), GPU);
+            let error = size_for(&sim, &[("default_vcpus", "16")])
+                .await
+                .unwrap_err();
+            assert_contains(error.message(), "kept for GPU pods");
         },
     );
 }
