@@ -73,7 +73,9 @@ async fn play(world: &World, args: &Args) -> Result<()> {
         let expected = args.no_nat_gateway && !args.public_ip;
         ensure!(expected, "the daemon did not start");
         steps.done("Preflight", "the daemon refused to start, and said why:\n");
-        anstream::print!("{}", log());
+        let log = log();
+        let reason = log.rsplit_once("ERROR ").map_or(&*log, |(_, last)| last);
+        anstream::print!("{reason}");
         return Ok(());
     }
     steps.done("Preflight", "passed; the daemon is serving");
