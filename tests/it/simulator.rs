@@ -10,8 +10,9 @@ use std::process::{Child, Command, Stdio};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use serde_json::json;
 
-use crate::rig::{self, BINARY, assert_contains};
+use crate::rig::{self, BINARY, assert_contains, eventually};
 
 fn simulate(script: &str) -> Command {
     let mut command = Command::new(BINARY);
@@ -97,5 +98,55 @@ fn azure_answers_under_its_public_names() {
         let address = tokio::net::lookup_host("management.azure.com:443").await;
         assert!(address.unwrap().all(|address| address.ip().is_loopback()));
         assert_eq!(sim.http.get(url).send().await.unwrap().status(), 401);
+    });
+}
+
+#[test]
+fn the_demo_shows_each_step_whatever_the_users_settings() {
+    for (flags, special) in [
+        (&[][..], "NIC  podvm-web-"),
+        (&["--public-ip"], "203.0.113."),
+    ] {
+        let mut demo = Command::new(BINARY);
+        demo.envs([
+            ("DISABLECVM", "perhaps"),
+            ("HTTP_PROXY", "http://127.0.0.1:1"),
+        ]);
+        let shown = stdout(demo.arg("demo").args(flags));
+        for part in ["Preflight", special, "Hello from demo/web", "empty"] {
+            assert_contains(&shown, part);
+        }
+    }
+}
+
+#[test]
+fn the_demo_shows_the_refusal_of_a_subnet_with_no_way_out() {
+    let shown = stdout(Command::new(BINARY).args(["demo", "--no-nat-gateway"]));
+    assert_contains(&shown, "network setup");
+    assert!(!shown.contains("StartVM"));
+}
+
+#[test]
+fn a_guest_command_gets_the_user_data_and_ends_with_its_vm() {
+    rig::run(async |sim| {
+        let command = r#"head -n 1 "$USER_DATA"; ls /run/netns; echo "$VM_NAME"; sleep 1234"#;
+        sim.set_image(json!({"command": command})).await;
+        let is_running = || {
+            let processes = fs::read_dir("/proc").unwrap().flatten();
+            let mut commands = processes.flat_map(|entry| fs::read(entry.path().join("cmdline")));
+            commands.any(|command| command == b"sleep\x001234\0")
+        };
+        let _daemon = sim.serve().start().await;
+        let pod = sim.pod("web").await;
+        let seen = eventually("the command has run", async || {
+            let console = pod.guest().await.console;
+            Some(console).filter(|console| console.contains("podvm-web-") && is_running())
+        });
+        tokio::select! {
+            _ = pod.try_run() => panic!("StartVM ended, though nothing listens"),
+            console = seen => assert_contains(&console, "#cloud-config\npodns\npodvm-web-"),
+        }
+        sim.assert_nothing_left().await;
+        eventually("the command has ended", async || !is_running()).await;
     });
 }

@@ -1,0 +1,213 @@
+//! Bad input gets a clear error, creates nothing, and harms neither the daemon nor other pods.
+
+use prost::Message;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
+
+use crate::rig::{
+    self, Code, Connection, PODS_DIR, Pod, SOCKET, Shape, Shim, Sim, assert_contains,
+};
+
+/// Runs `abuse` beside a running pod, which must be all that there is afterwards.
+fn beside_a_pod(abuse: impl AsyncFnOnce(&Sim)) {
+    rig::run(async |sim| {
+        let _daemon = sim.serve().start().await;
+        let bystander = sim.pod("bystander").await;
+        let agent = bystander.run().await;
+
+        abuse(&sim).await;
+
+        agent.check().await.unwrap();
+        bystander.assert_reachable().await;
+        assert_eq!(sim.requests("vm.put").await.len(), 1);
+        bystander.stop().await.unwrap();
+        sim.assert_nothing_left().await;
+    });
+}
+
+/// CreateVM must fail alike over ttrpc and gRPC.
+async fn assert_refused(pod: &Pod, reason: &str) {
+    for shim in [Shim::go(SOCKET), Shim::grpc(SOCKET).await] {
+        let status = shim.create_vm(pod.request()).await.expect_err(reason);
+        assert_contains(status.message(), reason);
+        assert_eq!(status.code(), Code::InvalidArgument, "{status}");
+    }
+}
+
+#[test]
+fn a_bad_sandbox_id() {
+    beside_a_pod(async |sim| {
+        let mut pod = sim.pod("web").await;
+        for id in ["", &"a".repeat(65), "..", "../escaped", "a/b", "a\0", "a:b"] {
+            pod.id = id.into();
+            assert_refused(&pod, "sandbox id").await;
+            assert_eq!(pod.start().await.unwrap_err().code(), Code::InvalidArgument);
+        }
+        assert!(!std::fs::exists(format!("{PODS_DIR}/../escaped")).unwrap());
+    });
+}
+
+#[test]
+fn a_start_that_no_create_came_before() {
+    beside_a_pod(async |sim| {
+        let pod = sim.pod("web").await;
+        let status = pod.start().await.unwrap_err();
+        assert_eq!(status.code(), Code::NotFound);
+        assert_contains(status.message(), &pod.id);
+    });
+}
+
+#[test]
+fn a_missing_pod_name_or_namespace() {
+    beside_a_pod(async |sim| {
+        assert_refused(&sim.pod("").await, "sandbox-name").await;
+        let mut pod = sim.pod("web").await;
+        pod.namespace.clear();
+        assert_refused(&pod, "sandbox-namespace").await;
+    });
+}
+
+#[test]
+fn a_path_that_is_not_a_pods_network_namespace() {
+    beside_a_pod(async |sim| {
+        std::fs::write("/run/file", "").unwrap();
+        nix::unistd::mkfifo("/run/fifo", nix::sys::stat::Mode::S_IRWXU).unwrap();
+        let mut pod = sim.pod("web").await;
+        for path in [
+            "",
+            "/run/netns/absent",
+            "/run/file",
+            "/run/fifo",
+            "/run",
+            "/proc/self/ns/mnt",
+            "/proc/self/ns/net",
+        ] {
+            pod.netns = path.into();
+            assert_refused(&pod, path).await;
+            assert_refused(&pod, "network namespace").await;
+        }
+    });
+}
+
+#[test]
+fn a_pod_network_that_cannot_be_tunnelled() {
+    beside_a_pod(async |sim| {
+        for (shape, reason) in [
+            (Shape::NoDefaultRoute, "default route"),
+            (Shape::NoAddress, "IPv4 address"),
+            (Shape::TwoAddresses, "IPv4 address"),
+        ] {
+            assert_refused(&sim.shaped_pod("web", shape).await, reason).await;
+        }
+    });
+}
+
+#[test]
+fn initdata_that_is_invalid_or_too_large() {
+    beside_a_pod(async |sim| {
+        let noise: String = (0..100_000).map(|_| fastrand::alphanumeric()).collect();
+        let head = "version = '0.1.0'\nalgorithm =";
+        for (initdata, reason) in [
+            ("not TOML".to_owned(), "cc_init_data"),
+            (format!("{head} 'md5'\n[data]"), "algorithm"),
+            (
+                format!("{head} 'sha256'\n[data]\na = '{noise}'"),
+                "apf.json",
+            ),
+        ] {
+            let pod = sim.pod("web").await.annotate("cc_init_data", &initdata);
+            assert_refused(&pod, reason).await;
+        }
+    });
+}
+
+#[test]
+fn an_unknown_method_or_a_payload_that_is_not_its_request() {
+    beside_a_pod(async |_| {
+        for shim in [Shim::go(SOCKET), Shim::grpc(SOCKET).await] {
+            for method in ["hypervisor.Hypervisor/PauseVM", "other.Service/CreateVM"] {
+                let status = shim.call::<()>(method, ()).await.unwrap_err();
+                assert_eq!(status.code(), Code::Unimplemented, "{method}");
+            }
+        }
+        let connection = Connection::open(SOCKET).await.unwrap();
+        let call = connection.call_raw("hypervisor.Hypervisor/CreateVM", vec![0xff; 9]);
+        assert_eq!(call.await.unwrap_err().code(), Code::InvalidArgument);
+    });
+}
+
+fn request_frame(length: usize, stream: u32, body: &[u8]) -> Vec<u8> {
+    let length = u32::try_from(length).unwrap().to_be_bytes();
+    [&length[..], &stream.to_be_bytes(), &[1, 0], body].concat()
+}
+
+/// The stream id and status code of the next response.
+async fn response(socket: &mut UnixStream) -> (u32, Code) {
+    #[derive(Message)]
+    struct Response {
+        #[prost(message, tag = "1")]
+        status: Option<rig::messages::Number>,
+    }
+    let mut body = vec![0; socket.read_u32().await.unwrap() as usize];
+    let stream = socket.read_u32().await.unwrap();
+    assert_eq!(socket.read_u16().await.unwrap(), 0x0200);
+    socket.read_exact(&mut body).await.unwrap();
+    let status = Response::decode(body.as_slice()).unwrap().status.unwrap();
+    (stream, status.number.into())
+}
+
+#[test]
+fn an_oversized_or_garbage_frame_is_answered_and_the_connection_lives() {
+    beside_a_pod(async |_| {
+        let version = b"\x0a\x15hypervisor.Hypervisor\x12\x07Version";
+        let mut socket = UnixStream::connect(SOCKET).await.unwrap();
+        for (stream, body, code) in [
+            (1, &vec![0; (4 << 20) + 1][..], Code::ResourceExhausted),
+            (3, &[0xff; 64], Code::InvalidArgument),
+            (5, version, Code::Ok),
+        ] {
+            let frame = request_frame(body.len(), stream, body);
+            socket.write_all(&frame).await.unwrap();
+            assert_eq!(response(&mut socket).await, (stream, code));
+        }
+    });
+}
+
+#[test]
+fn a_truncated_frame_or_another_protocol_ends_only_its_connection() {
+    beside_a_pod(async |_| {
+        let _silent = UnixStream::connect(SOCKET).await.unwrap();
+        for bytes in [
+            &b""[..],
+            &[0, 0, 0],
+            &request_frame(100, 1, b"short"),
+            b"POST / HTTP/1.1\r\nHost: localhost\r\n\r\n",
+            &[0xff; 1000],
+        ] {
+            let mut socket = UnixStream::connect(SOCKET).await.unwrap();
+            socket.write_all(bytes).await.unwrap();
+            socket.shutdown().await.unwrap();
+            // Returns once the daemon has closed or reset its end.
+            let _ = socket.read_to_end(&mut Vec::new()).await;
+        }
+    });
+}
+
+#[test]
+fn bad_settings_are_all_reported_at_once() {
+    rig::run(async |sim| {
+        let bad = [
+            ("PROXY_TIMEOUT", "soon"),
+            ("VXLAN_PORT", "70000"),
+            ("DISABLECVM", "perhaps"),
+        ];
+        let serve = (bad.iter()).fold(sim.serve(), |serve, (name, value)| serve.env(name, value));
+        let output = serve.output().await;
+        assert_eq!(output.code, 2);
+        for (name, value) in bad {
+            let line = output.stderr.lines().find(|line| line.contains(name));
+            assert_contains(line.expect(name), value);
+        }
+        assert!(sim.requests("token").await.is_empty());
+    });
+}

@@ -1,0 +1,376 @@
+//! Many lifecycles at once, with faulted ARM calls, scarce capacity, hang-ups and kills.
+//!
+//! The seed fixes each lifecycle's plan, the kills' order and Azure's draws, but not how they
+//! interleave. `CHAOS_SEED` chooses another.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::fs;
+use std::time::{Duration, Instant};
+
+use base64::prelude::{BASE64_URL_SAFE, Engine};
+use fastrand::Rng;
+use futures_util::future::join_all;
+use serde_json::{Value, json};
+use tokio::net::UnixStream;
+use tokio::time::{sleep, timeout};
+
+use crate::rig::{self, Daemon, Launch, Pod, SOCKET, Sim, eventually};
+
+const AT_ONCE: usize = 10;
+const VOLUMES: &str = "/run/direct-volumes";
+const RAN: &str = "pods that ran";
+const LONG: Duration = Duration::from_secs(3600);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Relay {
+    InProcess,
+    Apart,
+}
+
+#[test]
+fn chaos_leaks_nothing() {
+    rig::run_each(&[Relay::InProcess, Relay::Apart], async |sim, &relay| {
+        chaos(&sim, relay, 60).await;
+    });
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn long_chaos_with_the_relay_in_process() {
+    rig::run_for(LONG, async |sim| chaos(&sim, Relay::InProcess, 1000).await);
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn long_chaos_with_the_relay_apart() {
+    rig::run_for(LONG, async |sim| chaos(&sim, Relay::Apart, 1000).await);
+}
+
+#[test]
+fn descriptors_and_tasks_stay_flat() {
+    rig::run(async |sim| {
+        let usage = without_kills(&sim, 2, 40).await;
+        assert_no_growth(&usage);
+    });
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn long_run_keeps_descriptors_tasks_and_memory_flat() {
+    rig::run_for(LONG, async |sim| {
+        let usage = without_kills(&sim, 5, 200).await;
+        assert_no_growth(&usage);
+        // The first rounds fill the allocator's arenas. After them, under 1 KiB a lifecycle.
+        let growth = usage[4].memory_kib.saturating_sub(usage[1].memory_kib);
+        assert!(growth < 600, "{usage:#?}");
+    });
+}
+
+async fn chaos(sim: &Sim, relay: Relay, lifecycles: u64) {
+    let run = Run::new(sim).await;
+    let serve = match relay {
+        Relay::InProcess => serve(sim),
+        Relay::Apart => serve(sim).with_relay(),
+    };
+    let mut relay = match relay {
+        Relay::InProcess => None,
+        Relay::Apart => Some(sim.start_relay().await),
+    };
+    let mut daemon = serve.spawn();
+    let done = Cell::new(false);
+    let mut rng = Rng::with_seed(run.seed);
+    // Kills go by progress and not by the clock, so that a slow machine still gets pods running.
+    let killer = async {
+        for kill in 1.. {
+            // One in four comes while the daemon recovers from the last.
+            let more = if kill % 4 == 0 { 0 } else { rng.u64(1..=10) };
+            let due = run.counted(RAN) + more;
+            eventually("more pods run", async || {
+                done.get() || run.counted(RAN) >= due
+            })
+            .await;
+            if done.get() {
+                break;
+            }
+            sleep(Duration::from_millis(rng.u64(0..500))).await;
+            assert!(daemon.is_running(), "the daemon exited by itself");
+            if let (Some(relay), 2) = (&mut relay, kill % 4) {
+                relay.kill().await;
+                run.count("kills of the relay");
+                *relay = sim.start_relay().await;
+            } else {
+                daemon.kill().await;
+                run.count("kills of the daemon");
+                daemon = serve.spawn();
+            }
+        }
+    };
+    let pods = async {
+        run.lifecycles(0..lifecycles).await;
+        done.set(true);
+    };
+    tokio::join!(killer, pods);
+    assert!(run.counted("kills of the daemon") > 0);
+    run.finish(lifecycles).await;
+}
+
+#[derive(Debug)]
+struct Usage {
+    descriptors: usize,
+    tasks: usize,
+    memory_kib: u64,
+}
+
+/// What the daemon holds after each round, once all its pods are gone.
+async fn without_kills(sim: &Sim, rounds: u64, each: u64) -> Vec<Usage> {
+    let run = Run::new(sim).await;
+    let daemon = serve(sim).start().await;
+    let mut usage = Vec::new();
+    for round in 0..rounds {
+        run.lifecycles(round * each..(round + 1) * each).await;
+        sim.assert_nothing_left().await;
+        usage.push(measure(&daemon).await);
+        println!("after {}: {:?}", (round + 1) * each, usage[round as usize]);
+    }
+    run.finish(rounds * each).await;
+    usage
+}
+
+async fn measure(daemon: &Daemon) -> Usage {
+    let tasks = daemon.metrics().await.sum("peerpod_tasks", &[]);
+    assert!(tasks > 0.0);
+    Usage {
+        descriptors: daemon.open_descriptors(),
+        tasks: tasks as usize,
+        memory_kib: daemon.memory_kib(),
+    }
+}
+
+/// Idle connections to ARM come and go, each with a descriptor and a task. A leak on any path
+/// that a quarter of the lifecycles take is larger even in the short run.
+fn assert_no_growth(usage: &[Usage]) {
+    let (first, last) = (&usage[0], &usage[usage.len() - 1]);
+    assert!(last.descriptors < first.descriptors + AT_ONCE, "{usage:#?}");
+    assert!(last.tasks < first.tasks + AT_ONCE, "{usage:#?}");
+}
+
+fn serve(sim: &Sim) -> Launch {
+    sim.serve()
+        .env(
+            "AZURE_INSTANCE_SIZES",
+            "Standard_DC2as_v5,Standard_DC2ads_v5",
+        )
+        .env("PEERPODS_LIMIT_PER_NODE", 100)
+        .env("AZURE_ZONES", "1,2")
+        .env("DIRECT_VOLUMES_DIR", VOLUMES)
+        .env("SWEEP_INTERVAL", "500ms")
+        // Only seeded VMs are this old, so the sweep cannot cover for a leak.
+        .env("SWEEP_GRACE", "2h")
+}
+
+/// How a lifecycle's shim behaves.
+#[derive(Clone, Copy, Debug)]
+enum Plan {
+    Orderly,
+    NeverStarts,
+    HangsUpInStart,
+    StopsDuringStart,
+    DiesWhileRunning,
+    LosesItsVm,
+    HangsUpInStop,
+}
+
+struct Run<'a> {
+    sim: &'a Sim,
+    seed: u64,
+    began: Instant,
+    counts: RefCell<BTreeMap<String, u64>>,
+}
+
+impl<'a> Run<'a> {
+    const FOREIGN: [&'static str; 5] = [
+        "podvm-another-cluster",
+        "podvm-another-node",
+        "podvm-no-creation-time",
+        "podvm-no-node-tag",
+        "podvm-untagged",
+    ];
+
+    async fn new(sim: &'a Sim) -> Self {
+        let seed = std::env::var("CHAOS_SEED").map_or(1, |seed| seed.parse().unwrap());
+        let tags = |cluster: &str, node: &str| {
+            json!({
+                "peerpod-cluster": cluster, "peerpod-node": node, "peerpod-sandbox": "old",
+                "peerpod-namespace": "default", "peerpod-pod": "old",
+            })
+        };
+        let ([a, b, c, d, e], day) = (Self::FOREIGN, 86_400);
+        for vm in [
+            json!({"name": a, "age": day, "tags": tags("another", "node-1")}),
+            json!({"name": b, "age": day, "tags": tags("simulated", "node-10")}),
+            json!({"name": c, "age": null, "tags": tags("simulated", "node-1")}),
+            json!({"name": d, "age": day, "tags": {"peerpod-cluster": "simulated"}}),
+            json!({"name": e, "age": day}),
+            // This one must go, which shows that the sweep has looked at the others.
+            json!({"name": "podvm-orphan", "age": day, "tags": tags("simulated", "node-1"), "foreign": false}),
+        ] {
+            sim.post("/vms", vm).await;
+        }
+        sim.scenario(json!({
+            "seed": seed,
+            "fault_rate": 0.2,
+            "quota": {"standardDCASv5Family": 8},
+            "shortages": [{"zone": "1"}],
+            "quirks": {"cascade_fails": "unfinished", "cascade_lag": 5, "list_lag": 10},
+        }))
+        .await;
+        Self {
+            sim,
+            seed,
+            began: Instant::now(),
+            counts: RefCell::default(),
+        }
+    }
+
+    fn count(&self, what: &str) {
+        *self.counts.borrow_mut().entry(what.into()).or_default() += 1;
+    }
+
+    fn counted(&self, what: &str) -> u64 {
+        self.counts.borrow().get(what).copied().unwrap_or(0)
+    }
+
+    async fn lifecycles(&self, numbers: std::ops::Range<u64>) {
+        let numbers = RefCell::new(numbers);
+        let next = || numbers.borrow_mut().next();
+        let worker = async |_| {
+            while let Some(number) = next() {
+                self.lifecycle(number).await;
+            }
+        };
+        join_all((0..AT_ONCE).map(worker)).await;
+    }
+
+    async fn lifecycle(&self, number: u64) {
+        let mut rng = Rng::with_seed(self.seed << 32 | number);
+        let plan = match rng.u8(0..20) {
+            0 => Plan::NeverStarts,
+            1..=3 => Plan::HangsUpInStart,
+            4..=5 => Plan::StopsDuringStart,
+            6..=7 => Plan::DiesWhileRunning,
+            8 => Plan::LosesItsVm,
+            9..=10 => Plan::HangsUpInStop,
+            _ => Plan::Orderly,
+        };
+        // As CRI-O names a sandbox, which tells the daemon the pod's UID.
+        let uid = format!("00000000-0000-4000-8000-{number:012}");
+        let name = format!("k8s_pod-{number}_default_{uid}_0");
+        let pod = self.sim.pod(&name).await.annotate("default_vcpus", "2");
+        if rng.u8(0..5) == 0 {
+            self.give_disk(&uid).await;
+        }
+        eventually("a daemon listens", async || {
+            UnixStream::connect(SOCKET).await
+        })
+        .await;
+
+        // Any call may fail, and the runtime's answer is always to remove the pod's network.
+        let _ = self.play(&pod, plan, &mut rng).await;
+        pod.remove_netns().await;
+    }
+
+    async fn play(&self, pod: &Pod, plan: Plan, rng: &mut Rng) -> Result<(), rig::Status> {
+        let moment = Duration::from_millis(rng.u64(0..600));
+        pod.create().await?;
+        match plan {
+            Plan::NeverStarts => return Ok(()),
+            Plan::HangsUpInStart => {
+                if timeout(moment, pod.start()).await.is_err() {
+                    self.count("hang-ups");
+                }
+                return Ok(());
+            }
+            Plan::StopsDuringStart => {
+                let stop = async {
+                    sleep(moment).await;
+                    pod.stop().await
+                };
+                return tokio::join!(pod.start(), stop).1;
+            }
+            _ => pod.start().await?,
+        }
+        self.count(RAN);
+        let agent = pod.agent().await?;
+        agent.check().await?;
+        sleep(moment / 2).await;
+        match plan {
+            Plan::DiesWhileRunning => self.count("hang-ups"),
+            Plan::LosesItsVm => {
+                self.evict(pod).await;
+                agent.wait_process("pause").await?;
+            }
+            Plan::HangsUpInStop => {
+                if timeout(moment / 100, pod.stop()).await.is_err() {
+                    self.count("hang-ups");
+                }
+            }
+            _ => {
+                pod.stop().await?;
+                assert_eq!(pod.links().await, ["lo", "eth0"]);
+            }
+        }
+        Ok(())
+    }
+
+    /// After a kill, the daemon may be quicker.
+    async fn evict(&self, pod: &Pod) {
+        let vms = self.sim.inventory().await.vms;
+        for vm in vms.iter().filter(|vm| vm.tags["peerpod-sandbox"] == pod.id) {
+            let url = format!("{}/vms/{}/evict", self.sim.setting("SIM_CONTROL"), vm.name);
+            self.sim.http.post(url).send().await.unwrap();
+        }
+        self.count("evictions");
+    }
+
+    async fn give_disk(&self, uid: &str) {
+        let disk = self.sim.post("/disks", json!({"name": uid})).await;
+        let target = format!("/var/lib/kubelet/pods/{uid}/volumes/kubernetes.io~csi/data/mount");
+        let directory = format!("{VOLUMES}/{}", BASE64_URL_SAFE.encode(target));
+        fs::create_dir_all(&directory).unwrap();
+        let info = json!({"device": disk["id"]}).to_string();
+        fs::write(format!("{directory}/mountInfo.json"), info).unwrap();
+        self.count("data disks");
+    }
+
+    /// Faults go on until the end.
+    async fn finish(&self, lifecycles: u64) {
+        self.sim.assert_nothing_left().await;
+        let mut inventory = self.sim.inventory().await;
+        inventory.foreign_vms.sort();
+        assert_eq!(inventory.foreign_vms, Self::FOREIGN);
+
+        let requests: Vec<Value> = self.sim.get("/requests").await;
+        for request in &requests {
+            self.count("ARM calls");
+            if request["operation"] == "vm.put" && request["status"] == 409 {
+                self.count("PUTs refused with 409");
+            }
+            if !request["fault"].is_null() {
+                self.count("ARM calls faulted");
+            }
+        }
+        let counts = self.counts.take();
+        let seconds = self.began.elapsed().as_secs();
+        println!(
+            "seed {}: {lifecycles} lifecycles in {seconds} s: {counts:#?}",
+            self.seed
+        );
+
+        let disks = inventory.data_disks;
+        assert_eq!(disks.len() as u64, counts["data disks"]);
+        assert!(disks.iter().all(|disk| disk["state"] == "Unattached"));
+        // A daemon that does nothing leaks nothing.
+        assert!(counts[RAN] > 0 && counts["ARM calls faulted"] > 0);
+    }
+}
