@@ -17,8 +17,7 @@ use serde_json::Value;
 use tracing::{debug, warn};
 use url::form_urlencoded;
 
-use crate::clock;
-
+/// Not scaled: a faster stand-in for Azure makes Kubernetes no faster.
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 const PAGE_SIZE: &str = "500";
 const JSON: &str = "application/json";
@@ -270,8 +269,7 @@ impl Api {
             .body(body.map(Value::to_string).unwrap_or_default().into_bytes())
             .map_err(|error| no_answer(error.to_string()))?;
 
-        let limit = clock::limit(TIME_LIMIT);
-        match tokio::time::timeout(limit, self.client.request_text(request)).await {
+        match tokio::time::timeout(TIME_LIMIT, self.client.request_text(request)).await {
             // serde's own message can quote the body.
             Ok(Ok(text)) => serde_json::from_str(&text).map_err(|error| {
                 no_answer(format!("unexpected content at column {}", error.column()))
@@ -282,7 +280,7 @@ impl Api {
                 message: status.message,
             }),
             Ok(Err(error)) => Err(no_answer(with_causes(&error))),
-            Err(_) => Err(no_answer(format!("timed out after {limit:?}"))),
+            Err(_) => Err(no_answer(format!("timed out after {TIME_LIMIT:?}"))),
         }
     }
 }
