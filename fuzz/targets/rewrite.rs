@@ -58,7 +58,7 @@ struct Mount {
 }
 
 // Mutation seldom gets three nested lengths and a 50-byte key right. So the input is also tried as
-// a request and as a spec, the latter with the annotations that its first byte chooses.
+// a request, as a spec and as a volume's mount, beside what its first byte chooses.
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Some((&choice, data)) = data.split_first() else {
         return;
@@ -70,15 +70,23 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let annotations = chosen
         .map(|(_, key)| (key.into(), (choice >> 6).to_string()))
         .collect();
-    let annotations = Spec {
+    let mut spec = Spec {
         annotations,
         ..Spec::default()
+    };
+    if choice & 0x10 != 0 {
+        spec.mounts.push(Mount {
+            destination: "/data".into(),
+            source: "/v".into(),
+        });
     }
-    .encode_to_vec();
+    let spec = spec.encode_to_vec();
 
     check(data);
-    check(&field(3, &[&field(6, &annotations), data].concat()));
-    check(&field(3, &field(6, &[&annotations, data].concat())));
+    check(&field(3, &[&field(6, &spec), data].concat()));
+    check(&field(3, &field(6, &[&spec, data].concat())));
+    let mount = field(5, &[data, &field(2, b"/v")].concat());
+    check(&field(3, &field(6, &[mount, spec].concat())));
 });
 
 fn field(number: u32, value: &[u8]) -> Vec<u8> {
