@@ -27,7 +27,9 @@ impl Local {
         let id = attachment.id.clone();
         self.detach(&id).await;
 
-        let span = tracing::info_span!(parent: None, "relay", sandbox = %id, pod = %attachment.pod);
+        // At the highest level, so that no filter strips a line of its sandbox and pod.
+        let span =
+            tracing::error_span!(parent: None, "relay", sandbox = %id, pod = %attachment.pod);
         let (report, state) = watch::channel(State::Dialling);
         let (opened, outcome) = oneshot::channel();
         let task = tokio::spawn(run(attachment, report, opened).instrument(span));

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::TryFutureExt;
@@ -25,6 +26,8 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 pub struct Remote {
     socket: Arc<Path>,
     client: RelayClient<Channel>,
+    /// Every sandbox meets an outage again and again, and the log should have it once.
+    outage_logged: Arc<AtomicBool>,
 }
 
 impl Remote {
@@ -39,6 +42,7 @@ impl Remote {
         Self {
             socket,
             client: RelayClient::new(channel),
+            outage_logged: Arc::default(),
         }
     }
 
@@ -68,6 +72,7 @@ impl Remote {
                     status.message()
                 )));
             }
+            self.log_outage(&self.unreachable(&status));
             clock::sleep(RETRY_PAUSE).await;
             patience = attachment.patience.saturating_sub(began.elapsed());
             if patience.is_zero() {
@@ -105,7 +110,7 @@ impl Remote {
                 .await
             {
                 Ok(response) => return response.into_inner().into(),
-                Err(status) => tracing::debug!("{}", self.unreachable(&status)),
+                Err(status) => self.log_outage(&self.unreachable(&status)),
             }
             clock::sleep(RETRY_PAUSE).await;
         }
@@ -116,10 +121,22 @@ impl Remote {
         call: impl Future<Output = Result<Response<T>, tonic::Status>>,
     ) -> Result<T, Error> {
         let limit = clock::limit(ANSWER_LIMIT);
-        let outcome = timeout(limit, call).await.map_err(|_| self.stuck(limit))?;
-        outcome
-            .map(Response::into_inner)
-            .map_err(|status| self.unreachable(&status))
+        let error = match timeout(limit, call).await {
+            Ok(Ok(response)) => {
+                self.outage_logged.store(false, Ordering::Relaxed);
+                return Ok(response.into_inner());
+            }
+            Ok(Err(status)) => self.unreachable(&status),
+            Err(_) => self.stuck(limit),
+        };
+        self.log_outage(&error);
+        Err(error)
+    }
+
+    fn log_outage(&self, error: &Error) {
+        if !self.outage_logged.swap(true, Ordering::Relaxed) {
+            tracing::warn!(parent: None, "{error}");
+        }
     }
 
     fn stuck(&self, limit: Duration) -> Error {
