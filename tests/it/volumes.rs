@@ -1,0 +1,388 @@
+//! A pod's persistent disks: which are attached, where, and what the guest is told.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use base64::prelude::{BASE64_URL_SAFE, Engine};
+use prost::Message;
+use serde_json::{Value, json};
+
+use crate::rig::{self, Agent, Code, Pod, Sim, assert_contains, eventually};
+
+const DIRECT_VOLUMES: &str = "/run/kata-containers/shared/direct-volumes";
+const CLOUD_VOLUMES: &str = "io.confidentialcontainers.org.cloud_volumes";
+
+#[derive(Message)]
+struct CreateContainer {
+    #[prost(message, repeated, tag = "5")]
+    storages: Vec<Storage>,
+    #[prost(message, required, tag = "6")]
+    spec: Spec,
+}
+
+#[derive(Message)]
+struct Storage {
+    #[prost(string, tag = "1")]
+    driver: String,
+    #[prost(string, repeated, tag = "2")]
+    driver_options: Vec<String>,
+    #[prost(string, tag = "6")]
+    mount_point: String,
+}
+
+#[derive(Message)]
+struct Spec {
+    #[prost(message, repeated, tag = "5")]
+    mounts: Vec<Mount>,
+    #[prost(btree_map = "string, string", tag = "7")]
+    annotations: BTreeMap<String, String>,
+}
+
+#[derive(Message)]
+struct Mount {
+    #[prost(string, tag = "1")]
+    destination: String,
+    #[prost(string, tag = "2")]
+    source: String,
+}
+
+/// A pod whose sandbox is named as CRI-O does it, which tells its UID without Kubernetes.
+async fn pod(sim: &Sim, name: &str) -> Pod {
+    let mut pod = sim.pod(name).await;
+    pod.name = format!("k8s_{name}_default_{}_0", uuid::Uuid::new_v4());
+    pod
+}
+
+async fn disk(sim: &Sim, disk: Value) -> String {
+    sim.post("/disks", disk).await["id"]
+        .as_str()
+        .unwrap()
+        .into()
+}
+
+/// Does what a CSI driver does. Returns the mount's source and the file.
+fn publish(pod: &Pod, volume: &str, disk_id: &str) -> (String, PathBuf) {
+    let uid = pod.name.split('_').nth(3).unwrap();
+    let target = format!("/var/lib/kubelet/pods/{uid}/volumes/kubernetes.io~csi/{volume}/mount");
+    let directory = Path::new(DIRECT_VOLUMES).join(BASE64_URL_SAFE.encode(&target));
+    fs::create_dir_all(&directory).unwrap();
+    let file = directory.join("mountInfo.json");
+    fs::write(
+        &file,
+        json!({"volume-type": "block", "device": disk_id}).to_string(),
+    )
+    .unwrap();
+    (target, file)
+}
+
+/// A pod with a disk of the same name, the mount's source, and the disk's id.
+pub async fn pod_with_disk(sim: &Sim, name: &str) -> (Pod, String, String) {
+    let (pod, id) = (pod(sim, name).await, disk(sim, json!({"name": name})).await);
+    let (source, _) = publish(&pod, "data", &id);
+    (pod, source, id)
+}
+
+/// Creates a container whose author claims a volume of their own, and returns what the guest is told.
+pub async fn cloud_volumes(pod: &Pod, agent: &Agent, mounts: &[(&str, &str)]) -> Value {
+    let mount = |&(to, from): &(&str, &str)| Mount {
+        destination: to.into(),
+        source: from.into(),
+    };
+    let spec = Spec {
+        mounts: mounts.iter().map(mount).collect(),
+        annotations: [(CLOUD_VOLUMES.into(), r#"{"vol-9": {"lun": "9"}}"#.into())].into(),
+    };
+    let request = CreateContainer {
+        spec,
+        ..Default::default()
+    };
+    agent
+        .create_container(request.encode_to_vec())
+        .await
+        .unwrap();
+    let arrived = pod.guest().await.containers().pop().unwrap();
+    let annotations = CreateContainer::decode(&arrived[..])
+        .unwrap()
+        .spec
+        .annotations;
+    annotations
+        .get(CLOUD_VOLUMES)
+        .map_or(Value::Null, |json| json.parse().unwrap())
+}
+
+/// Each data disk's holder, by the disk's name.
+async fn holders(sim: &Sim) -> Value {
+    let disks = sim.inventory().await.data_disks.into_iter();
+    disks
+        .map(|disk| {
+            (
+                disk["name"].as_str().unwrap().to_owned(),
+                disk["holder"].clone(),
+            )
+        })
+        .collect()
+}
+
+/// The error of a pod that must fail before Azure is asked for a VM.
+async fn refusal(sim: &Sim, pod: &Pod) -> String {
+    let status = pod.try_run().await.err().expect("the pod started");
+    pod.stop().await.unwrap();
+    assert_eq!(sim.requests("vm.put").await.len(), 0);
+    sim.assert_nothing_left().await;
+    status.message().to_owned()
+}
+
+#[test]
+fn two_pods_each_get_only_their_own_disks() {
+    rig::run(async |sim| {
+        let _daemon = sim.serve().start().await;
+        let (db, plain) = (pod(&sim, "db").await, pod(&sim, "plain").await);
+        let (cache, cache_source, cache_id) = pod_with_disk(&sim, "cache").await;
+        let ids = [
+            disk(&sim, json!({"name": "db-a"})).await,
+            disk(&sim, json!({"name": "db-b"})).await,
+        ];
+        let (b, _) = publish(&db, "b", &ids[1]);
+        publish(&db, "a", &ids[0]);
+        let (db_agent, cache_agent, plain_agent) = tokio::join!(db.run(), cache.run(), plain.run());
+
+        let mut attached = db.vm().await.data_disks;
+        assert_eq!(
+            attached,
+            [
+                json!({"lun": 0, "name": "db-a"}),
+                json!({"lun": 1, "name": "db-b"})
+            ]
+        );
+        attached = cache.vm().await.data_disks;
+        assert_eq!(attached, [json!({"lun": 0, "name": "cache"})]);
+        assert_eq!(plain.vm().await.data_disks.len(), 0);
+
+        // The table is fixed at the start, and a volume that is not mounted keeps its number.
+        fs::remove_dir_all(DIRECT_VOLUMES).unwrap();
+        let mounts = [("/b", &*b), ("/cache", &*cache_source)];
+        assert_eq!(
+            cloud_volumes(&db, &db_agent, &mounts).await,
+            json!({"vol-1": {"mount_point": "/b", "fs_type": "ext4", "lun": "1", "disk_id": ids[1]}})
+        );
+        assert_eq!(
+            cloud_volumes(&cache, &cache_agent, &mounts).await,
+            json!({"vol-0": {"mount_point": "/cache", "fs_type": "ext4", "lun": "0", "disk_id": cache_id}})
+        );
+        assert_eq!(
+            cloud_volumes(&plain, &plain_agent, &mounts).await,
+            Value::Null
+        );
+
+        for pod in [db, cache, plain] {
+            pod.stop().await.unwrap();
+        }
+        assert_eq!(
+            holders(&sim).await,
+            json!({"db-a": null, "db-b": null, "cache": null})
+        );
+        sim.assert_nothing_left().await;
+    });
+}
+
+#[test]
+fn a_replacement_waits_for_its_disk_while_the_old_vm_is_deleted() {
+    rig::run(async |sim| {
+        let _daemon = sim.serve().start().await;
+        let (old, _, id) = pod_with_disk(&sim, "db").await;
+        let agent = old.run().await;
+        agent.check().await.unwrap();
+        let new = pod(&sim, "db").await;
+        publish(&new, "data", &id);
+
+        sim.fault(json!({"operation": "vm.delete", "do": "hold"}))
+            .await;
+        drop(agent);
+        sim.wait_until_held().await;
+        let reads = sim.requests("disk.get").await.len();
+        let (_agent, ()) = tokio::join!(new.run(), async {
+            eventually("the disk is read again", async || {
+                sim.requests("disk.get").await.len() > reads + 1
+            })
+            .await;
+            assert_eq!(sim.requests("vm.put").await.len(), 1);
+            sim.release_held().await;
+        });
+        assert_eq!(holders(&sim).await, json!({"db": new.vm().await.name}));
+
+        new.stop().await.unwrap();
+        sim.assert_nothing_left().await;
+        let deletes = sim.requests("vm.delete").await;
+        assert!(
+            deletes
+                .iter()
+                .flat_map(|delete| &delete.query)
+                .all(|query| !query.contains("forceDeletion=true"))
+        );
+    });
+}
+
+#[test]
+fn a_disk_comes_back_from_a_start_that_failed() {
+    rig::run(async |sim| {
+        let _daemon = sim.serve().start().await;
+        let (first, _, id) = pod_with_disk(&sim, "db").await;
+        sim.fault(json!({"operation": "vm.put", "do": "fail_operation", "code": "OSProvisioningTimedOut"})).await;
+        assert_contains(
+            first.try_run().await.err().unwrap().message(),
+            "OSProvisioningTimedOut",
+        );
+
+        let second = pod(&sim, "db").await;
+        publish(&second, "data", &id);
+        let _agent = second.run().await;
+        assert_eq!(holders(&sim).await, json!({"db": second.vm().await.name}));
+        second.stop().await.unwrap();
+        sim.assert_nothing_left().await;
+    });
+}
+
+#[test]
+fn a_zonal_disk_decides_the_zone() {
+    rig::run(async |sim| {
+        let _daemon = sim.serve().env("AZURE_ZONES", "1,2").start().await;
+        let pod = pod(&sim, "db").await;
+        publish(&pod, "a", &disk(&sim, json!({"name": "anywhere"})).await);
+        publish(
+            &pod,
+            "b",
+            &disk(&sim, json!({"name": "zonal", "zone": "2"})).await,
+        );
+        let _agent = pod.run().await;
+        assert_eq!(pod.vm().await.zone.as_deref(), Some("2"));
+    });
+}
+
+#[test]
+fn disks_that_no_vm_could_take_fail_the_pod_with_the_reason() {
+    rig::run(async |sim| {
+        let _daemon = sim.serve().start().await;
+        sim.post("/vms", json!({"name": "someone-elses"})).await;
+        let many: Vec<_> = (0..9)
+            .map(|n| json!({"name": format!("many{n}")}))
+            .collect();
+        let cases = [
+            (
+                vec![json!({"name": "taken", "holder": "someone-elses"})],
+                ["taken", "someone-elses"],
+            ),
+            (
+                vec![json!({"name": "abroad", "location": "japaneast"})],
+                ["abroad", "japaneast"],
+            ),
+            (
+                vec![
+                    json!({"name": "one", "zone": "1"}),
+                    json!({"name": "two", "zone": "2"}),
+                ],
+                ["zone", "two"],
+            ),
+            (many, ["Standard_DC2as_v5", "9"]),
+        ];
+        for (disks, parts) in cases {
+            let pod = pod(&sim, "db").await;
+            for (index, spec) in disks.into_iter().enumerate() {
+                publish(&pod, &index.to_string(), &disk(&sim, spec).await);
+            }
+            let message = refusal(&sim, &pod).await;
+            parts
+                .iter()
+                .for_each(|part| assert_contains(&message, part));
+        }
+
+        let real = disk(&sim, json!({"name": "real"})).await;
+        for (id, part) in [
+            (real.replace("/real", "/absent"), "absent"),
+            ("/dev/sdb".into(), "/dev/sdb"),
+        ] {
+            let pod = pod(&sim, "db").await;
+            publish(&pod, "data", &id);
+            assert_contains(&refusal(&sim, &pod).await, part);
+        }
+    });
+}
+
+#[test]
+fn a_disk_that_a_running_pod_holds_is_an_error_that_names_its_vm() {
+    rig::run(async |sim| {
+        let _daemon = sim.serve().start().await;
+        let (holder, _, id) = pod_with_disk(&sim, "db").await;
+        let agent = holder.run().await;
+        let rival = pod(&sim, "rival").await;
+        publish(&rival, "data", &id);
+        assert_contains(
+            rival.try_run().await.err().unwrap().message(),
+            &holder.vm().await.name,
+        );
+        agent.check().await.unwrap();
+    });
+}
+
+#[test]
+fn a_pod_whose_uid_is_unknown_fails_on_a_node_with_direct_volumes() {
+    rig::run(async |sim| {
+        let _daemon = sim.serve().start().await;
+        pod_with_disk(&sim, "db").await;
+        assert_contains(
+            &refusal(&sim, &sim.pod("under-containerd").await).await,
+            "UID",
+        );
+    });
+}
+
+#[test]
+fn a_damaged_file_fails_only_its_own_pod() {
+    rig::run(async |sim| {
+        let _daemon = sim.serve().start().await;
+        let damaged = pod(&sim, "damaged").await;
+        let (_, file) = publish(&damaged, "data", "");
+        fs::write(&file, "{\"device\": ").unwrap();
+        assert_contains(&refusal(&sim, &damaged).await, file.to_str().unwrap());
+
+        let (sound, ..) = pod_with_disk(&sim, "sound").await;
+        let _agent = sound.run().await;
+        assert_eq!(sound.vm().await.data_disks.len(), 1);
+    });
+}
+
+#[test]
+fn create_container_is_logged_and_passes_untouched_unless_it_is_damaged() {
+    rig::run(async |sim| {
+        let daemon = sim
+            .serve()
+            .env("RUST_LOG", "info,peerpod_azure=trace")
+            .start()
+            .await;
+        let pod = sim.pod("web").await;
+        let agent = pod.run().await;
+        let storage = Storage {
+            driver: "image_guest_pull".into(),
+            driver_options: vec!["password=hunter2".into()],
+            mount_point: "/run/kata-containers/c0ffee/rootfs".into(),
+        };
+        let mut request = CreateContainer {
+            storages: vec![storage],
+            ..Default::default()
+        }
+        .encode_to_vec();
+        // Field 99, with a number that is longer than it need be.
+        request.extend([0x98, 0x06, 0x81, 0x80, 0x00]);
+        agent.create_container(request.clone()).await.unwrap();
+
+        let damaged = agent.create_container(request[..9].into()).await;
+        assert_eq!(damaged.unwrap_err().code(), Code::InvalidArgument);
+        assert_eq!(pod.guest().await.containers(), [request]);
+        let log = daemon.log();
+        assert_contains(
+            &log,
+            "mount_point:/run/kata-containers/c0ffee/rootfs source: fstype: driver:image_guest_pull",
+        );
+        assert!(!log.contains("hunter2"));
+    });
+}
