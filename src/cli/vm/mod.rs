@@ -3,6 +3,7 @@
 mod delete;
 mod list;
 mod show;
+mod sweep;
 
 use std::process::ExitCode;
 
@@ -24,6 +25,8 @@ pub enum Command {
     Console(show::ConsoleArgs),
     /// Delete a pod VM of this cluster, with its NIC, disk and public IP
     Delete(delete::Args),
+    /// Find the VMs whose node and pod are both gone
+    Sweep(sweep::Args),
 }
 
 pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
@@ -32,6 +35,7 @@ pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Show(args) => show::run(args).await,
         Command::Console(args) => show::console(args).await,
         Command::Delete(args) => delete::run(args).await,
+        Command::Sweep(args) => sweep::run(args).await,
     }?;
     Ok(ExitCode::SUCCESS)
 }

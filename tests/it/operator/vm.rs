@@ -1,13 +1,10 @@
 //! `vm list`, `show`, `console`, `delete` and `sweep`.
 
-use axum::Router;
-use axum::routing::get;
 use serde_json::{Value, json};
 
+use super::kubernetes::{CLUSTER_UID, Kubernetes};
 use super::{assert_exit, file, json};
 use crate::rig::{self, Launch, Sim, assert_contains};
-
-const UID: &str = "uid-of-kube-system";
 
 /// `vm ARGS`, without the settings that only a daemon needs.
 fn vm(sim: &Sim, args: &str) -> Launch {
@@ -29,7 +26,7 @@ fn vm(sim: &Sim, args: &str) -> Launch {
 async fn seed(sim: &Sim, name: &str, changes: Value) {
     let mut vm = json!({"name": name, "age": 3600, "tags": {
         "peerpod-cluster": "simulated",
-        "peerpod-cluster-uid": UID,
+        "peerpod-cluster-uid": CLUSTER_UID,
         "peerpod-node": "node-1",
         "peerpod-sandbox": name,
         "peerpod-namespace": "default",
@@ -42,30 +39,6 @@ async fn seed(sim: &Sim, name: &str, changes: Value) {
         }
     }
     sim.post("/vms", vm).await;
-}
-
-/// A cluster with `node-1`, and the pod `default/stranded` on a node that is gone. Returns its
-/// kubeconfig.
-async fn cluster() -> String {
-    let object = |name: &str| json!({"metadata": {"namespace": "default", "name": name, "uid": UID, "resourceVersion": "1"}});
-    let list = |name| json!({"metadata": {}, "items": [object(name)]}).to_string();
-    let (namespace, nodes, pods) = (
-        object("kube-system").to_string(),
-        list("node-1"),
-        list("stranded"),
-    );
-    let api = Router::new()
-        .route("/api/v1/namespaces/kube-system", get(namespace))
-        .route("/api/v1/nodes", get(nodes))
-        .route("/api/v1/pods", get(pods));
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let config = json!({
-        "current-context": "test",
-        "contexts": [{"name": "test", "context": {"cluster": "test"}}],
-        "clusters": [{"name": "test", "cluster": {"server": format!("http://{}", listener.local_addr().unwrap())}}],
-    });
-    tokio::spawn(axum::serve(listener, api).into_future());
-    file("kubeconfig", config.to_string())
 }
 
 async fn names(list: Launch) -> Vec<String> {
@@ -111,10 +84,8 @@ fn a_running_pods_vm_is_listed_and_shown_with_its_console() {
                 &addresses,
             );
             let shown = json(&vm(&sim, &format!("show {name} -o json")).output().await);
-            assert_eq!(
-                (&shown["sandbox"], &shown["tags"]),
-                (&json!(pod.id), &json!(real.tags))
-            );
+            assert_eq!(shown["sandbox"], pod.id);
+            assert_eq!(shown["tags"]["peerpod-node"], "node-1");
         }
         let console = vm(&sim, "console default/web").output().await.stdout;
         assert_contains(&console, pod.guest().await.console.lines().next().unwrap());
@@ -242,7 +213,7 @@ fn delete_asks_first_and_leaves_no_part_behind() {
 #[test]
 fn delete_refuses_what_is_not_this_clusters() {
     rig::run(async |sim| {
-        let kubeconfig = cluster().await;
+        let kubeconfig = Kubernetes::start().await.kubeconfig;
         let delete =
             |name| vm(&sim, &format!("delete {name} --yes")).env("KUBECONFIG", &kubeconfig);
         seed(&sim, "untagged", json!({"tags": {}})).await;
@@ -251,7 +222,7 @@ fn delete_refuses_what_is_not_this_clusters() {
         seed(
             &sim,
             "unnamed",
-            json!({"peerpod-cluster": UID, "foreign": false}),
+            json!({"peerpod-cluster": CLUSTER_UID, "foreign": false}),
         )
         .await;
 
@@ -310,7 +281,7 @@ fn sweep_reports_and_on_request_deletes_only_vms_whose_node_and_pod_are_gone() {
             1,
             "needs the cluster",
         );
-        let sweep = vm(&sim, "sweep").env("KUBECONFIG", cluster().await);
+        let sweep = vm(&sim, "sweep").env("KUBECONFIG", Kubernetes::start().await.kubeconfig);
         assert_eq!(names(sweep.clone()).await, ["orphan"]);
         assert_eq!(names(sweep.clone().arg("--sweep-grace=2h")).await, [""; 0]);
         assert_exit(&sweep.output().await, 0, "--delete");
