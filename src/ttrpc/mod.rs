@@ -13,7 +13,7 @@ pub use crate::proto::ttrpc::Request;
 use crate::proto::ttrpc::{self as proto, Response};
 pub use client::{CallError, Client};
 pub use connection::Connection;
-pub use frame::{Frame, Kind, MAX_BODY, Oversized};
+pub use frame::{Frame, Kind, Oversized};
 pub use server::serve;
 
 /// The frame that answers the request on `stream`.

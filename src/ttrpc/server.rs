@@ -93,7 +93,8 @@ mod tests {
     use tokio::sync::mpsc;
     use tonic::Code;
 
-    use super::super::{MAX_BODY, outcome};
+    use super::super::frame::MAX_BODY;
+    use super::super::outcome;
     use super::*;
 
     /// A server whose `Hang` never returns. The receiver closes once every handler is dropped.

@@ -5,21 +5,19 @@
 
 mod rig;
 
+mod bad_input;
+mod chaos;
+mod every_step;
 mod faults;
+mod lifecycle;
 mod network;
 mod older_relay;
 mod operator;
 mod recovery;
-mod bad_input;
-mod chaos;
-mod every_step;
-mod lifecycle;
-mod network;
-mod operator;
-mod secrets;
 mod redial;
 mod relay;
 mod restart;
+mod secrets;
 mod simulator;
 mod sizes;
 mod sweep;
