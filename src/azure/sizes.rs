@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use tokio::sync::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 use tracing::warn;
 
 use super::{Azure, Error, Request, api};
@@ -13,6 +13,8 @@ use crate::clock;
 
 /// Sizes seldom change, and one region's list is over a megabyte.
 const KEEP_ANSWER: Duration = Duration::from_secs(6 * 3600);
+/// Every new pod waits for the answer.
+const FETCH_LIMIT: Duration = Duration::from_secs(20);
 const KEEP_FAILURE: Duration = Duration::from_secs(60);
 
 /// A VM size. What the source of the list does not tell is `None`.
@@ -46,7 +48,17 @@ impl Azure {
         {
             return catalogue.clone();
         }
-        let (keep, catalogue) = match (self.fetch_sizes().await, cache.as_ref()) {
+        let fetched = timeout(FETCH_LIMIT, self.fetch_sizes())
+            .await
+            .unwrap_or_else(|_| {
+                let cause = format!("it was throttled or silent for {FETCH_LIMIT:?}");
+                Err(Error::Unanswered {
+                    call: "list sizes".to_owned(),
+                    cause,
+                    sent: true,
+                })
+            });
+        let (keep, catalogue) = match (fetched, cache.as_ref()) {
             (Ok(sizes), _) => (KEEP_ANSWER, Ok(sizes)),
             (Err(error), Some((_, Ok(stale)))) => {
                 warn!("{error}; going on with the sizes as last read");

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::Instant;
 use tracing::{error, info, warn};
 
 use super::Flags;
@@ -16,8 +17,8 @@ use crate::tunnel::Tunnels;
 use crate::{clock, config, rpc};
 
 const RECHECK_INTERVAL: Duration = Duration::from_secs(30);
-/// For the last answers, among them a StopVM that is waiting for disks.
-const FINISH_LIMIT: Duration = Duration::from_secs(4);
+/// Just within the chart's grace period. A StopVM that waits for disks may use all that is left.
+const SHUTDOWN_LIMIT: Duration = Duration::from_secs(118);
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -78,8 +79,9 @@ async fn serve(config: config::Serve) -> anyhow::Result<()> {
 
     info!("shutting down: running pods stay, starts and deletions finish");
     daemon.health.set_unready("shutting down");
+    let deadline = Instant::now() + clock::limit(SHUTDOWN_LIMIT);
     daemon.sandboxes.drain().await;
-    let _ = tokio::time::timeout(FINISH_LIMIT, daemon.server.finish()).await;
+    daemon.server.finish(deadline).await;
     Ok(())
 }
 

@@ -16,6 +16,7 @@ use nix::sys::socket::{MsgFlags, recv};
 use tokio::io::Interest;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout_at};
 use tokio_util::task::TaskTracker;
 use tracing::warn;
 
@@ -52,9 +53,9 @@ impl Server {
     }
 
     /// Waits until the StartVM and StopVM calls under way have been answered.
-    pub async fn finish(self) {
+    pub async fn finish(self, deadline: Instant) {
         self.calls.close();
-        self.calls.wait().await;
+        let _ = timeout_at(deadline, self.calls.wait()).await;
         tokio::time::sleep(LINGER).await;
     }
 }

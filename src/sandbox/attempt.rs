@@ -127,7 +127,7 @@ impl Attempt {
             sandbox.journal(|record| {
                 record.edit_vm(&self.id, |vm| {
                     vm.family.clone_from(&placement.size.family);
-                    vm.parts = parts.cloned();
+                    vm.parts = parts.into_iter().cloned().collect();
                     vm.in_doubt = in_doubt;
                 });
             })

@@ -13,22 +13,22 @@ use super::life::Sandbox;
 use super::record::VmRecord;
 use super::state::{Phase, until};
 use crate::azure::{Doomed, ResourceId, Step};
-use crate::clock;
 use crate::pod::SandboxId;
 use crate::telemetry::metrics;
+use crate::{clock, cluster};
 
 /// How long after an unanswered PUT its VM may still appear.
 const WATCH: Duration = Duration::from_secs(600);
 const SERIAL_LOG_LIMIT: Duration = Duration::from_secs(10);
 const SERIAL_LOG_LINES: usize = 30;
-const RELEASE_TRIES: u32 = 6;
+const RELEASE_INTERVAL: Duration = Duration::from_secs(20);
 
 /// What can be waited for. Only a VM that appears late ever goes back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stage {
     /// Azure will finish the deletion without us.
     Accepted,
-    /// As `Accepted`, and the VM's PeerPod has been dealt with.
+    /// As `Accepted`, and we have tried to release the VM's PeerPod.
     Released,
     /// Its quota and its data disks are free.
     Gone,
@@ -38,6 +38,8 @@ pub(super) struct Pending {
     pub vm: ResourceId,
     pub sandbox: SandboxId,
     family: Option<String>,
+    /// False for the VM of a vanished node, which must not use up this node's limit.
+    is_this_nodes: bool,
     /// Unset while the VM is being kept.
     since: Option<Instant>,
     accepted: bool,
@@ -79,12 +81,12 @@ impl Deletions {
         self.0.borrow().iter().any(|pending| pending.vm == *vm)
     }
 
-    /// How many VMs, kept ones included, may still be costing money.
+    /// How many of this node's VMs, kept ones included, may still be costing money.
     pub fn billed(&self) -> usize {
         self.0
             .borrow()
             .iter()
-            .filter(|pending| !pending.gone)
+            .filter(|pending| pending.is_this_nodes && !pending.gone)
             .count()
     }
 
@@ -146,6 +148,9 @@ impl Sandbox {
                 vm: vm.id.clone(),
                 sandbox: self.id.clone(),
                 family: vm.family.clone(),
+                is_this_nodes: self
+                    .entry
+                    .read(|record| record.owner.node == self.node.options.node_name),
                 since: (due <= Timestamp::now()).then(Instant::now),
                 accepted: false,
                 released: false,
@@ -176,10 +181,10 @@ impl Sandbox {
             }
             let doomed = Doomed {
                 id: vm.id.clone(),
-                sandbox: self.id.clone(),
+                owner: self.entry.read(|record| record.owner.clone()),
                 parts: vm.parts.clone(),
                 has_data_disks: self.entry.read(|record| !record.volumes.is_empty()),
-                seen: self.is_new && vm.parts.as_ref().is_some_and(|parts| parts.nic.is_some()),
+                seen: self.is_new && vm.parts.iter().any(|parts| parts.nic.is_some()),
                 watch_until: due
                     .checked_add(clock::scaled(WATCH))
                     .ok()
@@ -191,7 +196,7 @@ impl Sandbox {
                 match step {
                     Step::Found(parts) => {
                         self.journal_if_possible(|record| {
-                            record.edit_vm(&vm.id, |vm| vm.parts = Some(parts))
+                            record.edit_vm(&vm.id, |vm| vm.parts.push(parts))
                         });
                     }
                     Step::Accepted | Step::Gone => may_release.notify_one(),
@@ -204,30 +209,31 @@ impl Sandbox {
         };
         let release = async {
             may_release.notified().await;
-            self.release_peer_pod(&vm.id).await;
-            deletions.edit(self, &vm.id, |pending| pending.released = true);
+            loop {
+                let released = self.release_peer_pod(&vm.id).await;
+                // One try is all that a shutdown waits for. The record stays for the next daemon.
+                deletions.edit(self, &vm.id, |pending| pending.released = true);
+                let Err(error) = released else { break };
+                warn!(
+                    "cannot release PeerPod {}: {error}; it will be tried again",
+                    vm.id.name()
+                );
+                clock::sleep(RELEASE_INTERVAL).await;
+            }
         };
         tokio::join!(destroy, release);
         self.journal_if_possible(|record| record.vms.retain(|other| other.id != vm.id));
         deletions.modify(|all| all.retain(|pending| !pending.is(self, &vm.id)));
     }
 
-    async fn release_peer_pod(&self, vm: &ResourceId) {
-        let Some(cluster) = &self.node.cluster else {
-            return;
-        };
-        for tries in 1..=RELEASE_TRIES {
-            match cluster
-                .release_peer_pod(&self.pod.namespace, vm.name())
-                .await
-            {
-                Ok(()) => return,
-                Err(error) if tries == RELEASE_TRIES => warn!(
-                    "cannot release PeerPod {}: {error}; unless peerpod-ctrl runs, remove its finalizer by hand",
-                    vm.name()
-                ),
-                Err(_) => clock::sleep(Duration::from_secs(2_u64.pow(tries))).await,
+    async fn release_peer_pod(&self, vm: &ResourceId) -> Result<(), cluster::Error> {
+        match &self.node.cluster {
+            Some(cluster) => {
+                cluster
+                    .release_peer_pod(&self.pod.namespace, vm.name())
+                    .await
             }
+            None => Ok(()),
         }
     }
 

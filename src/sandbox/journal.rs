@@ -123,8 +123,8 @@ impl Journal {
             return Err(Error::TooNew { path, version });
         }
         let cause = match serde_json::from_slice::<Record>(&bytes) {
-            Ok(record) if record.id == *id => return Ok(Some(record)),
-            Ok(record) => format!("it is the record of {}", record.id),
+            Ok(record) if record.owner.sandbox == *id => return Ok(Some(record)),
+            Ok(record) => format!("it is the record of {}", record.owner.sandbox),
             Err(error) => error.to_string(),
         };
         fs::rename(&path, path.with_file_name(SET_ASIDE)).map_err(at(&path))?;
@@ -140,7 +140,7 @@ impl Journal {
 
     /// Replaces a record in one step. The daemon waits for it: under `/run` it takes microseconds.
     pub(super) fn write(&self, record: &Record) -> Result<(), Error> {
-        let dir = self.dir_of(&record.id);
+        let dir = self.dir_of(&record.owner.sandbox);
         let write = || {
             let mut file = private_file(&dir, DRAFT)?;
             file.write_all(&serde_json::to_vec_pretty(record)?)?;

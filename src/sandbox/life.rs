@@ -1,11 +1,13 @@
 //! The task that owns one sandbox: it waits for StartVM, starts it, watches it, and cleans up.
 
+use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use jiff::Timestamp;
+use tokio::net::UnixStream;
 use tokio::sync::watch;
 use tokio::time::sleep;
 use tokio_util::task::TaskTracker;
@@ -18,11 +20,15 @@ use super::plan::Plan;
 use super::record::{Record, Tunnel};
 use super::request::Request;
 use super::state::{Phase, Status, Wishes, until};
+use crate::azure::Owner;
 use crate::cluster::Event;
 use crate::pod::{PodName, SandboxId};
 use crate::relay::{End, Relay};
 use crate::telemetry::metrics;
 use crate::{azure, clock};
+
+/// However eager the sweep is set to be, a shim gets this long between CreateVM and StartVM.
+const LEAST_GRACE: Duration = Duration::from_secs(10);
 
 /// Resolves if Azure's create operation fails, which it can do after the guest has answered.
 pub(super) type LateFailure = BoxFuture<'static, azure::Error>;
@@ -43,10 +49,10 @@ pub(super) struct Sandbox {
 }
 
 impl Sandbox {
-    pub fn create(node: &Arc<Node>, id: SandboxId, request: Request) -> Arc<Self> {
+    pub fn create(node: &Arc<Node>, owner: Owner, request: Request) -> Arc<Self> {
         let record = Record {
             relay_socket: node.options.relay_socket.clone(),
-            ..Record::new(id, request.pod.clone())
+            ..Record::new(owner)
         };
         let sandbox = Self::register(node, record, Phase::Preparing);
         let this = sandbox.clone();
@@ -91,9 +97,9 @@ impl Sandbox {
         };
         let sandbox = Arc::new(Self {
             // At the highest level, so that every filter leaves a line its sandbox and pod.
-            span: error_span!(parent: None, "sandbox", sandbox = %record.id, pod = %record.pod),
-            id: record.id.clone(),
-            pod: record.pod.clone(),
+            span: error_span!(parent: None, "sandbox", sandbox = %record.owner.sandbox, pod = %record.owner.pod),
+            id: record.owner.sandbox.clone(),
+            pod: record.owner.pod.clone(),
             node: node.clone(),
             relay,
             entry: Entry::new(record),
@@ -161,10 +167,14 @@ impl Sandbox {
     }
 
     async fn bring_up(self: &Arc<Self>, request: Request) -> Result<LateFailure, Error> {
-        let plan = Plan::new(self, request).await?;
+        let plan = tokio::select! {
+            biased;
+            ending = self.unwanted() => return Err(ending),
+            plan = Plan::new(self, request) => plan?,
+        };
         self.enter(Phase::Created);
 
-        let grace = self.node.options.sweep_grace;
+        let grace = self.node.options.sweep_grace.max(clock::limit(LEAST_GRACE));
         tokio::select! {
             biased;
             ending = self.unwanted() => return Err(ending),
@@ -254,12 +264,23 @@ impl Sandbox {
             return false;
         }
         // One wrong mount hides every namespace from us, so a connected shim has the last word.
-        self.phase() < Phase::Running
-            || (self.relay.list().await).is_ok_and(|attached| {
-                !attached
-                    .iter()
-                    .any(|status| status.id == self.id && status.in_use)
-            })
+        self.phase() < Phase::Running || !self.shim_may_be_connected().await
+    }
+
+    async fn shim_may_be_connected(&self) -> bool {
+        match self.relay.list().await {
+            Ok(attached) => attached
+                .iter()
+                .any(|status| status.id == self.id && status.in_use),
+            // A relay that has died, unlike one that we cannot reach, has left the agent socket too.
+            Err(_) => !(UnixStream::connect(self.node.journal.agent_socket(&self.id)).await)
+                .is_err_and(|error| {
+                    matches!(
+                        error.kind(),
+                        ErrorKind::NotFound | ErrorKind::ConnectionRefused
+                    )
+                }),
+        }
     }
 
     /// Makes the promise: from here on the journal says that every VM of the sandbox is to go.

@@ -39,7 +39,7 @@ use self::life::Sandbox;
 use self::node::Node;
 use self::request::Request;
 use self::state::{Phase, Starter, until};
-use crate::azure::ResourceId;
+use crate::azure::{Owner, ResourceId};
 use crate::clock;
 use crate::pod::{PodName, SandboxId};
 
@@ -96,11 +96,19 @@ impl Sandboxes {
     ) -> Result<PathBuf, Error> {
         let node = &self.0;
         let request = Request::parse(&annotations, netns, &node.azure.options)?;
+        let cluster = node.cluster_id().await?;
         let sandbox = match node.get(&id) {
             Some(sandbox) if sandbox.pod == request.pod => sandbox,
             None if !node.journal.knows(&id) => {
                 self.admit()?;
-                Sandbox::create(node, id.clone(), request)
+                let owner = Owner {
+                    cluster: cluster.name,
+                    cluster_uid: cluster.uid,
+                    node: node.options.node_name.clone(),
+                    sandbox: id.clone(),
+                    pod: request.pod.clone(),
+                };
+                Sandbox::create(node, owner, request)
             }
             _ => {
                 let text = format!(
@@ -159,6 +167,12 @@ impl Sandboxes {
         if let Err(error @ journal::Error::TooNew { .. }) = node.journal.read(id) {
             return Err(Error::Blocked(error.to_string()));
         }
+        if node.cluster_id().await?.name.is_none() {
+            return Err(Error::Blocked(format!(
+                "the record of sandbox {id} is damaged, and without CLUSTER_NAME no sweep can find its VM; \
+                 find it with `peerpod-azure vm list`, and delete it in Azure"
+            )));
+        }
         node.journal.remove(id)?;
         node.sweep_now.notify_one();
         // The sweep detaches it if the relay does not answer now.
@@ -178,7 +192,7 @@ impl Sandboxes {
                     Some(
                         record
                             .wanted_vm()
-                            .filter(|vm| vm.parts.is_some())?
+                            .filter(|vm| !vm.parts.is_empty())?
                             .id
                             .clone(),
                     )

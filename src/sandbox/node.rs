@@ -5,13 +5,12 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OnceCell, watch};
-use tracing::warn;
 
 use super::deletion::Deletions;
 use super::holds::Holds;
 use super::life::Sandbox;
 use super::state::{Phase, until};
-use super::{Journal, Options};
+use super::{Error, Journal, Options};
 use crate::azure::Azure;
 use crate::cluster::Cluster;
 use crate::guest;
@@ -86,22 +85,25 @@ impl Node {
         until(&self.changes, |()| self.count(&phase) == 0).await;
     }
 
-    /// The error is what is known while Kubernetes does not answer. It is asked again next time.
-    pub async fn cluster_id(&self) -> Result<ClusterId, ClusterId> {
-        let with = |uid: Option<String>| ClusterId {
+    /// Kubernetes is asked until it has answered once.
+    pub async fn cluster_id(&self) -> Result<ClusterId, Error> {
+        let uid = match &self.cluster {
+            Some(cluster) => self
+                .cluster_uid
+                .get_or_try_init(|| cluster.uid())
+                .await
+                .cloned(),
+            None => Ok(None),
+        };
+        let uid = uid.map_err(|error| {
+            Error::Unavailable(format!(
+                "cannot read the cluster's UID, by which sweeps know their VMs: {error}"
+            ))
+        })?;
+        Ok(ClusterId {
             name: self.options.cluster_name.clone().or(uid.clone()),
             uid,
-        };
-        let Some(cluster) = &self.cluster else {
-            return Ok(with(None));
-        };
-        match self.cluster_uid.get_or_try_init(|| cluster.uid()).await {
-            Ok(uid) => Ok(with(uid.clone())),
-            Err(error) => {
-                warn!("cannot read the cluster's UID: {error}");
-                Err(with(None))
-            }
-        }
+        })
     }
 }
 

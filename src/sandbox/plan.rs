@@ -29,26 +29,16 @@ impl Plan {
     pub async fn new(sandbox: &Sandbox, request: Request) -> Result<Self, Error> {
         let node = &sandbox.node;
         let (netns, network) = node.tunnels.inspect(&request.netns).await?;
-        let ((pod_object, auth_json), cluster, sizes) = tokio::join!(
-            ask_kubernetes(sandbox, &request),
-            node.cluster_id(),
-            node.azure.sizes()
-        );
+        let ((pod_object, auth_json), sizes) =
+            tokio::join!(ask_kubernetes(sandbox, &request), node.azure.sizes());
 
         let pod_uid = request
             .pod_uid
             .as_deref()
             .or(pod_object.as_ref().map(cluster::Pod::uid));
         let volumes = volumes::find(&node.options.direct_volumes_dir, pod_uid)?;
-        let (Ok(cluster) | Err(cluster)) = cluster;
         let plan = Self {
-            owner: Owner {
-                cluster: cluster.name,
-                cluster_uid: cluster.uid,
-                node: node.options.node_name.clone(),
-                sandbox: sandbox.id.clone(),
-                pod: request.pod,
-            },
+            owner: sandbox.entry.read(|record| record.owner.clone()),
             netns,
             network,
             demand: Demand {

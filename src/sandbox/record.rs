@@ -8,9 +8,9 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::azure::{Parts, ResourceId};
+use crate::azure::{Owner, Parts, ResourceId};
 use crate::cluster;
-use crate::pod::{PodName, SandboxId, Volume};
+use crate::pod::Volume;
 use crate::tunnel::Netns;
 
 pub(super) const VERSION: u64 = 1;
@@ -18,8 +18,8 @@ pub(super) const VERSION: u64 = 1;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Record {
     pub version: u64,
-    pub id: SandboxId,
-    pub pod: PodName,
+    /// What its VMs' tags say.
+    pub owner: Owner,
     /// From the guest's first answer until the sandbox is told to stop.
     pub running: bool,
     /// What events and PeerPods refer to.
@@ -43,8 +43,8 @@ pub(super) struct VmRecord {
     pub id: ResourceId,
     /// The quota that it draws on, if known.
     pub family: Option<String>,
-    /// Known once Azure has shown the VM.
-    pub parts: Option<Parts>,
+    /// Empty until Azure has shown the VM. A late PUT can bring it back with a second set.
+    pub parts: Vec<Parts>,
     /// A PUT is unanswered, so the VM may exist or may yet appear.
     pub in_doubt: bool,
     /// Its serial log is worth reading before it goes.
@@ -54,11 +54,10 @@ pub(super) struct VmRecord {
 }
 
 impl Record {
-    pub fn new(id: SandboxId, pod: PodName) -> Self {
+    pub fn new(owner: Owner) -> Self {
         Self {
             version: VERSION,
-            id,
-            pod,
+            owner,
             running: false,
             pod_object: None,
             tunnel: None,
@@ -85,7 +84,7 @@ impl VmRecord {
         Self {
             id,
             family: None,
-            parts: None,
+            parts: Vec::new(),
             in_doubt: false,
             never_answered: false,
             delete_at: None,

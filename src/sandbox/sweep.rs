@@ -36,7 +36,11 @@ pub(super) async fn run(node: &Arc<Node>) -> Infallible {
     let interval = node.options.sweep_interval;
     let mut node_sweep_due = Instant::now();
     loop {
-        if let Ok(id) = node.cluster_id().await {
+        if let Ok(id) = node
+            .cluster_id()
+            .await
+            .inspect_err(|error| warn!("{error}"))
+        {
             if Instant::now() >= node_sweep_due {
                 node_sweep_due = Instant::now() + sweep_node(node, &id).await;
             }
@@ -169,15 +173,12 @@ fn age(vm: &Vm) -> Option<Duration> {
 fn condemn(node: &Arc<Node>, orphans: Vec<Vm>, scope: &'static str, why: &str) {
     let mut records = BTreeMap::new();
     for vm in orphans {
-        let Some(Owner { sandbox, pod, .. }) = vm.owner() else {
-            continue;
-        };
+        let Some(owner) = vm.owner() else { continue };
+        let Owner { sandbox, pod, .. } = owner.clone();
         if node.get(&sandbox).is_none() && !node.journal.knows(&sandbox) {
             warn!(%sandbox, %pod, "sweeping VM {}", vm.id.name());
             metrics().swept_vms.get_or_create(&[("scope", scope)]).inc();
-            let record = records
-                .entry(sandbox.clone())
-                .or_insert_with(|| Record::new(sandbox, pod));
+            let record = records.entry(sandbox).or_insert_with(|| Record::new(owner));
             record.vms.push(VmRecord::new(vm.id));
         }
     }

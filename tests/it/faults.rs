@@ -272,3 +272,22 @@ fn vms_that_will_not_go_stop_new_pods_at_twice_the_limit() {
         eventually("there is room again", async || refused.create().await).await;
     });
 }
+
+#[test]
+fn another_nodes_vm_for_the_same_sandbox_id_is_left_alone() {
+    rig::run(async |sim| {
+        let nodes = [
+            sim.serve().node("a").start().await,
+            sim.serve().node("b").start().await,
+        ];
+        let first = sim.pod("web").await.on(&nodes[0]);
+        let mut second = sim.pod("web").await.on(&nodes[1]);
+        second.id = first.id.clone();
+        let agent = first.run().await;
+        second.run().await;
+        second.stop().await.unwrap();
+        nodes[1].wait_for_log("nothing is left").await;
+        agent.check().await.unwrap();
+        assert_eq!(sim.requests("vm.delete").await.len(), 1);
+    });
+}

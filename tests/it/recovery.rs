@@ -65,7 +65,14 @@ fn a_damaged_or_newer_record_protects_its_vm_and_stops_nothing_else() {
 #[test]
 fn a_record_of_format_1_is_read_whole() {
     rig::run(async |sim| {
-        let tags = json!({"peerpod-node": "n", "peerpod-sandbox": "old", "peerpod-namespace": "shop", "peerpod-pod": "cart"});
+        let tags = json!({
+            "peerpod-cluster": "prod",
+            "peerpod-cluster-uid": "0b6c5d1e-7a39-4c52-8f0e-3d2a9c41e7b5",
+            "peerpod-node": "node-1",
+            "peerpod-sandbox": "old",
+            "peerpod-namespace": "shop",
+            "peerpod-pod": "cart",
+        });
         sim.post(
             "/vms",
             json!({"name": "podvm-cart-1", "tags": tags, "foreign": false}),
@@ -272,5 +279,23 @@ fn sigterm_finishes_starts_and_sends_deletions_and_spares_running_pods() {
         running.assert_reachable().await;
         starting.assert_reachable().await;
         assert!(Path::new(rig::SOCKET).exists());
+    });
+}
+
+#[test]
+fn a_pod_whose_relay_never_comes_back_is_stopped_once_its_netns_is_gone() {
+    rig::run(async |sim| {
+        let mut relay = sim.start_relay().await;
+        let _daemon = sim
+            .serve()
+            .with_relay()
+            .env("SWEEP_INTERVAL", "20ms")
+            .start()
+            .await;
+        let pod = sim.pod("web").await;
+        pod.run().await;
+        relay.kill().await;
+        pod.remove_netns().await;
+        sim.assert_nothing_left().await;
     });
 }

@@ -146,3 +146,14 @@ fn without_a_cluster_name_there_is_no_sweep_and_the_log_says_why() {
         assert!(sim.requests("vm.list").await.is_empty());
     });
 }
+
+#[test]
+fn a_role_that_cannot_read_public_ips_can_finish_a_sweep() {
+    rig::run(async |sim| {
+        sim.scenario(json!({"denied": ["Microsoft.Network/publicIPAddresses/*"]}))
+            .await;
+        seed_orphan(&sim, "orphan").await;
+        let _daemon = serve(&sim).start().await;
+        sim.assert_nothing_left().await;
+    });
+}

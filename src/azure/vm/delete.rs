@@ -8,9 +8,8 @@ use tracing::{info, warn};
 use super::{Parts, Vm, get};
 use crate::azure::client::backoff;
 use crate::azure::operation::POLL_INTERVAL;
-use crate::azure::{Arm, Error, Request, ResourceId, api};
+use crate::azure::{Arm, Error, Owner, Request, ResourceId, api};
 use crate::clock;
-use crate::pod::SandboxId;
 
 /// A pod is waiting for its disks, so such a deletion is polled as fast as its bucket refills.
 const POLL_INTERVAL_WITH_DISKS: Duration = Duration::from_secs(4);
@@ -19,10 +18,10 @@ const POLL_INTERVAL_WITH_DISKS: Duration = Duration::from_secs(4);
 #[derive(Clone, Debug)]
 pub struct Doomed {
     pub id: ResourceId,
-    /// A VM of that name with another sandbox's tag is left alone.
-    pub sandbox: SandboxId,
-    /// Unknown until Azure has shown us the VM.
-    pub parts: Option<Parts>,
+    /// A VM of that name with any other owner's tags is left alone.
+    pub owner: Owner,
+    /// One set for each time that Azure has shown us the VM anew: a late PUT can bring it back.
+    pub parts: Vec<Parts>,
     pub has_data_disks: bool,
     /// The VM is known to be ours as of now, so there is no need to read it first.
     pub seen: bool,
@@ -35,8 +34,8 @@ impl Doomed {
     pub fn found(vm: &Vm) -> Option<Self> {
         Some(Self {
             id: vm.id.clone(),
-            sandbox: vm.owner()?.sandbox,
-            parts: Some(Parts::of(vm, true)),
+            owner: vm.owner()?,
+            parts: vec![Parts::of(vm, true)],
             has_data_disks: vm.has_data_disks,
             seen: true,
             watch_until: None,
@@ -85,10 +84,8 @@ impl Arm {
             info!("deleted VM {}", doomed.id.name());
         }
         report(Step::Gone);
-        if let Some(parts) = &doomed.parts {
-            self.remove_parts(parts).await?;
-            doomed.parts = None;
-        }
+        self.remove_parts(&doomed.parts).await?;
+        doomed.parts.clear();
         Ok(())
     }
 
@@ -101,10 +98,7 @@ impl Arm {
         let Some(vm) = self.find_vm(&doomed.id).await? else {
             return Ok(false);
         };
-        if vm
-            .owner()
-            .is_none_or(|owner| owner.sandbox != doomed.sandbox)
-        {
+        if vm.owner().as_ref() != Some(&doomed.owner) {
             warn!(
                 "VM {} is not this sandbox's, so it is left alone",
                 vm.id.name()
@@ -117,22 +111,11 @@ impl Arm {
             return Ok(false);
         }
         doomed.has_data_disks = vm.has_data_disks;
-        if doomed
-            .parts
-            .as_ref()
-            .is_none_or(|parts| parts.nic != vm.nic)
-        {
-            // A late PUT can bring the VM back, with a new NIC, while the old one is still reserved.
-            if let Some(old) = &doomed.parts {
-                self.remove_parts(&Parts {
-                    os_disk: None,
-                    ..old.clone()
-                })
-                .await?;
-            }
-            report(Step::Found(
-                doomed.parts.insert(Parts::of(&vm, true)).clone(),
-            ));
+        if doomed.parts.iter().all(|parts| parts.nic != vm.nic) {
+            // Whether it has a public IP is not known, so one is looked for.
+            let parts = Parts::of(&vm, true);
+            doomed.parts.push(parts.clone());
+            report(Step::Found(parts));
         }
         Ok(true)
     }

@@ -192,34 +192,51 @@ impl Arm {
     }
 
     /// Confirms that a deleted VM's parts went with it, and deletes any that stayed.
-    pub(super) async fn remove_parts(&self, parts: &Parts) -> Result<(), Error> {
+    pub(super) async fn remove_parts(&self, all: &[Parts]) -> Result<(), Error> {
+        // One part that will not go must not keep the others on the bill.
         let mut outcome = Ok(());
-        // The NIC comes before the public IP, which cannot go while a NIC refers to it.
-        for (id, version, get, delete) in [
-            (&parts.os_disk, api::DISKS, "get_disk", "delete_disk"),
-            (&parts.nic, api::NETWORK, "get_nic", "delete_nic"),
-            (
-                &parts.public_ip,
-                api::NETWORK,
-                "get_public_ip",
-                "delete_public_ip",
-            ),
-        ] {
-            let Some(id) = id else { continue };
-            let removal = async {
-                if self
-                    .find::<IgnoredAny>(Request::get(get, id, version).background())
-                    .await?
-                    .is_some()
-                {
-                    warn!("{} outlived its VM; deleting it", id.name());
-                    self.complete(Request::delete(delete, id, version)).await?;
+        for Parts {
+            nic,
+            os_disk,
+            public_ip,
+        } in all
+        {
+            let disk = self
+                .remove(os_disk, api::DISKS, ["get_disk", "delete_disk"])
+                .await;
+            // The NIC comes before the public IP, which cannot go while a NIC refers to it.
+            let nic = self
+                .remove(nic, api::NETWORK, ["get_nic", "delete_nic"])
+                .await;
+            let labels = ["get_public_ip", "delete_public_ip"];
+            let public_ip = match self.remove(public_ip, api::NETWORK, labels).await {
+                // A role for private VMs need not cover public IPs, and then cannot have made one.
+                Err(error) if error.is_forbidden() => {
+                    warn!("{error}; if the VM had a public IP, it may remain");
+                    Ok(())
                 }
-                Ok(())
+                removed => removed,
             };
-            // One part that will not go must not keep the others on the bill.
-            outcome = outcome.and(removal.await);
+            outcome = outcome.and(disk).and(nic).and(public_ip);
         }
         outcome
+    }
+
+    async fn remove(
+        &self,
+        part: &Option<ResourceId>,
+        version: &str,
+        [get, delete]: [&'static str; 2],
+    ) -> Result<(), Error> {
+        let Some(id) = part else { return Ok(()) };
+        if self
+            .find::<IgnoredAny>(Request::get(get, id, version).background())
+            .await?
+            .is_some()
+        {
+            warn!("{} outlived its VM; deleting it", id.name());
+            self.complete(Request::delete(delete, id, version)).await?;
+        }
+        Ok(())
     }
 }
