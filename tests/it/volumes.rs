@@ -325,6 +325,27 @@ fn a_disk_that_a_running_pod_holds_is_an_error_that_names_its_vm() {
 }
 
 #[test]
+fn of_two_pods_that_both_found_a_disk_free_azure_refuses_the_second() {
+    rig::run(async |sim| {
+        let _daemon = sim.serve().start().await;
+        let (winner, _, id) = pod_with_disk(&sim, "db").await;
+        let loser = pod(&sim, "loser").await;
+        publish(&loser, "data", &id);
+        sim.fault(json!({"operation": "vm.put", "path": "loser", "do": "hold", "times": 0}))
+            .await;
+        let (lost, _agent) = tokio::join!(loser.try_run(), async {
+            sim.wait_until_held().await;
+            let agent = winner.run().await;
+            sim.clear_faults().await;
+            sim.release_held().await;
+            agent
+        });
+        assert_contains(lost.err().unwrap().message(), "already attached");
+        assert_eq!(holders(&sim).await, json!({"db": winner.vm().await.name}));
+    });
+}
+
+#[test]
 fn a_pod_whose_uid_is_unknown_fails_on_a_node_with_direct_volumes() {
     rig::run(async |sim| {
         let _daemon = sim.serve().start().await;
