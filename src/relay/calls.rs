@@ -67,7 +67,11 @@ impl Call {
     /// Reads just enough of a request to route it, and rewrites a CreateContainer.
     pub fn admit(caller: Caller, mut request: Frame, volumes: &[Volume]) -> Result<Self, Status> {
         let body = request.body().clone();
-        let (service, method, timeout) = peek(&body).map_err(|error| {
+        let Envelope {
+            service,
+            method,
+            timeout,
+        } = peek(&body).map_err(|error| {
             Status::invalid_argument(format!("cannot relay the request: {error}"))
         })?;
         let (health, agent) = (service == HEALTH.as_bytes(), service == AGENT.as_bytes());
@@ -111,8 +115,14 @@ impl Call {
     }
 }
 
-/// An envelope's service, method and timeout.
-fn peek(envelope: &[u8]) -> Result<(&[u8], &[u8], Option<Duration>), Malformed> {
+/// What the relay needs to know of a request.
+struct Envelope<'a> {
+    service: &'a [u8],
+    method: &'a [u8],
+    timeout: Option<Duration>,
+}
+
+fn peek(envelope: &[u8]) -> Result<Envelope<'_>, Malformed> {
     let (mut service, mut method, mut nanos) = (&[][..], &[][..], 0);
     for field in wire::fields(envelope) {
         let field = field?;
@@ -120,9 +130,10 @@ fn peek(envelope: &[u8]) -> Result<(&[u8], &[u8], Option<Duration>), Malformed> 
         method = field.bytes(2).unwrap_or(method);
         nanos = field.varint(4).unwrap_or(nanos);
     }
-    Ok((
+    let timeout = (nanos.cast_signed() > 0).then(|| Duration::from_nanos(nanos));
+    Ok(Envelope {
         service,
         method,
-        (nanos.cast_signed() > 0).then(|| Duration::from_nanos(nanos)),
-    ))
+        timeout,
+    })
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 
-use self::report::{Check, Finding};
+use self::report::Finding;
 pub use self::report::{Report, Verdict};
 #[cfg(test)]
 pub(super) use self::sizes::Usage;

@@ -114,11 +114,9 @@ impl Bucket {
 
 /// A Compute policy: its name, and its buckets' sizes for one resource and for the subscription.
 /// Each regains a third of its size in a minute.
-fn compute_policy(
-    method: &Method,
-    target: &Arm,
-    exists: bool,
-) -> Option<(&'static str, Option<(String, u32)>, u32)> {
+type Policy = (&'static str, Option<(String, u32)>, u32);
+
+fn compute_policy(method: &Method, target: &Arm, exists: bool) -> Option<Policy> {
     let each = |id: &dyn ToString, size| Some((id.to_string().to_lowercase(), size));
     Some(match (method, target) {
         (&Method::PUT, Arm::Vm(id)) if exists => ("UpdateVM", each(id, 12), 1500),

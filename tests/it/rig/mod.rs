@@ -30,9 +30,11 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 pub use self::pod::{Pod, Shape};
-pub use self::process::{Daemon, Launch, LogsOnPanic, Metrics, Output, Process};
+#[allow(unused_imports, reason = "for the benchmark")]
+pub use self::process::Process;
+pub use self::process::{Daemon, Launch, LogsOnPanic, Output};
 pub use self::shim::{Agent, Connection, Shim, Status};
-pub use self::sim::{Condition, GuestReport, Inventory, Request, Sim, Vm};
+pub use self::sim::{Condition, GuestReport, Request, Sim, Vm};
 pub use tonic::Code;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_peerpod-azure");

@@ -54,6 +54,7 @@ impl Sim {
 
 impl Launch {
     /// Runs this program in place of the built binary.
+    #[allow(dead_code, reason = "for the benchmark")]
     pub fn program(mut self, path: &Path) -> Self {
         self.program = path.into();
         self

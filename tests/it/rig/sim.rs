@@ -69,9 +69,9 @@ pub struct Request {
     pub client_request_id: Option<String>,
     /// Unix times.
     pub at: f64,
+    #[allow(dead_code, reason = "for the benchmark")]
     pub answered_at: Option<f64>,
-    #[serde(default)]
-    pub fault: Value,
+
     #[serde(default)]
     pub body: Value,
 }
@@ -93,11 +93,12 @@ pub enum Condition {
 pub struct GuestReport {
     /// What userData wrote, by path.
     pub files: BTreeMap<String, String>,
+    #[allow(dead_code, reason = "for the benchmark")]
     pub listening_at: Option<f64>,
     /// Which of the VM's addresses the latest connection came to.
     pub dialled_at: Option<Ipv4Addr>,
     pub connections: u32,
-    pub open_connections: u32,
+
     pub refused_handshakes: u32,
     /// By method, such as `Check`.
     pub calls: BTreeMap<String, u32>,
