@@ -1,8 +1,8 @@
 """The cluster-wide sweep: what it deletes, who does it, and when it must hold back."""
 
-from kubelet import Node
+from kubelet import BIN, Node
 from rig import LINUX, SYSTEM, Case, roll_out, serving, vms
-from support import simulator, until
+from support import run, simulator, until
 
 LEASE = f"/apis/coordination.k8s.io/v1/namespaces/{SYSTEM}/leases/peerpod-azure-sweep"
 ROLE = "/apis/rbac.authorization.k8s.io/v1/clusterroles/peerpod-azure"
@@ -73,6 +73,15 @@ class Sweep(Case):
         self.assertEqual(self.deleted(), ["old"])
         for name in ["young", "theirs"]:
             simulator(f"/vms/{name}/evict", "POST")
+        self.finish()
+
+    def test_vm_sweep_applies_the_same_rule_by_hand(self) -> None:
+        # Too young for the daemons, so that only the command can be the one to delete it.
+        self.seed("orphan", age=60)
+        sweep = ["env", "--unset=CLUSTER_NAME", str(BIN / "peerpod-azure"), "vm", "sweep"]
+        self.assertIn("orphan", run(*sweep, "--sweep-grace=30s"))
+        self.assertEqual(self.deleted(), [])
+        run(*sweep, "--sweep-grace=30s", "--delete")
         self.finish()
 
     def test_nothing_is_deleted_while_a_list_fails(self) -> None:

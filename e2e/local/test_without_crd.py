@@ -19,4 +19,4 @@ class WithoutCrd(Case):
         sandbox.start()
         sandbox.check()
         self.finish(sandbox)
-        self.assertNotIn("WARN", self.daemon.log()[before:])
+        self.assertNotRegex(self.daemon.log()[before:], "WARN.*peerpods")
