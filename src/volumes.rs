@@ -48,10 +48,7 @@ struct Published {
 
 /// The volumes of the pod with this UID, in order of LUN. Other pods' files are never opened.
 pub fn find(dir: &Path, pod_uid: Option<&str>) -> Result<Vec<Volume>, Error> {
-    let mut published = list(dir).map_err(|cause| Error::List {
-        dir: dir.to_owned(),
-        cause,
-    })?;
+    let mut published = list(dir).map_err(|cause| Error::List { dir: dir.to_owned(), cause })?;
     if pod_uid.is_none() && !published.is_empty() {
         return Err(Error::UnknownPod);
     }
@@ -73,9 +70,7 @@ fn list(dir: &Path) -> io::Result<Vec<Published>> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
         entries => entries?,
     };
-    entries
-        .filter_map(|entry| entry.map(|entry| decode(entry.path())).transpose())
-        .collect()
+    entries.filter_map(|entry| entry.map(|entry| decode(entry.path())).transpose()).collect()
 }
 
 /// `None` unless the name stands for `…/pods/<UID>/volumes/kubernetes.io~csi/…`.
@@ -84,11 +79,7 @@ fn decode(dir: PathBuf) -> Option<Published> {
     let target_path = String::from_utf8(BASE64_URL_SAFE.decode(name).ok()?).ok()?;
     let (pod_dir, _) = target_path.split_once("/volumes/kubernetes.io~csi/")?;
     let pod_uid = pod_dir.rsplit_once("/pods/")?.1.to_owned();
-    Some(Published {
-        dir,
-        target_path,
-        pod_uid,
-    })
+    Some(Published { dir, target_path, pod_uid })
 }
 
 fn read(file: &Path, target_path: String, lun: u8) -> io::Result<Volume> {
@@ -139,11 +130,7 @@ mod tests {
         );
         publish(&node, &target("u0", "a"), r#"{"device": "another pod's"}"#);
         publish(&node, &target("u11", "a"), "another pod's, and damaged");
-        publish(
-            &node,
-            &target("u2", "pods/u1"),
-            r#"{"device": "named like the pod"}"#,
-        );
+        publish(&node, &target("u2", "pods/u1"), r#"{"device": "named like the pod"}"#);
 
         let plain = Volume {
             lun: 0,
@@ -193,17 +180,10 @@ mod tests {
     fn a_pod_may_have_as_many_volumes_as_there_are_luns() {
         let node = tempdir().unwrap();
         for volume in 0..LUNS {
-            publish(
-                &node,
-                &target("u", &volume.to_string()),
-                r#"{"device": "d"}"#,
-            );
+            publish(&node, &target("u", &volume.to_string()), r#"{"device": "d"}"#);
         }
         assert_eq!(find(node.path(), Some("u")).unwrap()[63].lun, 63);
         publish(&node, &target("u", "extra"), r#"{"device": "d"}"#);
-        assert!(matches!(
-            find(node.path(), Some("u")),
-            Err(Error::TooMany(65))
-        ));
+        assert!(matches!(find(node.path(), Some("u")), Err(Error::TooMany(65))));
     }
 }

@@ -35,9 +35,7 @@ impl Contender {
     pub fn launch(&self, sim: &Sim, name: Option<&str>) -> Launch {
         let launch = match self.who {
             Who::Ours => sim.serve().program(&self.ours),
-            _ => sim
-                .command(&["azure"])
-                .program(self.upstream.as_ref().unwrap()),
+            _ => sim.command(&["azure"]).program(self.upstream.as_ref().unwrap()),
         };
         let launch = name.into_iter().fold(launch, Launch::node);
         let launch = launch.env("PEERPODS_LIMIT_PER_NODE", 200);
@@ -57,28 +55,16 @@ impl Contender {
     pub async fn deploy(&self, sim: &Sim) -> Deployment {
         // A first start, ended at once, tells what starting costs.
         let start_up = self.start(sim).await.cpu_seconds().await;
-        Deployment {
-            start_up,
-            ..self.start(sim).await
-        }
+        Deployment { start_up, ..self.start(sim).await }
     }
 
     async fn start(&self, sim: &Sim) -> Deployment {
         let (mut launch, mut relay) = (self.launch(sim, None), None);
         if self.who == Who::Ours {
-            relay = Some(
-                sim.command(&["relay"])
-                    .program(&self.ours)
-                    .start_relay()
-                    .await,
-            );
+            relay = Some(sim.command(&["relay"]).program(&self.ours).start_relay().await);
             launch = launch.with_relay();
         }
-        Deployment {
-            daemon: launch.start().await,
-            relay,
-            start_up: 0.0,
-        }
+        Deployment { daemon: launch.start().await, relay, start_up: 0.0 }
     }
 }
 
@@ -92,9 +78,7 @@ impl Deployment {
     /// A line of `/proc/PID/status`, summed over the processes, in KiB.
     pub fn memory(&self, line: &str) -> f64 {
         let processes = self.relay.iter().chain([&*self.daemon]);
-        processes
-            .map(|process| process.status_kib(line) as f64)
-            .sum()
+        processes.map(|process| process.status_kib(line) as f64).sum()
     }
 
     /// Waits until the VMs are gone, and our daemon has seen that they are.

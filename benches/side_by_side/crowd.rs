@@ -81,38 +81,28 @@ pub async fn burst(sim: &Sim, contender: &Contender) -> Figures {
         let launch = contender.launch(sim, Some(&format!("node-{node}")));
         daemons.push(launch.arg(&vnis).start().await);
     }
-    let pods = pods(sim, BURST)
-        .await
-        .into_iter()
-        .zip(daemons.iter().cycle());
+    let pods = pods(sim, BURST).await.into_iter().zip(daemons.iter().cycle());
     let pods: Vec<_> = pods.map(|(pod, daemon)| pod.on(daemon)).collect();
     create(&pods).await;
     // This also fills the buckets, so start-up's requests do not count.
     let timing = json!({"create": [CREATE, CREATE], "guest": GUEST});
-    sim.scenario(json!({"buckets": BUCKETS, "timing": timing}))
-        .await;
+    sim.scenario(json!({"buckets": BUCKETS, "timing": timing})).await;
     let start_up = sim.get::<Vec<Request>>("/requests").await.len();
 
     let began = Instant::now();
     let outcomes = join_all(
-        pods.iter()
-            .map(async |pod| pod.start().await.map(|()| began.elapsed().as_secs_f64())),
+        pods.iter().map(async |pod| pod.start().await.map(|()| began.elapsed().as_secs_f64())),
     )
     .await;
     let failures = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
     let (by_azure, others): (Vec<_>, Vec<_>) =
         failures.partition(|status| status.message().contains("429"));
     if let Some(status) = others.first() {
-        eprintln!(
-            "{:?}: the first failure that was no 429: {status}",
-            contender.who
-        );
+        eprintln!("{:?}: the first failure that was no 429: {status}", contender.who);
     }
     let up: Vec<_> = outcomes.iter().flatten().copied().collect();
     let requests: Vec<Request> = sim.get(&format!("/requests?since={start_up}")).await;
-    let throttled = requests
-        .iter()
-        .filter(|request| request.status == Some(429));
+    let throttled = requests.iter().filter(|request| request.status == Some(429));
     figures([
         ("failed", (by_azure.len() + others.len()) as f64),
         ("failed by 429", by_azure.len() as f64),

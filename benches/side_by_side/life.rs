@@ -42,14 +42,7 @@ async fn live(sim: &Sim, pod: &Pod) -> Life {
     let listening = sim.guest(&vm).await.listening_at.unwrap();
     let stop_called = now();
     pod.stop().await.unwrap();
-    Life {
-        vm,
-        start_called,
-        listening,
-        start_returned,
-        stop_called,
-        stop_returned: now(),
-    }
+    Life { vm, start_called, listening, start_returned, stop_called, stop_returned: now() }
 }
 
 pub async fn run(sim: &Sim, contender: &Contender, guest: Guest) -> Figures {
@@ -77,28 +70,16 @@ pub async fn run(sim: &Sim, contender: &Contender, guest: Guest) -> Figures {
         request.path.starts_with("/subscriptions") && request.operation != "vm.list"
     });
     let first = |operation: &str, life: &Life| {
-        let mut requests = requests
-            .iter()
-            .filter(|request| request.operation == operation);
-        requests
-            .find(|request| request.path.ends_with(&life.vm))
-            .unwrap()
+        let mut requests = requests.iter().filter(|request| request.operation == operation);
+        requests.find(|request| request.path.ends_with(&life.vm)).unwrap()
     };
-    let ready = || {
-        lives
-            .iter()
-            .map(|life| life.start_returned - life.listening)
-    };
-    let put = lives
-        .iter()
-        .map(|life| first("vm.put", life).at - life.start_called);
+    let ready = || lives.iter().map(|life| life.start_returned - life.listening);
+    let put = lives.iter().map(|life| first("vm.put", life).at - life.start_called);
     let stop = lives.iter().map(|life| {
         let delete = first("vm.delete", life);
         (life.stop_returned - life.stop_called) - (delete.answered_at.unwrap() - delete.at)
     });
-    let throttled = requests
-        .iter()
-        .filter(|request| request.status == Some(429));
+    let throttled = requests.iter().filter(|request| request.status == Some(429));
     figures([
         ("ready median", percentile(ready(), 50)),
         ("ready p99", percentile(ready(), 99)),

@@ -145,14 +145,7 @@ async fn main() -> ExitCode {
         });
         let runs = round.iter().map(|&(trial, who)| {
             let (ours, upstream) = (args.binary.clone(), args.upstream.clone());
-            simulate(
-                trial,
-                Contender {
-                    who,
-                    ours,
-                    upstream,
-                },
-            )
+            simulate(trial, Contender { who, ours, upstream })
         });
         for (figures, job) in join_all(runs).await.into_iter().zip(round) {
             match figures {

@@ -52,17 +52,9 @@ impl<S: Read + Write> Caller<S> {
             payload: payload.encode_to_vec(),
         };
         let length = request.encoded_len() as u32;
-        let frame = [
-            &length.to_be_bytes()[..],
-            &[0, 0, 0, 0, 1, 0],
-            &request.encode_to_vec(),
-        ]
-        .concat();
-        Self {
-            stream: BufReader::with_capacity(64 << 10, stream),
-            frame,
-            id: 1,
-        }
+        let frame =
+            [&length.to_be_bytes()[..], &[0, 0, 0, 0, 1, 0], &request.encode_to_vec()].concat();
+        Self { stream: BufReader::with_capacity(64 << 10, stream), frame, id: 1 }
     }
 
     /// Returns the size of the answer's payload. An error has none.
@@ -74,10 +66,7 @@ impl<S: Read + Write> Caller<S> {
         self.stream.read_exact(&mut header).unwrap();
         let mut body = vec![0; u32::from_be_bytes(*header.first_chunk().unwrap()) as usize];
         self.stream.read_exact(&mut body).unwrap();
-        Response::decode(bytes::Bytes::from(body))
-            .unwrap()
-            .payload
-            .len()
+        Response::decode(bytes::Bytes::from(body)).unwrap().payload.len()
     }
 
     /// The microseconds of each of a thousand calls.
@@ -99,8 +88,7 @@ async fn agent_socket(sim: &Sim) -> UnixStream {
 }
 
 async fn boot_at_once(sim: &Sim) {
-    sim.scenario(json!({"timing": {"nic": 0, "create": [0, 0], "guest": 0}}))
-        .await;
+    sim.scenario(json!({"timing": {"nic": 0, "create": [0, 0], "guest": 0}})).await;
 }
 
 /// The baseline is the same call, straight to the forwarder of a VM that has TLS off. What the
@@ -134,12 +122,7 @@ pub async fn throughput(sim: &Sim, contender: &Contender) -> Figures {
     boot_at_once(sim).await;
     let deployment = contender.deploy(sim).await;
     let read = ReadStream { len: READ };
-    let mut reader = Caller::new(
-        agent_socket(sim).await,
-        "grpc.AgentService",
-        "ReadStderr",
-        read,
-    );
+    let mut reader = Caller::new(agent_socket(sim).await, "grpc.AgentService", "ReadStderr", read);
     for _ in 0..(MIB << 20) / READ {
         assert!(reader.call() > READ as usize, "the read failed");
     }

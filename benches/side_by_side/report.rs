@@ -77,26 +77,21 @@ pub fn print(results: &Results) {
         let Some(ours) = measured(trial, Who::Ours) else {
             continue;
         };
-        let (with_key, default) = (
-            measured(trial, Who::UpstreamWithKey),
-            measured(trial, Who::Upstream),
-        );
+        let (with_key, default) =
+            (measured(trial, Who::UpstreamWithKey), measured(trial, Who::Upstream));
         let upstream = default.or(with_key);
         let verdicts = targets.iter().map(|target| {
             let (text, met) = match *target {
                 Target::AtMost(most) => (format!("≤ {}", number(most)), Some(ours <= most)),
-                Target::PartOfUpstream(n) => (
-                    format!("≤ 1/{n} of upstream"),
-                    upstream.map(|theirs| ours * n <= theirs),
-                ),
-                Target::TimesUpstream(n) => (
-                    format!("≥ {n} × upstream"),
-                    upstream.map(|theirs| ours >= n * theirs),
-                ),
-                Target::NoMoreThanIn(other) => (
-                    "no growth".into(),
-                    measured(other, Who::Ours).map(|less| ours <= 1.1 * less),
-                ),
+                Target::PartOfUpstream(n) => {
+                    (format!("≤ 1/{n} of upstream"), upstream.map(|theirs| ours * n <= theirs))
+                }
+                Target::TimesUpstream(n) => {
+                    (format!("≥ {n} × upstream"), upstream.map(|theirs| ours >= n * theirs))
+                }
+                Target::NoMoreThanIn(other) => {
+                    ("no growth".into(), measured(other, Who::Ours).map(|less| ours <= 1.1 * less))
+                }
             };
             match met {
                 Some(true) => format!("{text}: met"),
@@ -107,9 +102,6 @@ pub fn print(results: &Results) {
         let verdicts = Vec::from_iter(verdicts).join("; ");
         let [with_key, default] =
             [with_key, default].map(|value| value.map_or_else(String::new, number));
-        println!(
-            "| {label} | {} | {with_key} | {default} | {verdicts} |",
-            number(ours)
-        );
+        println!("| {label} | {} | {with_key} | {default} | {verdicts} |", number(ours));
     }
 }

@@ -20,10 +20,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
 
     let frames: Vec<Item> = items.into_iter().filter(Result::is_ok).collect();
     let mut again = BytesMut::new();
-    frames
-        .iter()
-        .flatten()
-        .for_each(|frame| frame.encode(&mut again));
+    frames.iter().flatten().for_each(|frame| frame.encode(&mut again));
     assert_eq!(naive(&again), frames);
 });
 
@@ -32,10 +29,7 @@ fn decode(wire: &[u8], chunk: usize) -> Vec<Item> {
     for chunk in wire.chunks(chunk) {
         input.extend_from_slice(chunk);
         items.extend(std::iter::from_fn(|| codec.decode(&mut input).unwrap()));
-        assert!(
-            input.capacity() < 3 * frame::MAX_BODY,
-            "the buffer is unbounded"
-        );
+        assert!(input.capacity() < 3 * frame::MAX_BODY, "the buffer is unbounded");
     }
     items
 }
@@ -45,9 +39,7 @@ fn naive(mut wire: &[u8]) -> Vec<Item> {
     while let Some((&[a, b, c, d, e, f, g, h, kind, _], rest)) = wire.split_first_chunk() {
         let len = u32::from_be_bytes([a, b, c, d]) as usize;
         let stream = u32::from_be_bytes([e, f, g, h]);
-        let kind = [Kind::Request, Kind::Response]
-            .into_iter()
-            .find(|known| *known as u8 == kind);
+        let kind = [Kind::Request, Kind::Response].into_iter().find(|known| *known as u8 == kind);
         match (kind, rest.get(..len)) {
             (Some(kind), _) if len > 4_194_304 => items.push(Err(Oversized { stream, kind, len })),
             (Some(kind), Some(body)) => {

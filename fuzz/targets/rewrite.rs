@@ -63,22 +63,12 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Some((&choice, data)) = data.split_first() else {
         return;
     };
-    let keys = [CLOUD_VOLUMES, TARGET_PATHS, CDI, GPUS]
-        .into_iter()
-        .enumerate();
+    let keys = [CLOUD_VOLUMES, TARGET_PATHS, CDI, GPUS].into_iter().enumerate();
     let chosen = keys.filter(|(bit, _)| choice >> bit & 1 == 1);
-    let annotations = chosen
-        .map(|(_, key)| (key.into(), (choice >> 6).to_string()))
-        .collect();
-    let mut spec = Spec {
-        annotations,
-        ..Spec::default()
-    };
+    let annotations = chosen.map(|(_, key)| (key.into(), (choice >> 6).to_string())).collect();
+    let mut spec = Spec { annotations, ..Spec::default() };
     if choice & 0x10 != 0 {
-        spec.mounts.push(Mount {
-            destination: "/data".into(),
-            source: "/v".into(),
-        });
+        spec.mounts.push(Mount { destination: "/data".into(), source: "/v".into() });
     }
     let spec = spec.encode_to_vec();
 
@@ -108,11 +98,7 @@ fn check(input: &[u8]) {
         return;
     };
     let output = output.as_deref().unwrap_or(input);
-    assert_eq!(
-        rewrite::create_container(output, &volumes),
-        Ok(None),
-        "it is not idempotent"
-    );
+    assert_eq!(rewrite::create_container(output, &volumes), Ok(None), "it is not idempotent");
 
     let Some((before, _)) = parse(input) else {
         return;
@@ -120,17 +106,12 @@ fn check(input: &[u8]) {
     let (after, [cloud_volumes, paths, _]) = parse(output).expect("the rewrite broke the request");
     assert_eq!(after, before);
 
-    let mount = before
-        .1
-        .spec
-        .iter()
-        .flat_map(|spec| &spec.mounts)
-        .find(|mount| mount.source == "/v");
+    let mount =
+        before.1.spec.iter().flat_map(|spec| &spec.mounts).find(|mount| mount.source == "/v");
     assert_eq!(paths.as_deref(), mount.map(|_| "/v"));
     let cloud_volumes = cloud_volumes.map(|json| json.parse::<serde_json::Value>().unwrap());
-    let mount_point = cloud_volumes
-        .as_ref()
-        .map(|json| json["vol-0"]["mount_point"].as_str().unwrap());
+    let mount_point =
+        cloud_volumes.as_ref().map(|json| json["vol-0"]["mount_point"].as_str().unwrap());
     assert_eq!(mount_point, mount.map(|mount| mount.destination.as_str()));
 }
 

@@ -29,14 +29,8 @@ fn values(typed: &str) {
     assert!(text::items(clean).all(|item| !item.is_empty() && !item.contains(',')));
 
     if let Ok(duration) = text::duration(clean) {
-        assert_eq!(
-            text::duration(&format!("{}ns", duration.as_nanos())),
-            Ok(duration)
-        );
-        assert!(
-            duration.is_zero() || clean.parse::<u64>().is_err(),
-            "a bare number passed"
-        );
+        assert_eq!(text::duration(&format!("{}ns", duration.as_nanos())), Ok(duration));
+        assert!(duration.is_zero() || clean.parse::<u64>().is_err(), "a bare number passed");
     }
     if let Ok(region) = text::region(clean) {
         assert_eq!(text::region(&region), Ok(region));

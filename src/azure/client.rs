@@ -44,11 +44,7 @@ impl Arm {
     pub fn new(account: &Account) -> Result<Self, Error> {
         let build = |builder: reqwest::ClientBuilder| {
             builder
-                .user_agent(concat!(
-                    env!("CARGO_PKG_NAME"),
-                    "/",
-                    env!("CARGO_PKG_VERSION")
-                ))
+                .user_agent(concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION")))
                 .redirect(reqwest::redirect::Policy::none())
                 .connect_timeout(clock::limit(CONNECT_LIMIT))
                 .timeout(clock::limit(REQUEST_LIMIT))
@@ -107,10 +103,8 @@ impl Arm {
 
     /// Reads every page of a list. One odd item is left out rather than fail the rest.
     pub async fn list<T: DeserializeOwned>(&self, first: Request) -> Result<Vec<T>, Error> {
-        let unreadable = |cause: &str| Error::Unreadable {
-            call: first.call.clone(),
-            cause: cause.into(),
-        };
+        let unreadable =
+            |cause: &str| Error::Unreadable { call: first.call.clone(), cause: cause.into() };
         let mut items = Vec::new();
         let mut request = first.clone();
         for _ in 0..MOST_PAGES {
@@ -124,13 +118,8 @@ impl Arm {
             let Some(link) = page.next_link.filter(|link| !link.is_empty()) else {
                 return Ok(items);
             };
-            let url = link
-                .parse()
-                .map_err(|_| unreadable("nextLink is not a URL"))?;
-            request = Request {
-                target: Target::Link(url),
-                ..first.clone()
-            };
+            let url = link.parse().map_err(|_| unreadable("nextLink is not a URL"))?;
+            request = Request { target: Target::Link(url), ..first.clone() };
         }
         Err(unreadable("the list does not end"))
     }
@@ -158,9 +147,7 @@ impl Arm {
     }
 
     async fn send_once(&self, request: &Request, url: &Url) -> Result<Response, Error> {
-        let Inner {
-            http, tokens, gate, ..
-        } = &*self.0;
+        let Inner { http, tokens, gate, .. } = &*self.0;
         gate.admit(request).await;
         let request_id = uuid::Uuid::new_v4().to_string();
         let mut builder = http
@@ -168,9 +155,7 @@ impl Arm {
             .bearer_auth(tokens.get().await?.expose())
             .header("x-ms-client-request-id", &request_id);
         if let Some(body) = &request.body {
-            builder = builder
-                .header(CONTENT_TYPE, "application/json")
-                .body(body.clone());
+            builder = builder.header(CONTENT_TYPE, "application/json").body(body.clone());
         } else if request.method == http::Method::POST {
             builder = builder.header(CONTENT_LENGTH, 0);
         }
@@ -188,17 +173,10 @@ impl Arm {
                 call: request.call.clone(),
             })
         };
-        let outcome = exchange
-            .await
-            .map_err(|error| unanswered(&request.call, error));
-        let status = outcome
-            .as_ref()
-            .map_or("none", |response| response.status.as_str());
+        let outcome = exchange.await.map_err(|error| unanswered(&request.call, error));
+        let status = outcome.as_ref().map_or("none", |response| response.status.as_str());
         debug!(status, request_id, "{}", request.call);
-        let labels = [
-            ("operation", request.label.to_owned()),
-            ("status", status.to_owned()),
-        ];
+        let labels = [("operation", request.label.to_owned()), ("status", status.to_owned())];
         metrics().arm_requests.get_or_create(&labels).inc();
 
         let response = outcome?;
@@ -267,8 +245,6 @@ pub(super) struct Lenient<T>(pub Option<T>);
 
 impl<'de, T: DeserializeOwned> Deserialize<'de> for Lenient<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Ok(Self(
-            T::deserialize(serde_json::Value::deserialize(deserializer)?).ok(),
-        ))
+        Ok(Self(T::deserialize(serde_json::Value::deserialize(deserializer)?).ok()))
     }
 }

@@ -9,22 +9,13 @@ use serde::Deserialize;
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot log in to Azure with {login}: {cause}; {fix}")]
-    Login {
-        login: String,
-        cause: String,
-        fix: &'static str,
-        passing: bool,
-    },
+    Login { login: String, cause: String, fix: &'static str, passing: bool },
 
     #[error(
         "{call}: no answer from Azure: {cause}; check the node's route to Azure, HTTPS_PROXY and \
          SSL_CERT_FILE"
     )]
-    Unanswered {
-        call: String,
-        cause: String,
-        sent: bool,
-    },
+    Unanswered { call: String, cause: String, sent: bool },
 
     #[error(transparent)]
     Refused(Box<Refusal>),
@@ -73,8 +64,7 @@ impl Error {
 
     /// Whether Azure gave `code`, at the top or among the details.
     pub fn has_code(&self, code: &str) -> bool {
-        self.refusal()
-            .is_some_and(|refusal| refusal.fault.find(code).is_some())
+        self.refusal().is_some_and(|refusal| refusal.fault.find(code).is_some())
     }
 
     pub fn is_not_found(&self) -> bool {
@@ -91,10 +81,8 @@ impl Error {
             Self::Login { passing, .. } => *passing,
             Self::Unanswered { .. } => true,
             Self::Refused(_) => {
-                matches!(
-                    self.status().map(u16::from),
-                    Some(408 | 429 | 500 | 502..=504)
-                ) || self.has_code("AnotherOperationInProgress")
+                matches!(self.status().map(u16::from), Some(408 | 429 | 500 | 502..=504))
+                    || self.has_code("AnotherOperationInProgress")
             }
             Self::Unreadable { .. } | Self::ForeignOrigin { .. } => false,
         }
@@ -126,10 +114,7 @@ impl Fault {
             .ok()
             .filter(|fault| !fault.code.is_empty())
             .unwrap_or_else(|| Self {
-                code: status
-                    .canonical_reason()
-                    .unwrap_or("Unknown")
-                    .replace(' ', ""),
+                code: status.canonical_reason().unwrap_or("Unknown").replace(' ', ""),
                 message: "the answer gave no reason".to_owned(),
                 ..Self::default()
             })
@@ -137,16 +122,11 @@ impl Fault {
 
     /// This fault and its details, outermost first.
     pub(super) fn all(&self) -> Vec<&Self> {
-        [self]
-            .into_iter()
-            .chain(self.details.iter().flatten().flat_map(Self::all))
-            .collect()
+        [self].into_iter().chain(self.details.iter().flatten().flat_map(Self::all)).collect()
     }
 
     pub(super) fn find(&self, code: &str) -> Option<&Self> {
-        self.all()
-            .into_iter()
-            .find(|fault| fault.code.eq_ignore_ascii_case(code))
+        self.all().into_iter().find(|fault| fault.code.eq_ignore_ascii_case(code))
     }
 }
 
@@ -154,12 +134,7 @@ impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:", self.call)?;
         for fault in self.fault.all() {
-            write!(
-                f,
-                " {}: {}",
-                one_line(&fault.code),
-                one_line(&fault.message)
-            )?;
+            write!(f, " {}: {}", one_line(&fault.code), one_line(&fault.message))?;
         }
         match self.status {
             Some(status) => write!(f, " (HTTP {}", status.as_u16())?,
@@ -175,10 +150,7 @@ impl fmt::Display for Refusal {
 /// Text from outside, made fit for one line of a log or a terminal.
 pub(super) fn one_line(text: &str) -> String {
     let words = text.split(|c: char| c.is_whitespace() || c.is_control());
-    words
-        .filter(|word| !word.is_empty())
-        .collect::<Vec<_>>()
-        .join(" ")
+    words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
 }
 
 /// The innermost cause, which is the one that says what happened.

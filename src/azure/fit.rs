@@ -52,15 +52,14 @@ pub fn placements(
     let allowed = options.allowed_sizes();
     let asks_nothing = (demand.vcpus, demand.memory_mib, demand.gpus) == (0, 0, 0);
     let names: Vec<&String> = match &demand.size {
-        Some(asked) => vec![
-            allowed
-                .iter()
-                .find(|name| name.eq_ignore_ascii_case(asked))
-                .ok_or_else(|| NoFit::NotAllowed {
+        Some(asked) => {
+            vec![allowed.iter().find(|name| name.eq_ignore_ascii_case(asked)).ok_or_else(|| {
+                NoFit::NotAllowed {
                     asked: asked.chars().take(80).collect(),
                     allowed: allowed.join(", "),
-                })?,
-        ],
+                }
+            })?]
+        }
         None if asks_nothing && !allowed.iter().any(|name| options.is_default(name)) => {
             [&options.default_size].into_iter().chain(allowed).collect()
         }
@@ -76,10 +75,7 @@ pub fn placements(
     match catalogue {
         Ok(known) => {
             for name in names {
-                match known
-                    .iter()
-                    .find(|size| size.name.eq_ignore_ascii_case(name))
-                {
+                match known.iter().find(|size| size.name.eq_ignore_ascii_case(name)) {
                     None => misfits.push(format!("{name} (not offered in {})", options.region)),
                     Some(size) => match misfit(options, demand, &zones, size) {
                         Some(why) => misfits.push(format!("{name} ({why})")),
@@ -90,40 +86,22 @@ pub fn placements(
         }
         // With no choice to make, a list that cannot be read need not stop the pod.
         Err(_) if asks_nothing || names.len() == 1 => {
-            let only = names
-                .iter()
-                .find(|name| names.len() == 1 || options.is_default(name));
-            sizes.extend(only.map(|name| Size {
-                name: name.to_string(),
-                ..Size::default()
-            }));
+            let only = names.iter().find(|name| names.len() == 1 || options.is_default(name));
+            sizes.extend(only.map(|name| Size { name: name.to_string(), ..Size::default() }));
         }
         Err(error) => return Err(NoFit::Unknown(error.clone())),
     }
     if sizes.is_empty() {
-        return Err(NoFit::Nothing {
-            demand: demand.clone(),
-            allowed: misfits.join(", "),
-        });
+        return Err(NoFit::Nothing { demand: demand.clone(), allowed: misfits.join(", ") });
     }
 
     // The sort is stable, so ties keep the operator's order.
     sizes.sort_by_key(|size| {
-        (
-            !(asks_nothing && options.is_default(&size.name)),
-            size.gpus,
-            size.memory_mib,
-            size.vcpus,
-        )
+        (!(asks_nothing && options.is_default(&size.name)), size.gpus, size.memory_mib, size.vcpus)
     });
     let in_each_zone = |size: &Size| -> Vec<Placement> {
         let offered = zones.iter().filter(|zone| offers(size, **zone));
-        offered
-            .map(|zone| Placement {
-                size: size.clone(),
-                zone: zone.cloned(),
-            })
-            .collect()
+        offered.map(|zone| Placement { size: size.clone(), zone: zone.cloned() }).collect()
     };
     Ok(sizes.iter().flat_map(in_each_zone).collect())
 }
@@ -156,20 +134,14 @@ fn misfit(
             || size.memory_mib < demand.memory_mib
             || size.gpus < demand.gpus)
     {
-        Some(format!(
-            "{} vCPUs, {} MiB, {} GPUs",
-            size.vcpus, size.memory_mib, size.gpus
-        ))
+        Some(format!("{} vCPUs, {} MiB, {} GPUs", size.vcpus, size.memory_mib, size.gpus))
     } else {
         None
     }
 }
 
 fn offers(size: &Size, zone: Option<&String>) -> bool {
-    size.zones
-        .as_ref()
-        .zip(zone)
-        .is_none_or(|(zones, zone)| zones.contains(zone))
+    size.zones.as_ref().zip(zone).is_none_or(|(zones, zone)| zones.contains(zone))
 }
 
 impl Options {
@@ -191,17 +163,13 @@ impl fmt::Display for Demand {
         if self.data_disks > 0 {
             write!(f, " with {} data disks", self.data_disks)?;
         }
-        self.zone
-            .iter()
-            .try_for_each(|zone| write!(f, " in zone {zone}"))
+        self.zone.iter().try_for_each(|zone| write!(f, " in zone {zone}"))
     }
 }
 
 impl fmt::Display for Placement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.size.name)?;
-        self.zone
-            .iter()
-            .try_for_each(|zone| write!(f, " in zone {zone}"))
+        self.zone.iter().try_for_each(|zone| write!(f, " in zone {zone}"))
     }
 }

@@ -35,23 +35,16 @@ impl ResourceId {
 
     /// The segment after the first `key`, such as `resourceGroups`.
     pub fn segment(&self, key: &str) -> Option<&str> {
-        self.pairs()
-            .find(|(k, _)| k.eq_ignore_ascii_case(key))
-            .map(|(_, value)| value)
+        self.pairs().find(|(k, _)| k.eq_ignore_ascii_case(key)).map(|(_, value)| value)
     }
 
     /// Whether this names a resource of `kind`, such as `Microsoft.Network/virtualNetworks/subnets`.
     pub fn is_a(&self, kind: &str) -> bool {
-        let mut pairs = self
-            .pairs()
-            .skip_while(|(key, _)| !key.eq_ignore_ascii_case("providers"));
+        let mut pairs = self.pairs().skip_while(|(key, _)| !key.eq_ignore_ascii_case("providers"));
         let Some((_, provider)) = pairs.next() else {
             return false;
         };
-        let parts: Vec<&str> = [provider]
-            .into_iter()
-            .chain(pairs.map(|(key, _)| key))
-            .collect();
+        let parts: Vec<&str> = [provider].into_iter().chain(pairs.map(|(key, _)| key)).collect();
         parts.join("/").eq_ignore_ascii_case(kind)
     }
 
@@ -64,11 +57,9 @@ impl ResourceId {
     /// `/g/production`.
     pub fn is_within(&self, prefix: &str) -> bool {
         let prefix = prefix.trim_end_matches('/');
-        self.0
-            .split_at_checked(prefix.len())
-            .is_some_and(|(head, rest)| {
-                head.eq_ignore_ascii_case(prefix) && (rest.is_empty() || rest.starts_with('/'))
-            })
+        self.0.split_at_checked(prefix.len()).is_some_and(|(head, rest)| {
+            head.eq_ignore_ascii_case(prefix) && (rest.is_empty() || rest.starts_with('/'))
+        })
     }
 
     fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
@@ -83,16 +74,10 @@ impl FromStr for ResourceId {
     fn from_str(text: &str) -> Result<Self, InvalidId> {
         let plain = |segment: &&str| {
             segment.chars().any(|c| c != '.')
-                && segment
-                    .chars()
-                    .all(|c| c.is_alphanumeric() || "-_.()".contains(c))
+                && segment.chars().all(|c| c.is_alphanumeric() || "-_.()".contains(c))
         };
         let id = text.trim_end_matches('/');
-        let segments: Vec<&str> = id
-            .strip_prefix('/')
-            .unwrap_or_default()
-            .split('/')
-            .collect();
+        let segments: Vec<&str> = id.strip_prefix('/').unwrap_or_default().split('/').collect();
         if segments.len().is_multiple_of(2) && segments.iter().all(plain) {
             Ok(Self(id.to_owned()))
         } else {
@@ -146,27 +131,15 @@ mod tests {
         assert_eq!(id, SUBNET.parse().unwrap());
         assert!(id.is_a("Microsoft.Network/virtualNetworks/subnets"));
         assert!(!id.is_a("Microsoft.Network/virtualNetworks"));
-        assert!(
-            id.parent()
-                .unwrap()
-                .is_a("Microsoft.Network/virtualNetworks")
-        );
+        assert!(id.parent().unwrap().is_a("Microsoft.Network/virtualNetworks"));
         assert_eq!((id.segment("resourcegroups"), id.name()), (Some("G"), "N"));
     }
 
     #[test]
     fn an_id_cannot_leave_its_path() {
-        for text in [
-            "",
-            "/",
-            "a/b",
-            "/a",
-            "/a/../b/c",
-            "/a/b?x=1",
-            "/a/b#c",
-            "/a/%2e%2e",
-            "//a/b/c",
-        ] {
+        for text in
+            ["", "/", "a/b", "/a", "/a/../b/c", "/a/b?x=1", "/a/b#c", "/a/%2e%2e", "//a/b/c"]
+        {
             assert!(text.parse::<ResourceId>().is_err(), "{text:?}");
         }
     }

@@ -31,11 +31,7 @@ impl FromStr for Image {
     type Err = InvalidImage;
 
     fn from_str(text: &str) -> Result<Self, InvalidImage> {
-        match text
-            .parse::<ResourceId>()
-            .ok()
-            .filter(|id| id.segment("images").is_some())
-        {
+        match text.parse::<ResourceId>().ok().filter(|id| id.segment("images").is_some()) {
             Some(id) if id.is_within("/CommunityGalleries") => Ok(Self::Community(id)),
             Some(id) if id.is_within("/SharedGalleries") => Ok(Self::Shared(id)),
             Some(id) if id.is_within("/subscriptions") => Ok(Self::Private(id)),

@@ -29,11 +29,7 @@ pub(super) struct Tokens {
 
 impl Tokens {
     pub fn new(account: Account, transport: Transport) -> Self {
-        Self {
-            account,
-            transport,
-            credential: Mutex::default(),
-        }
+        Self { account, transport, credential: Mutex::default() }
     }
 
     pub async fn get(&self) -> Result<Secret, Error> {
@@ -72,35 +68,26 @@ impl Tokens {
             ..ClientOptions::default()
         };
         Ok(match self.account.login.clone() {
-            Login::ClientSecret {
-                tenant_id,
-                client_id,
-                secret,
-            } => ClientSecretCredential::new(
+            Login::ClientSecret { tenant_id, client_id, secret } => ClientSecretCredential::new(
                 &tenant_id,
                 client_id,
                 secret.expose().to_owned().into(),
                 Some(ClientSecretCredentialOptions { client_options }),
             )?,
-            Login::WorkloadIdentity {
-                tenant_id,
-                client_id,
-                token_file,
-            } => WorkloadIdentityCredential::new(Some(WorkloadIdentityCredentialOptions {
-                credential_options: ClientAssertionCredentialOptions { client_options },
-                client_id: Some(client_id),
-                tenant_id: Some(tenant_id),
-                token_file_path: Some(token_file),
-            }))?,
+            Login::WorkloadIdentity { tenant_id, client_id, token_file } => {
+                WorkloadIdentityCredential::new(Some(WorkloadIdentityCredentialOptions {
+                    credential_options: ClientAssertionCredentialOptions { client_options },
+                    client_id: Some(client_id),
+                    tenant_id: Some(tenant_id),
+                    token_file_path: Some(token_file),
+                }))?
+            }
             Login::ManagedIdentity { id } => {
                 let user_assigned_id = id.map(|id| match id.starts_with('/') {
                     true => UserAssignedId::ResourceId(id),
                     false => UserAssignedId::ClientId(id),
                 });
-                let options = ManagedIdentityCredentialOptions {
-                    user_assigned_id,
-                    client_options,
-                };
+                let options = ManagedIdentityCredentialOptions { user_assigned_id, client_options };
                 ManagedIdentityCredential::new(Some(options))?
             }
             Login::AzureCli { tenant_id } => {
@@ -108,10 +95,7 @@ impl Tokens {
                     tenant_id,
                     ..AzureCliCredentialOptions::default()
                 }))?;
-                Arc::new(Remembered {
-                    cli,
-                    token: OnceCell::new(),
-                })
+                Arc::new(Remembered { cli, token: OnceCell::new() })
             }
         })
     }
@@ -146,12 +130,7 @@ impl Tokens {
             Login::ManagedIdentity { .. } => "check that the identity is assigned to this node",
             Login::AzureCli { .. } => "run `az login`",
         };
-        Error::Login {
-            login: self.account.login.to_string(),
-            cause,
-            fix,
-            passing,
-        }
+        Error::Login { login: self.account.login.to_string(), cause, fix, passing }
     }
 }
 
@@ -170,9 +149,7 @@ impl TokenCredential for Remembered {
         scopes: &[&str],
         options: Option<TokenRequestOptions<'_>>,
     ) -> azure_core::Result<AccessToken> {
-        let token = self
-            .token
-            .get_or_try_init(|| self.cli.get_token(scopes, options));
+        let token = self.token.get_or_try_init(|| self.cli.get_token(scopes, options));
         token.await.cloned()
     }
 }
@@ -215,11 +192,7 @@ mod tests {
                 }
                 _ => r#"{"error": "invalid_request", "error_description": "Identity not found"}"#,
             };
-            Ok(AsyncRawResponse::from_bytes(
-                self.status,
-                Headers::new(),
-                body,
-            ))
+            Ok(AsyncRawResponse::from_bytes(self.status, Headers::new(), body))
         }
     }
 
@@ -228,27 +201,17 @@ mod tests {
             arm_endpoint: "https://arm.invalid".parse().unwrap(),
             authority: "https://entra.invalid".parse().unwrap(),
             audience: "https://audience.invalid/".into(),
-            login: Login::ManagedIdentity {
-                id: id.map(String::from),
-            },
+            login: Login::ManagedIdentity { id: id.map(String::from) },
         };
-        let metadata = Arc::new(Metadata {
-            status,
-            asked: Mutex::default(),
-        });
-        (
-            Tokens::new(account, Transport::new(metadata.clone())),
-            metadata,
-        )
+        let metadata = Arc::new(Metadata { status, asked: Mutex::default() });
+        (Tokens::new(account, Transport::new(metadata.clone())), metadata)
     }
 
     #[tokio::test]
     async fn a_managed_identity_is_asked_for_once_by_its_kind_of_id() {
-        for (id, key) in [
-            (None, ""),
-            (Some("guid"), "client_id"),
-            (Some("/subscriptions/s"), "msi_res_id"),
-        ] {
+        for (id, key) in
+            [(None, ""), (Some("guid"), "client_id"), (Some("/subscriptions/s"), "msi_res_id")]
+        {
             let (tokens, metadata) = managed_identity(id, StatusCode::Ok);
             assert_eq!(tokens.get().await.unwrap().expose(), "node");
             tokens.get().await.unwrap();
@@ -257,10 +220,7 @@ mod tests {
                 panic!("not one request: {metadata:?}");
             };
             let mut query: std::collections::HashMap<_, _> = url.query_pairs().collect();
-            assert_eq!(
-                query.remove("resource").unwrap(),
-                "https://audience.invalid/"
-            );
+            assert_eq!(query.remove("resource").unwrap(), "https://audience.invalid/");
             assert_eq!(query.remove(key).as_deref(), id);
             assert_eq!(query.into_keys().collect::<Vec<_>>(), ["api-version"]);
         }
@@ -271,9 +231,6 @@ mod tests {
         let (tokens, _) = managed_identity(Some("guid"), StatusCode::BadRequest);
         let error = tokens.get().await.unwrap_err();
         assert!(!error.is_passing(), "{error}");
-        assert!(
-            error.to_string().contains("assigned to this node"),
-            "{error}"
-        );
+        assert!(error.to_string().contains("assigned to this node"), "{error}");
     }
 }

@@ -32,15 +32,8 @@ impl Response {
     /// The operation that the request began, if it did not finish at once.
     pub fn operation(&self) -> Option<Operation> {
         let status_url = self.header("azure-asyncoperation");
-        let url = status_url
-            .or_else(|| self.header("location"))?
-            .parse()
-            .ok()?;
-        Some(Operation {
-            call: self.call.clone(),
-            url,
-            by_location: status_url.is_none(),
-        })
+        let url = status_url.or_else(|| self.header("location"))?.parse().ok()?;
+        Some(Operation { call: self.call.clone(), url, by_location: status_url.is_none() })
     }
 
     /// Reads this as the answer to a poll: the outcome, if there is one yet.
@@ -50,11 +43,7 @@ impl Response {
             "succeeded" => Some(Ok(())),
             "failed" | "canceled" => {
                 let message = "Azure gave no reason".to_owned();
-                let fault = error.unwrap_or(Fault {
-                    code: status,
-                    message,
-                    ..Fault::default()
-                });
+                let fault = error.unwrap_or(Fault { code: status, message, ..Fault::default() });
                 Some(Err(self.refusal(None, fault).into()))
             }
             _ => None,

@@ -47,11 +47,7 @@ pub struct Options {
 impl Options {
     /// The sizes that a pod may name or be fitted to.
     pub fn allowed_sizes(&self) -> &[String] {
-        if self.sizes.is_empty() {
-            std::slice::from_ref(&self.default_size)
-        } else {
-            &self.sizes
-        }
+        if self.sizes.is_empty() { std::slice::from_ref(&self.default_size) } else { &self.sizes }
     }
 }
 

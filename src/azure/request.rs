@@ -59,10 +59,7 @@ impl Request {
             call: format!("{} {name}", label.replace('_', " ")),
             label,
             method,
-            target: Target::Path {
-                path,
-                query: vec![("api-version", api_version.to_owned())],
-            },
+            target: Target::Path { path, query: vec![("api-version", api_version.to_owned())] },
             body: None,
             priority: Priority::Urgent,
             only_if_absent: false,
@@ -93,11 +90,7 @@ impl Request {
 
     /// Follows a link that Azure gave in answer to `call`.
     pub(super) fn link(label: &'static str, call: &str, url: Url) -> Self {
-        Self {
-            target: Target::Link(url),
-            call: call.to_owned(),
-            ..Self::get(label, "", "")
-        }
+        Self { target: Target::Link(url), call: call.to_owned(), ..Self::get(label, "", "") }
     }
 
     pub fn query(mut self, key: &'static str, value: impl Into<String>) -> Self {
@@ -109,26 +102,17 @@ impl Request {
 
     /// No pod waits for this call, so it gives way when the budget runs low.
     pub fn background(self) -> Self {
-        Self {
-            priority: Priority::Background,
-            ..self
-        }
+        Self { priority: Priority::Background, ..self }
     }
 
     /// Azure answers 412 rather than overwrite what is there.
     pub fn only_if_absent(self) -> Self {
-        Self {
-            only_if_absent: true,
-            ..self
-        }
+        Self { only_if_absent: true, ..self }
     }
 
     /// After a failure that [leaves doubt](Error::leaves_doubt), the caller decides what comes next.
     pub fn at_most_once(self) -> Self {
-        Self {
-            repeatable: false,
-            ..self
-        }
+        Self { repeatable: false, ..self }
     }
 }
 
@@ -156,11 +140,7 @@ impl Response {
         serde_json::from_slice(&self.body).map_err(|error| Error::Unreadable {
             call: self.call.clone(),
             // Serde's own message can quote the body, and a body can hold secrets.
-            cause: format!(
-                "unexpected JSON at line {}, column {}",
-                error.line(),
-                error.column()
-            ),
+            cause: format!("unexpected JSON at line {}, column {}", error.line(), error.column()),
         })
     }
 
@@ -172,25 +152,16 @@ impl Response {
         if self.status.is_success() {
             return Ok(self);
         }
-        Err(self
-            .refusal(Some(self.status), Fault::parse(self.status, &self.body))
-            .into())
+        Err(self.refusal(Some(self.status), Fault::parse(self.status, &self.body)).into())
     }
 
     pub(super) fn refusal(&self, status: Option<StatusCode>, fault: Fault) -> Refusal {
-        let ids = [
-            "x-ms-request-id",
-            "x-ms-correlation-request-id",
-            "x-ms-client-request-id",
-        ];
+        let ids = ["x-ms-request-id", "x-ms-correlation-request-id", "x-ms-client-request-id"];
         Refusal {
             call: self.call.clone(),
             status,
             fault,
-            request_id: ids
-                .iter()
-                .find_map(|name| self.header(name))
-                .map(str::to_owned),
+            request_id: ids.iter().find_map(|name| self.header(name)).map(str::to_owned),
             retry_after: self.retry_after(),
         }
     }

@@ -48,16 +48,10 @@ impl Azure {
         {
             return catalogue.clone();
         }
-        let fetched = timeout(FETCH_LIMIT, self.fetch_sizes())
-            .await
-            .unwrap_or_else(|_| {
-                let cause = format!("it was throttled or silent for {FETCH_LIMIT:?}");
-                Err(Error::Unanswered {
-                    call: "list sizes".to_owned(),
-                    cause,
-                    sent: true,
-                })
-            });
+        let fetched = timeout(FETCH_LIMIT, self.fetch_sizes()).await.unwrap_or_else(|_| {
+            let cause = format!("it was throttled or silent for {FETCH_LIMIT:?}");
+            Err(Error::Unanswered { call: "list sizes".to_owned(), cause, sent: true })
+        });
         let (keep, catalogue) = match (fetched, cache.as_ref()) {
             (Ok(sizes), _) => (KEEP_ANSWER, Ok(sizes)),
             (Err(error), Some((_, Ok(stale)))) => {
@@ -66,33 +60,23 @@ impl Azure {
             }
             (Err(error), _) => (KEEP_FAILURE, Err(error)),
         };
-        cache
-            .insert((Instant::now() + clock::scaled(keep), catalogue))
-            .1
-            .clone()
+        cache.insert((Instant::now() + clock::scaled(keep), catalogue)).1.clone()
     }
 
     async fn fetch_sizes(&self) -> Catalogue {
         let options = &self.options;
         let region = &options.region;
-        let subscription = options
-            .resource_group
-            .segment("subscriptions")
-            .unwrap_or_default();
+        let subscription = options.resource_group.segment("subscriptions").unwrap_or_default();
         let compute = format!("/subscriptions/{subscription}/providers/Microsoft.Compute");
         let skus = Request::get("list_skus", format!("{compute}/skus"), api::SKUS)
             .query("$filter", format!("location eq '{region}'"));
         let sizes: Vec<Size> = match self.arm.list::<Sku>(skus).await {
-            Ok(skus) => skus
-                .into_iter()
-                .filter_map(|sku| sku.into_size(region))
-                .collect(),
+            Ok(skus) => skus.into_iter().filter_map(|sku| sku.into_size(region)).collect(),
             // Roles on a resource group alone may not read the subscription's SKUs.
             Err(error) if error.is_forbidden() => {
                 let path = format!("{compute}/locations/{region}/vmSizes");
                 let sizes =
-                    self.arm
-                        .list::<VmSize>(Request::get("list_vm_sizes", path, api::COMPUTE));
+                    self.arm.list::<VmSize>(Request::get("list_vm_sizes", path, api::COMPUTE));
                 sizes.await?.into_iter().map(Size::from).collect()
             }
             Err(error) => return Err(error),
@@ -145,28 +129,17 @@ impl Sku {
         if self.resource_type != "virtualMachines" {
             return None;
         }
-        let place = self
-            .location_info
-            .iter()
-            .find(|place| place.location.eq_ignore_ascii_case(region))?;
-        let capability = |name| {
-            self.capabilities
-                .iter()
-                .find(|c| c.name == name)
-                .map(|c| c.value.as_str())
-        };
+        let place =
+            self.location_info.iter().find(|place| place.location.eq_ignore_ascii_case(region))?;
+        let capability =
+            |name| self.capabilities.iter().find(|c| c.name == name).map(|c| c.value.as_str());
         let restricted = |kind| self.restrictions.iter().filter(move |r| r.r#type == kind);
         let is_open =
             |zone: &&String| !restricted("Zone").any(|r| r.restriction_info.zones.contains(zone));
         Some(Size {
-            vcpus: capability("vCPUsAvailable")
-                .or(capability("vCPUs"))?
-                .parse()
-                .ok()?,
+            vcpus: capability("vCPUsAvailable").or(capability("vCPUs"))?.parse().ok()?,
             memory_mib: (capability("MemoryGB")?.parse::<f64>().ok()? * 1024.0) as u64,
-            gpus: capability("GPUs")
-                .and_then(|gpus| gpus.parse().ok())
-                .unwrap_or(0),
+            gpus: capability("GPUs").and_then(|gpus| gpus.parse().ok()).unwrap_or(0),
             max_data_disks: capability("MaxDataDiskCount").and_then(|count| count.parse().ok()),
             confidential: Some(capability("ConfidentialComputingType").is_some()),
             zones: Some(place.zones.iter().filter(is_open).cloned().collect()),

@@ -54,10 +54,7 @@ impl Owner {
             cluster_uid: tag(CLUSTER_UID),
             node: tag(NODE)?,
             sandbox: tag(SANDBOX)?.parse().ok()?,
-            pod: PodName {
-                namespace: tag(NAMESPACE)?,
-                name: tag(POD)?,
-            },
+            pod: PodName { namespace: tag(NAMESPACE)?, name: tag(POD)? },
         })
     }
 }

@@ -50,10 +50,7 @@ impl Lane {
         let shortfall = reserve - self.remaining.unwrap_or(reserve).min(reserve);
         let gap = widest_gap * shortfall.pow(2) / reserve.pow(2);
         let paced = self.last_sent.map(|sent| sent + clock::scaled(gap));
-        paced.max(
-            self.shut_until
-                .map(|until| until + clock::scaled(deference)),
-        )
+        paced.max(self.shut_until.map(|until| until + clock::scaled(deference)))
     }
 }
 
@@ -70,10 +67,8 @@ impl Gate {
     fn try_admit(&self, request: &Request, now: Instant) -> Option<Duration> {
         let names = [kind(request), request.label];
         let mut lanes = self.lanes.lock();
-        let opens = names
-            .iter()
-            .filter_map(|name| lanes.get(name)?.opens_at(request.priority))
-            .max();
+        let opens =
+            names.iter().filter_map(|name| lanes.get(name)?.opens_at(request.priority)).max();
         if let Some(opens) = opens.filter(|opens| *opens > now) {
             return Some(opens - now);
         }
@@ -87,17 +82,13 @@ impl Gate {
     pub fn observe(&self, request: &Request, headers: &HeaderMap) {
         let values = |name: &str| {
             let values = headers.get_all(name).into_iter();
-            values
-                .filter_map(|value| value.to_str().ok())
-                .flat_map(|value| value.split(','))
+            values.filter_map(|value| value.to_str().ok()).flat_map(|value| value.split(','))
         };
         let kind = kind(request);
         let of_kind = ["", "global-"]
             .iter()
             .flat_map(|scope| {
-                values(&format!(
-                    "x-ms-ratelimit-remaining-subscription-{scope}{kind}"
-                ))
+                values(&format!("x-ms-ratelimit-remaining-subscription-{scope}{kind}"))
             })
             .filter_map(|count| count.trim().parse().ok())
             .min();
@@ -122,10 +113,8 @@ impl Gate {
             return;
         }
         metrics().arm_throttled.inc();
-        let policy = refusal
-            .fault
-            .find("TooManyRequests")
-            .and_then(|fault| fault.target.as_deref());
+        let policy =
+            refusal.fault.find("TooManyRequests").and_then(|fault| fault.target.as_deref());
         let name = match policy {
             Some(policy) if is_per_resource(policy) => return,
             Some(_) => request.label,
@@ -193,19 +182,10 @@ mod tests {
                 [true, true, false],
             ),
             ("<html>".to_owned(), [true, true, false]),
-            (
-                compute("GetOperationSubscriptionMaximum"),
-                [true, false, false],
-            ),
-            (
-                format!(r#"{{"error":{}}}"#, compute("GetOperation3Min")),
-                [true, false, false],
-            ),
+            (compute("GetOperationSubscriptionMaximum"), [true, false, false]),
+            (format!(r#"{{"error":{}}}"#, compute("GetOperation3Min")), [true, false, false]),
             (compute("GetOperationResource"), [false; 3]),
-            (
-                r#"{"error":{"code":"RetryableError"}}"#.to_owned(),
-                [false; 3],
-            ),
+            (r#"{"error":{"code":"RetryableError"}}"#.to_owned(), [false; 3]),
         ] {
             let gate = gate_after_429(&body);
             let requests = [poll(), read_nic(), Request::delete("delete_vm", "", "")];
@@ -227,18 +207,9 @@ mod tests {
             gate.try_admit(&poll(), now);
             let name = http::HeaderName::from_static("x-ms-ratelimit-remaining-subscription-reads");
             gate.observe(&poll(), &HeaderMap::from_iter([(name, remaining.into())]));
-            (
-                gate.try_admit(&poll(), now),
-                gate.try_admit(&read_nic(), now),
-            )
+            (gate.try_admit(&poll(), now), gate.try_admit(&read_nic(), now))
         });
-        assert!(
-            waits.is_sorted_by(|more, less| more.0 < less.0),
-            "{waits:?}"
-        );
-        assert_eq!(
-            waits.map(|(_, urgent)| urgent.is_some()),
-            [false, false, false, true]
-        );
+        assert!(waits.is_sorted_by(|more, less| more.0 < less.0), "{waits:?}");
+        assert_eq!(waits.map(|(_, urgent)| urgent.is_some()), [false, false, false, true]);
     }
 }

@@ -40,22 +40,13 @@ const CAPACITY: [&str; 5] = [
 ];
 
 const ADVICE: [(&str, &str); 14] = [
-    (
-        "TooManyRequests",
-        "Azure is throttling this subscription: start fewer pods at once",
-    ),
+    ("TooManyRequests", "Azure is throttling this subscription: start fewer pods at once"),
     (
         "SubscriptionRequestsThrottled",
         "Azure is throttling this identity: start fewer pods at once",
     ),
-    (
-        "SubnetIsFull",
-        "point SUBNET_ID at a larger subnet; `peerpod-azure network setup` makes one",
-    ),
-    (
-        "PublicIPCountLimitReached",
-        "raise the public IP quota, or turn USE_PUBLIC_IP off",
-    ),
+    ("SubnetIsFull", "point SUBNET_ID at a larger subnet; `peerpod-azure network setup` makes one"),
+    ("PublicIPCountLimitReached", "raise the public IP quota, or turn USE_PUBLIC_IP off"),
     ("AuthorizationFailed", MORE_RIGHTS),
     ("LinkedAuthorizationFailed", MORE_RIGHTS),
     (
@@ -64,10 +55,7 @@ const ADVICE: [(&str, &str); 14] = [
     ),
     ("OSProvisioningTimedOut", BOOT),
     ("VMStartTimedOut", BOOT),
-    (
-        "OperationPreempted",
-        "something else deleted the VM: see the resource group's activity log",
-    ),
+    ("OperationPreempted", "something else deleted the VM: see the resource group's activity log"),
     ("InvalidResourceReference", CHECK),
     ("ResourceGroupNotFound", CHECK),
     ("InvalidParameter", CHECK),
@@ -77,11 +65,7 @@ const ADVICE: [(&str, &str); 14] = [
 impl Error {
     /// Reads this as the failure of a VM. A code means the same at the PUT and in the operation.
     pub fn verdict(&self) -> Verdict {
-        let unknown = |code| Verdict {
-            code,
-            shortage: None,
-            advice: None,
-        };
+        let unknown = |code| Verdict { code, shortage: None, advice: None };
         let Some(refusal) = self.refusal() else {
             return unknown("Unanswered");
         };
@@ -103,21 +87,11 @@ impl Error {
                 })
             } else {
                 let (code, advice) = ADVICE.into_iter().find(|(code, _)| is(code))?;
-                Some(Verdict {
-                    code,
-                    shortage: None,
-                    advice: Some(advice),
-                })
+                Some(Verdict { code, shortage: None, advice: Some(advice) })
             }
         };
         // The innermost code is the most exact.
-        refusal
-            .fault
-            .all()
-            .into_iter()
-            .rev()
-            .find_map(judge)
-            .unwrap_or(unknown("Other"))
+        refusal.fault.all().into_iter().rev().find_map(judge).unwrap_or(unknown("Other"))
     }
 }
 

@@ -29,8 +29,7 @@ pub fn rewrite(args: impl IntoIterator<Item = OsString>, optionals: &str) -> Vec
 }
 
 fn serves(args: &[OsString]) -> bool {
-    args.first()
-        .is_some_and(|command| command == "serve" || command == "azure")
+    args.first().is_some_and(|command| command == "serve" || command == "azure")
 }
 
 /// Go's flags take one dash or two.
@@ -82,15 +81,9 @@ mod tests {
     #[test]
     fn only_flags_gain_a_dash() {
         for (line, expected) in [
-            (
-                "x azure -secret -region -spot -tags=a=b",
-                "azure --secret -region --spot --tags=a=b",
-            ),
+            ("x azure -secret -region -spot -tags=a=b", "azure --secret -region --spot --tags=a=b"),
             ("x azure -h -bogus", "azure -h --bogus"),
-            (
-                "x vm list -ojson -resourcegroup g",
-                "vm list -ojson --resourcegroup g",
-            ),
+            ("x vm list -ojson -resourcegroup g", "vm list -ojson --resourcegroup g"),
             ("x simulate -- find -socket", "simulate -- find -socket"),
         ] {
             assert_eq!(rewritten(line, ""), expected);

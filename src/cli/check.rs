@@ -44,11 +44,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
             )?;
         }
     }
-    Ok(if passed {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
-    })
+    Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 fn value(origin: &Origin) -> &str {
@@ -57,10 +53,7 @@ fn value(origin: &Origin) -> &str {
 
 fn print_settings(origins: &[Origin]) -> std::io::Result<()> {
     let mut table = Table::new(&["SETTING", "FROM", "VALUE"]);
-    for origin in origins
-        .iter()
-        .filter(|origin| origin.source != Source::Default)
-    {
+    for origin in origins.iter().filter(|origin| origin.source != Source::Default) {
         let source = match origin.source {
             Source::Variable(name) if name == origin.name => "environment".into(),
             source => source.to_string(),

@@ -48,10 +48,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let mut scenario = Scenario {
-        time_scale: TIME_SCALE,
-        ..Scenario::default()
-    };
+    let mut scenario = Scenario { time_scale: TIME_SCALE, ..Scenario::default() };
     if args.no_nat_gateway {
         scenario.way_out = WayOut::None;
     }

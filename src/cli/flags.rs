@@ -45,10 +45,7 @@ impl<C: Config> FromArgMatches for Flags<C> {
             Some((flag, matches.get_many(flag)?.cloned().collect()))
         });
         Ok(Self {
-            input: Input {
-                flags: flags.collect(),
-                ..Input::default()
-            },
+            input: Input { flags: flags.collect(), ..Input::default() },
             config: PhantomData,
         })
     }

@@ -54,14 +54,9 @@ pub async fn run(Command::Setup(args): Command) -> anyhow::Result<ExitCode> {
     let network = args.vnet.or(subnets_network).or(config.cluster_network).ok_or(Usage(
         "no virtual network is named: give --vnet ID, or --cloud-config with a file that has vnetName".into(),
     ))?;
-    let subnet = config
-        .subnet
-        .filter(|subnet| subnet.is_within(network.as_str()));
+    let subnet = config.subnet.filter(|subnet| subnet.is_within(network.as_str()));
     let name = args.name.or(subnet.map(|subnet| subnet.name().into()));
-    let range = args
-        .cidr
-        .map(Range::Exactly)
-        .or(args.prefix_length.map(Range::OfLength));
+    let range = args.cidr.map(Range::Exactly).or(args.prefix_length.map(Range::OfLength));
     let wish = Wish {
         network,
         name: name.unwrap_or("peerpods".into()),
@@ -97,13 +92,7 @@ fn print_plan(steps: &[Step]) -> std::io::Result<()> {
     table.print()
 }
 
-fn announce(
-    Step {
-        description,
-        action,
-        ..
-    }: &Step,
-) {
+fn announce(Step { description, action, .. }: &Step) {
     output::note(&match action {
         Action::Create(_) => format!("Creating {description}"),
         Action::Retry(_) => format!("Retrying {description}, which had failed"),
@@ -117,9 +106,7 @@ fn name(text: &str) -> Result<String, &'static str> {
     let valid = name.len() <= 80
         && name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && !name.ends_with(['-', '.'])
-        && name
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
     valid.then(|| name.to_owned()).ok_or(
         "expected up to 80 letters, digits, hyphens, dots and underscores, with a letter or digit at each end",
     )

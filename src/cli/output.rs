@@ -57,10 +57,7 @@ pub fn lines(text: &str) -> String {
 /// left, as `head` does, is no error.
 pub fn print(text: &str) -> io::Result<()> {
     let mut stdout = anstream::stdout().lock();
-    match stdout
-        .write_all(text.as_bytes())
-        .and_then(|()| stdout.flush())
-    {
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         outcome => outcome,
     }
@@ -93,11 +90,7 @@ pub struct Table {
 impl Table {
     pub fn new(headings: &[&str]) -> Self {
         let mut table = Self::default();
-        table.styled_row(
-            headings
-                .iter()
-                .map(|heading| (Style::new().bold(), heading)),
-        );
+        table.styled_row(headings.iter().map(|heading| (Style::new().bold(), heading)));
         table
     }
 
@@ -106,23 +99,16 @@ impl Table {
     }
 
     pub fn styled_row(&mut self, cells: impl IntoIterator<Item = (Style, impl AsRef<str>)>) {
-        let cells = cells
-            .into_iter()
-            .map(|(style, text)| (style, line(text.as_ref())));
+        let cells = cells.into_iter().map(|(style, text)| (style, line(text.as_ref())));
         self.rows.push(cells.collect());
     }
 
     pub fn print(&self) -> io::Result<()> {
         let width = |column: usize| {
             let cells = self.rows.iter().filter_map(|row| row.get(column));
-            cells
-                .map(|(_, text)| text.chars().count())
-                .max()
-                .unwrap_or(0)
+            cells.map(|(_, text)| text.chars().count()).max().unwrap_or(0)
         };
-        let widths: Vec<_> = (0..self.rows.first().map_or(0, Vec::len))
-            .map(width)
-            .collect();
+        let widths: Vec<_> = (0..self.rows.first().map_or(0, Vec::len)).map(width).collect();
         let mut out = String::new();
         for row in &self.rows {
             let mut padding = 0;

@@ -62,11 +62,7 @@ async fn serve(config: config::Serve) -> anyhow::Result<()> {
             _ = interrupt.recv() => {}
         }
     };
-    info!(
-        "peerpod-azure {} on node {}",
-        env!("CARGO_PKG_VERSION"),
-        config.sandbox.node_name
-    );
+    info!("peerpod-azure {} on node {}", env!("CARGO_PKG_VERSION"), config.sandbox.node_name);
     let daemon = tokio::select! {
         daemon = Daemon::start(config) => daemon?,
         () = told_to_stop() => return Ok(()),
@@ -135,13 +131,7 @@ impl Daemon {
             None => health.set_ready(),
         }
         info!("serving on {}", config.socket.display());
-        Ok(Self {
-            azure,
-            health,
-            sandboxes,
-            server,
-            refusal,
-        })
+        Ok(Self { azure, health, sandboxes, server, refusal })
     }
 
     /// After a failed preflight, checks until it passes. Gives up once no sandbox needs the daemon.

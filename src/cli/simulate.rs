@@ -64,13 +64,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let mut scenario = args.scenario.unwrap_or_default();
     scenario.time_scale = args.time_scale.unwrap_or(scenario.time_scale);
-    let image = Image {
-        command: args.guest,
-        ..Image::default()
-    };
-    World::run(scenario, image, async |world| {
-        run_command(&world, args.command).await
-    })
+    let image = Image { command: args.guest, ..Image::default() };
+    World::run(scenario, image, async |world| run_command(&world, args.command).await)
 }
 
 async fn run_command(world: &World, words: Vec<OsString>) -> Result<ExitCode> {

@@ -34,22 +34,14 @@ pub enum Error {
     #[error("{0:?} is not a valid Kubernetes name")]
     InvalidName(String),
     #[error("Kubernetes answered {request} with {code}: {message}")]
-    Refused {
-        request: String,
-        code: u16,
-        message: String,
-    },
+    Refused { request: String, code: u16, message: String },
     #[error("no usable answer from Kubernetes to {request}: {cause}")]
     NoAnswer { request: String, cause: String },
     #[error(
         "the pod {pod} is bound to the node {bound:?}, not to {ours:?}: it has been replaced, or \
          NODE_NAME is wrong"
     )]
-    OtherNode {
-        pod: String,
-        bound: String,
-        ours: String,
-    },
+    OtherNode { pod: String, bound: String, ours: String },
 }
 
 impl Error {
@@ -72,15 +64,12 @@ impl Error {
 
 /// The error's text, followed by whatever its causes add to it.
 fn with_causes(error: &dyn std::error::Error) -> String {
-    std::iter::successors(error.source(), |cause| cause.source())
-        .map(ToString::to_string)
-        .fold(error.to_string(), |text, cause| {
-            if text.contains(&cause) {
-                text
-            } else {
-                format!("{text}: {cause}")
-            }
-        })
+    std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string).fold(
+        error.to_string(),
+        |text, cause| {
+            if text.contains(&cause) { text } else { format!("{text}: {cause}") }
+        },
+    )
 }
 
 /// Something that the daemon can do without.
@@ -115,9 +104,7 @@ impl Path {
 
     /// `api` is `api/v1` or `apis/GROUP/VERSION`.
     pub fn namespaced(api: &str, namespace: &str, resource: &str) -> Result<Self, Error> {
-        Self(format!("/{api}/namespaces"))
-            .name(namespace)?
-            .name(resource)
+        Self(format!("/{api}/namespaces")).name(namespace)?.name(resource)
     }
 
     pub fn name(&self, name: &str) -> Result<Self, Error> {
@@ -134,12 +121,8 @@ impl fmt::Display for Path {
 /// `name`, if it can mean nothing but a name in a path or a selector.
 pub fn checked(name: &str) -> Result<&str, Error> {
     let plain = name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && name
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
-    plain
-        .then_some(name)
-        .ok_or_else(|| Error::InvalidName(name.to_owned()))
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
+    plain.then_some(name).ok_or_else(|| Error::InvalidName(name.to_owned()))
 }
 
 /// Any object, of which only the metadata is read.
@@ -188,10 +171,7 @@ impl Api {
     }
 
     pub fn new(client: kube::Client) -> Self {
-        Self {
-            client,
-            denied: Arc::default(),
-        }
+        Self { client, denied: Arc::default() }
     }
 
     pub fn default_namespace(&self) -> &str {
@@ -203,8 +183,7 @@ impl Api {
     }
 
     pub async fn create(&self, collection: &Path, object: &Value) -> Result<Object, Error> {
-        self.send(Method::POST, collection, "", JSON, Some(object))
-            .await
+        self.send(Method::POST, collection, "", JSON, Some(object)).await
     }
 
     /// A merge patch. One that names a `resourceVersion` conflicts if the object has changed since.
@@ -222,9 +201,8 @@ impl Api {
                 .append_pair("fieldSelector", fields)
                 .append_pair("continue", &next)
                 .finish();
-            let page: Page = self
-                .send(Method::GET, collection, &query, METADATA_ONLY, None)
-                .await?;
+            let page: Page =
+                self.send(Method::GET, collection, &query, METADATA_ONLY, None).await?;
             found.extend(page.items.into_iter().flatten().map(|item| item.metadata));
             next = page.metadata.next;
             if next.is_empty() {
@@ -253,10 +231,7 @@ impl Api {
         accept: &str,
         body: Option<&Value>,
     ) -> Result<T, Error> {
-        let no_answer = |cause| Error::NoAnswer {
-            request: format!("{method} {path}"),
-            cause,
-        };
+        let no_answer = |cause| Error::NoAnswer { request: format!("{method} {path}"), cause };
         let content_type = match method {
             Method::PATCH => "application/merge-patch+json",
             _ => JSON,

@@ -22,9 +22,7 @@ impl Census {
     /// False only on proof that `node` is gone and has no such pod left. A namesake on another
     /// node is another pod.
     pub fn has_pod(&self, pod: &PodName, node: &str) -> bool {
-        self.stranded
-            .get(node)
-            .is_none_or(|pods| pods.contains(pod))
+        self.stranded.get(node).is_none_or(|pods| pods.contains(pod))
     }
 }
 
@@ -43,10 +41,8 @@ impl Cluster {
             }
             let bound_to_it = format!("spec.nodeName={node}");
             let pods = self.api.list(&Path::core("pods"), &bound_to_it).await?;
-            let pods = pods.into_iter().map(|pod| PodName {
-                namespace: pod.namespace,
-                name: pod.name,
-            });
+            let pods =
+                pods.into_iter().map(|pod| PodName { namespace: pod.namespace, name: pod.name });
             stranded.insert(node.to_owned(), pods.collect());
         }
         Ok(Census { nodes, stranded })

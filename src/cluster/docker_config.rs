@@ -92,9 +92,7 @@ fn login(entry: &Value) -> Option<Secret> {
 
 /// The host in a registry key, which may be a whole URL, password and all.
 fn host(registry: &str) -> &str {
-    let rest = registry
-        .split_once("://")
-        .map_or(registry, |(_, rest)| rest);
+    let rest = registry.split_once("://").map_or(registry, |(_, rest)| rest);
     let rest = rest.rsplit_once('@').map_or(rest, |(_, rest)| rest);
     rest.split_once('/').map_or(rest, |(host, _)| host)
 }
@@ -175,10 +173,7 @@ mod tests {
             let wanted = json!({registry: login});
             let room = json!({"auths": wanted}).to_string().len();
             let (auth_json, left_out) = credentials.into_auth_json(&[image.to_owned()], room);
-            assert_eq!(
-                (auths(auth_json), left_out),
-                (wanted, vec!["*.a.io".into()])
-            );
+            assert_eq!((auths(auth_json), left_out), (wanted, vec!["*.a.io".into()]));
         }
     }
 }

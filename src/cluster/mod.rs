@@ -61,9 +61,7 @@ impl Cluster {
     pub async fn connect(options: Options) -> Result<Option<Self>, Error> {
         // No falling back from one to the other: a broken KUBECONFIG must not select another cluster.
         let config = if is_set("KUBECONFIG") {
-            kube::Config::from_kubeconfig(&Default::default())
-                .await
-                .map_err(Error::config)?
+            kube::Config::from_kubeconfig(&Default::default()).await.map_err(Error::config)?
         } else if is_configured() {
             kube::Config::incluster().map_err(Error::config)?
         } else {
@@ -79,11 +77,7 @@ impl Cluster {
     }
 
     fn new(api: Api, options: Options) -> Self {
-        Self {
-            events: events::Queue::start(api.clone()),
-            options: Arc::new(options),
-            api,
-        }
+        Self { events: events::Queue::start(api.clone()), options: Arc::new(options), api }
     }
 
     /// The UID of `kube-system`, which identifies the cluster; `None` if we may not read it.

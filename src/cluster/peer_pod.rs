@@ -73,10 +73,8 @@ impl Cluster {
         let path = Path::namespaced(API, namespace, "peerpods")?.name(vm_name)?;
         // The answer to a patch is the object, which is how other owners' finalizers are kept.
         let Object { metadata } = self.api.patch(&path, &json!({})).await?;
-        let (ours, others): (Vec<_>, Vec<_>) = metadata
-            .finalizers
-            .into_iter()
-            .partition(|finalizer| finalizer == FINALIZER);
+        let (ours, others): (Vec<_>, Vec<_>) =
+            metadata.finalizers.into_iter().partition(|finalizer| finalizer == FINALIZER);
         if !ours.is_empty() {
             let patch = json!({
                 "metadata": {"resourceVersion": metadata.resource_version, "finalizers": others},

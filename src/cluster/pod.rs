@@ -80,9 +80,7 @@ impl Cluster {
         Ok(Pod {
             name: name.clone(),
             uid: metadata.uid,
-            service_account: spec
-                .service_account_name
-                .unwrap_or_else(|| "default".to_owned()),
+            service_account: spec.service_account_name.unwrap_or_else(|| "default".to_owned()),
             pull_secrets: Reference::names(spec.image_pull_secrets),
             images: containers.filter_map(|container| container.image).collect(),
         })

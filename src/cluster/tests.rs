@@ -34,10 +34,7 @@ async fn play(script: Vec<Exchange>, test: impl AsyncFnOnce(Cluster)) -> Vec<Val
             }
         }
     });
-    let options = Options {
-        node_name: "here".into(),
-        ..Options::default()
-    };
+    let options = Options { node_name: "here".into(), ..Options::default() };
     let api = Api::new(kube::Client::new(server, "own"));
     test(Cluster::new(api, options)).await;
     let (script, bodies) = &*state.lock();
@@ -58,10 +55,7 @@ fn refusal(request: &'static str, code: u16) -> Exchange {
 }
 
 fn pod(name: &str) -> PodName {
-    PodName {
-        namespace: "shop".into(),
-        name: name.into(),
-    }
+    PodName { namespace: "shop".into(), name: name.into() }
 }
 
 #[tokio::test]

@@ -77,9 +77,7 @@ fn https(text: &str) -> Result<Url, &'static str> {
 
 fn login(r: &mut Reader, runner: Runner) -> Option<Login> {
     let managed = r.switch(&MANAGED_IDENTITY).then_some(MANAGED_IDENTITY);
-    let candidates = managed
-        .into_iter()
-        .chain([CLIENT_SECRET, FEDERATED_TOKEN_FILE]);
+    let candidates = managed.into_iter().chain([CLIENT_SECRET, FEDERATED_TOKEN_FILE]);
     // A node's azure.json must not win over the identity that was given to our pod.
     let chosen = candidates
         .filter_map(|setting| Some((setting, r.source(&setting)?)))
@@ -91,25 +89,17 @@ fn login(r: &mut Reader, runner: Runner) -> Option<Login> {
             let application = application(r, &CLIENT_SECRET);
             let secret = r.optional(&CLIENT_SECRET, |text| Parsed::Ok(text.into()))?;
             let (tenant_id, client_id) = application?;
-            Some(Login::ClientSecret {
-                tenant_id,
-                client_id,
-                secret,
-            })
+            Some(Login::ClientSecret { tenant_id, client_id, secret })
         }
         Some(_) => {
             let application = application(r, &FEDERATED_TOKEN_FILE);
             let token_file = r.optional(&FEDERATED_TOKEN_FILE, str::parse::<PathBuf>)?;
             let (tenant_id, client_id) = application?;
-            Some(Login::WorkloadIdentity {
-                tenant_id,
-                client_id,
-                token_file,
-            })
+            Some(Login::WorkloadIdentity { tenant_id, client_id, token_file })
         }
-        None if runner == Runner::Person => Some(Login::AzureCli {
-            tenant_id: r.optional(&TENANT_ID, tenant),
-        }),
+        None if runner == Runner::Person => {
+            Some(Login::AzureCli { tenant_id: r.optional(&TENANT_ID, tenant) })
+        }
         None => {
             if !r.file_unreadable {
                 r.problem(

@@ -36,7 +36,7 @@ impl CloudFile {
         let entries = entries(text)?;
         if entries.is_empty() {
             return Err(
-                "the cloud provider's keys, such as subscriptionId, at the top level".into(),
+                "the cloud provider's keys, such as subscriptionId, at the top level".into()
             );
         }
         for (key, value) in entries {
@@ -67,10 +67,9 @@ fn entries(text: &str) -> Result<Vec<(&'static str, String)>, String> {
     // YAML scalars are read as text, so that a name such as 007 or 1e3 stays as it was written.
     // As in the cloud provider, this also lets JSON with a trailing comma through.
     match serde_saphyr::from_str::<Entries<Option<String>>>(text) {
-        Ok(Entries(entries)) => Ok(entries
-            .into_iter()
-            .map(|(key, value)| (key, value.unwrap_or_default()))
-            .collect()),
+        Ok(Entries(entries)) => {
+            Ok(entries.into_iter().map(|(key, value)| (key, value.unwrap_or_default())).collect())
+        }
         // Only the position is told: both parsers' own messages may quote a secret.
         Err(_) if text.trim_start().starts_with('{') => Err(format!(
             "a JSON object, but it is malformed at line {}, column {}",

@@ -44,9 +44,7 @@ pub fn load<C: Config>(input: Input) -> Result<(C, Vec<Origin>), Invalid> {
     let mut r = Reader::new(input);
     let reads_file = settings(C::GROUPS).any(|setting| *setting == CLOUD_CONFIG);
     if reads_file && r.source(&CLOUD_CONFIG).is_some() {
-        let file = r.optional(&CLOUD_CONFIG, |path| {
-            CloudFile::parse(&reader::read_file(path)?)
-        });
+        let file = r.optional(&CLOUD_CONFIG, |path| CloudFile::parse(&reader::read_file(path)?));
         r.file_unreadable = file.is_none();
         r.file = file.unwrap_or_default();
     }
@@ -123,10 +121,7 @@ impl Config for Relay {
     const GROUPS: &[Group] = &[RELAY, PROCESS];
 
     fn read(r: &mut Reader) -> Option<Self> {
-        Some(Self {
-            process: process(r),
-            socket: r.required(&RELAY_SOCKET, socket_path)?,
-        })
+        Some(Self { process: process(r), socket: r.required(&RELAY_SOCKET, socket_path)? })
     }
 }
 
@@ -204,9 +199,6 @@ impl Config for Sweep {
     const GROUPS: &[Group] = &[SWEEP, OWNER, LOGIN, PROCESS];
 
     fn read(r: &mut Reader) -> Option<Self> {
-        Some(Self {
-            grace: r.value(&SWEEP_GRACE, text::duration),
-            vms: Vms::read(r)?,
-        })
+        Some(Self { grace: r.value(&SWEEP_GRACE, text::duration), vms: Vms::read(r)? })
     }
 }

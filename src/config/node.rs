@@ -55,10 +55,7 @@ fn tls(r: &mut Reader) -> Tls {
 /// PEM that was pasted from YAML or a web page is often indented or padded, which parsers refuse.
 fn pem_file(path: &str) -> Parsed<String> {
     let text = read_file(path)?;
-    let lines = text
-        .lines()
-        .map(text::clean)
-        .filter(|line| !line.is_empty());
+    let lines = text.lines().map(text::clean).filter(|line| !line.is_empty());
     Ok(lines.flat_map(|line| [line, "\n"]).collect())
 }
 
@@ -66,9 +63,7 @@ pub fn tunnel(r: &mut Reader) -> tunnel::Options {
     r.value(&TUNNEL_TYPE, |text| text::choice(text, &[("vxlan", ())]));
     tunnel::Options {
         port: r.value(&VXLAN_PORT, port),
-        min_vni: r.value(&VXLAN_MIN_ID, |text| {
-            text::integer(text, 1..=tunnel::MAX_VNI)
-        }),
+        min_vni: r.value(&VXLAN_MIN_ID, |text| text::integer(text, 1..=tunnel::MAX_VNI)),
         host_interface: r.optional(&HOST_INTERFACE, |text| {
             text::name(text, "-_.@", 15).ok_or("an interface's name, such as eth0")
         }),

@@ -21,10 +21,7 @@ pub struct Process {
 pub fn process(r: &mut Reader) -> Process {
     Process {
         log_format: r.value(&LOG_FORMAT, |text| {
-            text::choice(
-                text,
-                &[("text", LogFormat::Text), ("json", LogFormat::Json)],
-            )
+            text::choice(text, &[("text", LogFormat::Text), ("json", LogFormat::Json)])
         }),
         log_filter: r.value(&LOG_FILTER, log_filter),
         time_scale: r.value(&TIME_SCALE, |text| text::integer(text, 1..=100_000)),
@@ -36,10 +33,7 @@ fn log_filter(text: &str) -> Result<String, &'static str> {
     let meant = |directive: &str| {
         directive.contains(['=', '[', ':', '_']) || directive.parse::<LevelFilter>().is_ok()
     };
-    let filter = text
-        .split(',')
-        .map(text::clean)
-        .filter(|directive| !directive.is_empty());
+    let filter = text.split(',').map(text::clean).filter(|directive| !directive.is_empty());
     let filter = filter.collect::<Vec<_>>().join(",");
     (!filter.is_empty() && filter.split(',').all(meant) && EnvFilter::try_new(&filter).is_ok())
         .then_some(filter)

@@ -162,9 +162,7 @@ impl Reader {
             value: (setting.kind != Kind::Secret).then(|| text.to_owned()),
             source,
         });
-        parse(text)
-            .map_err(|expected| self.refuse(setting, text, source, expected))
-            .ok()
+        parse(text).map_err(|expected| self.refuse(setting, text, source, expected)).ok()
     }
 
     /// Notes a problem that shows only beside other settings, unless `setting` has one already.
@@ -172,10 +170,7 @@ impl Reader {
         match self.find(setting) {
             _ if self.refused.contains(setting) => {}
             Some((text, source)) => self.refuse(setting, &text, source, expected),
-            None => self.problem(format!(
-                "{} is not set: expected {expected}",
-                setting.name()
-            )),
+            None => self.problem(format!("{} is not set: expected {expected}", setting.name())),
         }
     }
 
@@ -233,12 +228,7 @@ impl Reader {
     fn find(&mut self, setting: &Setting) -> Option<(String, Source)> {
         let variable = self.in_environment(setting);
         let flag = setting.flag.and_then(|flag| {
-            let values = self
-                .input
-                .flags
-                .get(flag)?
-                .iter()
-                .filter_map(|v| present(v));
+            let values = self.input.flags.get(flag)?.iter().filter_map(|v| present(v));
             let mut values: Vec<_> = values.collect();
             let text = if setting.kind == Kind::Growing && !values.is_empty() {
                 let lists = variable.iter().map(|(list, _)| list).chain(&values);
@@ -259,14 +249,11 @@ impl Reader {
 
     fn in_environment(&mut self, setting: &Setting) -> Option<(String, Source)> {
         let values = setting.variables.iter();
-        let values: Vec<_> = values
-            .filter_map(|&name| Some((name, self.variable(name)?)))
-            .collect();
+        let values: Vec<_> =
+            values.filter_map(|&name| Some((name, self.variable(name)?))).collect();
         // The only setting with two variables is a resource id.
         if let [(one, first), (other, second)] = &values[..]
-            && !first
-                .trim_matches('/')
-                .eq_ignore_ascii_case(second.trim_matches('/'))
+            && !first.trim_matches('/').eq_ignore_ascii_case(second.trim_matches('/'))
         {
             let (first, second) = (quote(first), quote(second));
             self.problem(format!(
@@ -275,9 +262,7 @@ impl Reader {
         }
         let (name, value) = values.into_iter().next()?;
         if value.contains(char::REPLACEMENT_CHARACTER) {
-            self.problem(format!(
-                "{name} holds bytes that are not text: expected UTF-8"
-            ));
+            self.problem(format!("{name} holds bytes that are not text: expected UTF-8"));
         }
         Some((value, Source::Variable(name)))
     }

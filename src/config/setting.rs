@@ -53,10 +53,7 @@ impl Setting {
         if let Some(default) = self.default {
             help += &format!(" [default: {default}]");
         }
-        let arg = Arg::new(flag)
-            .long(flag)
-            .help(help)
-            .action(ArgAction::Append);
+        let arg = Arg::new(flag).long(flag).help(help).action(ArgAction::Append);
         Some(match self.kind {
             Kind::Switch => arg
                 .value_name("BOOL")

@@ -12,10 +12,7 @@ const RESERVED_USERS: &str = "1 123 a actuser adm admin admin1 admin2 administra
 
 pub fn user_name(name: &str) -> Result<String, &'static str> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-    if RESERVED_USERS
-        .split(' ')
-        .any(|user| user.eq_ignore_ascii_case(name))
-    {
+    if RESERVED_USERS.split(' ').any(|user| user.eq_ignore_ascii_case(name)) {
         Err("a user name that Azure does not reserve")
     } else if name.len() > 64
         || name.starts_with('-')
@@ -35,17 +32,11 @@ pub fn public_key(file: &str) -> Result<String, &'static str> {
         return Err("a public key, but this file holds a private one");
     }
     let lines = file.lines().map(str::trim);
-    let lines: Vec<_> = lines
-        .filter(|line| !line.is_empty() && !line.starts_with('#'))
-        .collect();
+    let lines: Vec<_> = lines.filter(|line| !line.is_empty() && !line.starts_with('#')).collect();
     let base64 = match &lines[..] {
         [line] => line.split_whitespace().nth(1).ok_or(EXPECTED)?.to_owned(),
         // RFC 4716. A header has a colon, and a backslash continues it.
-        [
-            "---- BEGIN SSH2 PUBLIC KEY ----",
-            body @ ..,
-            "---- END SSH2 PUBLIC KEY ----",
-        ] => {
+        ["---- BEGIN SSH2 PUBLIC KEY ----", body @ .., "---- END SSH2 PUBLIC KEY ----"] => {
             let mut continued = false;
             let is_key = |line: &&&str| {
                 let header = continued || line.contains(':');

@@ -9,13 +9,8 @@ const NETWORK_ID: &str =
     "/subscriptions/s/resourceGroups/net/providers/Microsoft.Network/virtualNetworks/v";
 
 fn environment(variables: &[(&str, &str)]) -> Input {
-    let variables = variables
-        .iter()
-        .map(|&(name, value)| (name.into(), value.into()));
-    Input {
-        environment: variables.collect(),
-        ..Input::default()
-    }
+    let variables = variables.iter().map(|&(name, value)| (name.into(), value.into()));
+    Input { environment: variables.collect(), ..Input::default() }
 }
 
 /// Good settings for `serve`, and then `changes`.
@@ -47,13 +42,10 @@ fn complaint(input: Input) -> String {
 fn the_manual_lists_every_setting_and_no_other() {
     let manual = std::fs::read_to_string("docs/configuration.md").unwrap();
     let code = |text: &str| format!("`{text}`");
-    let tables = manual
-        .split("\n\n")
-        .filter(|block| block.starts_with("| Variable | Flag |"));
+    let tables = manual.split("\n\n").filter(|block| block.starts_with("| Variable | Flag |"));
     let rows = tables.flat_map(|table| table.lines().skip(2));
-    let mut rows: Vec<Vec<_>> = rows
-        .map(|row| row.split('|').skip(1).map(str::trim).collect())
-        .collect();
+    let mut rows: Vec<Vec<_>> =
+        rows.map(|row| row.split('|').skip(1).map(str::trim).collect()).collect();
     for setting in settings(ALL) {
         let variables: Vec<_> = setting.variables.iter().map(|name| code(name)).collect();
         let flag = setting.flag.map(|flag| code(&format!("--{flag}")));
@@ -72,12 +64,7 @@ fn the_manual_lists_every_setting_and_no_other() {
 
 #[test]
 fn no_setting_takes_nonsense_in_silence() {
-    let free_text = [
-        CLIENT_SECRET,
-        FEDERATED_TOKEN_FILE,
-        PAUSE_IMAGE,
-        RUNTIMECLASS_NAME,
-    ];
+    let free_text = [CLIENT_SECRET, FEDERATED_TOKEN_FILE, PAUSE_IMAGE, RUNTIMECLASS_NAME];
     for setting in settings(ALL).filter(|setting| !free_text.contains(setting)) {
         let nonsense = "n\0?".repeat(50);
         let mut input = input(&[]);
@@ -117,9 +104,7 @@ fn a_flag_replaces_its_variable_but_adds_to_sizes_ranges_and_tags() {
         ("pod-subnet-cidrs", &["192.168.0.0/16"]),
         ("tags", &["b=3"]),
     ] {
-        input
-            .flags
-            .insert(flag, values.iter().map(|&v| v.into()).collect());
+        input.flags.insert(flag, values.iter().map(|&v| v.into()).collect());
     }
     let Serve { azure, tunnel, .. } = serve(input);
     assert_eq!(azure.zones, ["3"]);
@@ -133,10 +118,7 @@ fn a_flag_replaces_its_variable_but_adds_to_sizes_ranges_and_tags() {
 fn the_two_names_of_the_subnet_must_agree() {
     let same = format!("{}/SUBNETS/PODS/", NETWORK_ID.to_uppercase());
     let other = format!("{NETWORK_ID}/subnets/other");
-    assert_eq!(
-        serve(input(&[("SUBNET_ID", &same)])).azure.subnet.name(),
-        "pods"
-    );
+    assert_eq!(serve(input(&[("SUBNET_ID", &same)])).azure.subnet.name(), "pods");
     let alone = input(&[("SUBNET_ID", &other), ("AZURE_SUBNET_ID", "")]);
     assert_eq!(serve(alone).azure.subnet.name(), "other");
     assert!(complaint(input(&[("SUBNET_ID", &other)])).contains("but SUBNET_ID is"));
@@ -167,10 +149,7 @@ fn an_aks_nodes_file_means_its_managed_identity_unless_the_pod_has_a_login() {
     let login = login_with_file(&file, &[]);
     assert!(matches!(login, Login::ManagedIdentity { id: Some(id) } if id == CLIENT));
 
-    let workload = [
-        ("AZURE_FEDERATED_TOKEN_FILE", "/token"),
-        ("AZURE_CLIENT_ID", SUBSCRIPTION),
-    ];
+    let workload = [("AZURE_FEDERATED_TOKEN_FILE", "/token"), ("AZURE_CLIENT_ID", SUBSCRIPTION)];
     let login = login_with_file(&file, &workload);
     assert!(
         matches!(login, Login::WorkloadIdentity { client_id, .. } if client_id == SUBSCRIPTION)

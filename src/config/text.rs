@@ -31,11 +31,7 @@ pub fn clean(text: &str) -> &str {
 pub fn items(text: &str) -> impl Iterator<Item = &str> {
     // A YAML list that was put into a ConfigMap as text keeps its brackets.
     let inner = text.strip_prefix('[').and_then(|t| t.strip_suffix(']'));
-    inner
-        .unwrap_or(text)
-        .split([',', '\n'])
-        .map(clean)
-        .filter(|item| !item.is_empty())
+    inner.unwrap_or(text).split([',', '\n']).map(clean).filter(|item| !item.is_empty())
 }
 
 pub fn boolean(text: &str) -> Parsed<bool> {
@@ -82,9 +78,7 @@ pub fn duration(text: &str) -> Parsed<Duration> {
         return Err(expected());
     }
     if rest.bytes().all(|b| b.is_ascii_digit()) {
-        return Err(format!(
-            "a duration with a unit, such as {rest}s or {rest}m"
-        ));
+        return Err(format!("a duration with a unit, such as {rest}s or {rest}m"));
     }
     let mut total = 0_u128;
     while !rest.is_empty() {
@@ -172,15 +166,11 @@ fn tag(item: &str) -> Parsed<(&str, &str)> {
     } else if item.contains(char::is_control) {
         Err(format!("no control character in {item:?}"))
     } else if let Some(c) = name.chars().find(|c| FORBIDDEN.contains(c)) {
-        Err(format!(
-            "no {c:?} in the tag name {name:?}: Azure refuses < > % & \\ ? /"
-        ))
+        Err(format!("no {c:?} in the tag name {name:?}: Azure refuses < > % & \\ ? /"))
     } else if name.chars().count() > 512 {
         Err("tag names of at most 512 characters, which is Azure's limit".into())
     } else if value.chars().count() > 256 {
-        Err(format!(
-            "at most 256 characters, which is Azure's limit, in the tag {name:?}"
-        ))
+        Err(format!("at most 256 characters, which is Azure's limit, in the tag {name:?}"))
     } else {
         Ok((name, value))
     }
@@ -234,13 +224,7 @@ mod tests {
 
     #[test]
     fn cleaning_takes_only_what_surrounds_a_value() {
-        for typed in [
-            " a b\r\n",
-            "\"a b\"",
-            "' a b '\n",
-            "“a b”",
-            "\u{feff}'\"a b\"'",
-        ] {
+        for typed in [" a b\r\n", "\"a b\"", "' a b '\n", "“a b”", "\u{feff}'\"a b\"'"] {
             assert_eq!(clean(typed), "a b");
         }
         for whole in ["\"", "it's", "\"a\", \"b\""] {
@@ -267,15 +251,9 @@ mod tests {
             ("+2.s", 2000),
             ("1000µs2000000ns4ms", 7),
         ] {
-            assert_eq!(
-                duration(typed),
-                Ok(Duration::from_millis(millis)),
-                "{typed}"
-            );
+            assert_eq!(duration(typed), Ok(Duration::from_millis(millis)), "{typed}");
         }
-        for bad in [
-            "", "300", "1.5", "-5m", "m", ".s", "1h30", "1.2.3s", "1d", "2562048h",
-        ] {
+        for bad in ["", "300", "1.5", "-5m", "m", ".s", "1h30", "1.2.3s", "1d", "2562048h"] {
             assert!(duration(bad).is_err(), "{bad}");
         }
     }
@@ -314,11 +292,7 @@ mod tests {
 
     #[test]
     fn files_may_come_from_windows() {
-        for bytes in [
-            &b"\xef\xbb\xbfa\r\n"[..],
-            b"\xff\xfea\0\r\0\n\0",
-            b"\xfe\xff\0a\0\n",
-        ] {
+        for bytes in [&b"\xef\xbb\xbfa\r\n"[..], b"\xff\xfea\0\r\0\n\0", b"\xfe\xff\0a\0\n"] {
             assert_eq!(decode(bytes).unwrap(), "a\n");
         }
         assert!(decode(b"a\0\n\0").is_err() && decode(b"\xff\xfea").is_err());

@@ -15,13 +15,8 @@ const SECURITY_GROUP: &str = "Microsoft.Network/networkSecurityGroups";
 const BACKEND_POOL: &str = "Microsoft.Network/loadBalancers/backendAddressPools";
 const IDENTITY: &str = "Microsoft.ManagedIdentity/userAssignedIdentities";
 
-const DISK_TYPES: [&str; 5] = [
-    "Premium_LRS",
-    "Premium_ZRS",
-    "StandardSSD_LRS",
-    "StandardSSD_ZRS",
-    "Standard_LRS",
-];
+const DISK_TYPES: [&str; 5] =
+    ["Premium_LRS", "Premium_ZRS", "StandardSSD_LRS", "StandardSSD_ZRS", "Standard_LRS"];
 
 pub fn azure(r: &mut Reader, runner: Runner) -> Option<azure::Options> {
     let account = account(r, runner);
@@ -126,9 +121,7 @@ fn subnet(r: &mut Reader) -> Option<ResourceId> {
         return None;
     };
     let id = format!("{network}/subnets/{name}");
-    r.parse(&SUBNET_ID, &id, Source::File("subnetName"), |id| {
-        resource_id(id, SUBNET)
-    })
+    r.parse(&SUBNET_ID, &id, Source::File("subnetName"), |id| resource_id(id, SUBNET))
 }
 
 /// The id, not yet checked, of the virtual network that `azure.json` describes.
@@ -144,26 +137,17 @@ pub fn network_in_file(r: &Reader) -> Option<String> {
 }
 
 fn allowed_images(r: &mut Reader) -> Vec<String> {
-    const ROOTS: [&str; 3] = [
-        "/communitygalleries/",
-        "/sharedgalleries/",
-        "/subscriptions/",
-    ];
+    const ROOTS: [&str; 3] = ["/communitygalleries/", "/sharedgalleries/", "/subscriptions/"];
     let prefixes = r.list(&ALLOWED_IMAGES, |text| {
         let prefix = format!("{}/", text.trim_end_matches('/').to_lowercase());
         let rooted = ROOTS.iter().any(|root| prefix.starts_with(root));
-        (rooted && !prefix.contains(['*', ' ']))
-            .then(|| text.to_owned())
-            .ok_or(
-                "the beginnings of image ids, such as /CommunityGalleries/NAME, with no wildcard",
-            )
+        (rooted && !prefix.contains(['*', ' '])).then(|| text.to_owned()).ok_or(
+            "the beginnings of image ids, such as /CommunityGalleries/NAME, with no wildcard",
+        )
     });
     // An empty list allows any image, which nobody who wrote `[]` can have meant.
     if prefixes.is_empty() && r.source(&ALLOWED_IMAGES).is_some() {
-        r.reject(
-            &ALLOWED_IMAGES,
-            "at least one prefix; unset it to allow any image",
-        );
+        r.reject(&ALLOWED_IMAGES, "at least one prefix; unset it to allow any image");
     }
     prefixes
 }

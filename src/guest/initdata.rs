@@ -77,9 +77,7 @@ fn check(toml: &str) -> Result<(), Invalid> {
     }
     let document: Document = toml::from_str(toml).map_err(|error| {
         let before = toml.bytes().take(error.span().unwrap_or_default().start);
-        Invalid::Toml {
-            line: 1 + before.filter(|&byte| byte == b'\n').count(),
-        }
+        Invalid::Toml { line: 1 + before.filter(|&byte| byte == b'\n').count() }
     })?;
     match document.algorithm.as_str() {
         "sha256" | "sha384" | "sha512" => Ok(()),

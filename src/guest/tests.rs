@@ -21,33 +21,21 @@ fn try_provision(
     auth_json: Option<&str>,
 ) -> Result<Provision, Error> {
     let gateway = "10.244.7.1".parse().unwrap();
-    let route = |net: &str, gateway| Route {
-        destination: net.parse().unwrap(),
-        gateway,
-    };
+    let route = |net: &str, gateway| Route { destination: net.parse().unwrap(), gateway };
     let network = PodNetwork {
         interface: "eth0".into(),
         address: "10.244.7.23/24".parse().unwrap(),
         mac: Mac([0x5a, 0x1c, 0x0e, 0x77, 0xb2, 0x09]),
         mtu: 1450,
-        routes: vec![
-            route("0.0.0.0/0", Some(gateway)),
-            route("10.244.7.0/24", None),
-        ],
-        neighbours: vec![Neighbour {
-            address: gateway,
-            mac: Mac([0xee; 6]),
-        }],
+        routes: vec![route("0.0.0.0/0", Some(gateway)), route("10.244.7.0/24", None)],
+        neighbours: vec![Neighbour { address: gateway, mac: Mac([0xee; 6]) }],
         node_address: "10.224.0.6/16".parse().unwrap(),
         tunnel_port: 4789,
     };
     let auth_json = auth_json.map(Secret::from);
     let sandbox = Sandbox {
         vm_name: "podvm-cart-0-0123abcd",
-        pod: &PodName {
-            namespace: "shop".into(),
-            name: "cart-0".into(),
-        },
+        pod: &PodName { namespace: "shop".into(), name: "cart-0".into() },
         network: &network,
         vni: 555_003,
         initdata: Some(&initdata.into()),
@@ -69,34 +57,21 @@ fn files(provision: &Provision) -> BTreeMap<String, String> {
         path: String,
         content: String,
     }
-    let yaml = BASE64_STANDARD
-        .decode(provision.user_data.expose())
-        .unwrap();
+    let yaml = BASE64_STANDARD.decode(provision.user_data.expose()).unwrap();
     let document: Document = serde_saphyr::from_slice(&yaml).unwrap();
     let name = |path: String| path.strip_prefix("/run/peerpod/").unwrap().to_owned();
-    (document.write_files.into_iter())
-        .map(|file| (name(file.path), file.content))
-        .collect()
+    (document.write_files.into_iter()).map(|file| (name(file.path), file.content)).collect()
 }
 
 fn with_tls(settings: TlsSettings) -> (Value, Option<ClientTls>) {
-    let options = Options {
-        tls: Tls::new(settings).unwrap(),
-        ..Options::default()
-    };
+    let options = Options { tls: Tls::new(settings).unwrap(), ..Options::default() };
     let provision = try_provision(&options, "", None).unwrap();
-    (
-        serde_json::from_str(&files(&provision)["apf.json"]).unwrap(),
-        provision.tls,
-    )
+    (serde_json::from_str(&files(&provision)["apf.json"]).unwrap(), provision.tls)
 }
 
 #[test]
 fn the_forwarders_configuration_is_spelt_as_it_expects() {
-    let (config, tls) = with_tls(TlsSettings {
-        disabled: true,
-        ..TlsSettings::default()
-    });
+    let (config, tls) = with_tls(TlsSettings { disabled: true, ..TlsSettings::default() });
     let expected = json!({
         "pod-namespace": "shop",
         "pod-name": "cart-0",
@@ -133,9 +108,7 @@ fn a_pods_initdata_arrives_byte_for_byte_and_beats_the_default() {
     let annotated = files(&try_provision(&options, TOML, None).unwrap());
     let gzip = BASE64_STANDARD.decode(&annotated["initdata"]).unwrap();
     let mut toml = String::new();
-    flate2::read::GzDecoder::new(&gzip[..])
-        .read_to_string(&mut toml)
-        .unwrap();
+    flate2::read::GzDecoder::new(&gzip[..]).read_to_string(&mut toml).unwrap();
     assert_eq!(toml, TOML);
 }
 
@@ -145,40 +118,24 @@ fn invalid_initdata_is_refused_without_being_quoted() {
         ("algorithm = 'sha256'\nhunter2", "line 2"),
         ("algorithm = 'sha256'\n[data]\nkey = ['hunter2']", "line 3"),
         // A trailing comma in an inline table needs TOML 1.1, which the VM does not read.
-        (
-            "algorithm = 'sha256'\ndata = { key = 'hunter2', }",
-            "line 2",
-        ),
+        ("algorithm = 'sha256'\ndata = { key = 'hunter2', }", "line 2"),
         ("algorithm = 'hunter2'", "`algorithm` must be"),
         ("\u{feff}algorithm = 'sha256'", "byte order mark"),
         ("version = 'hunter2'", "`algorithm` must be"),
     ] {
         let error = try_provision(&Options::default(), toml, None).unwrap_err();
-        assert!(
-            error.is_bad_input() && error.to_string().contains(reason),
-            "{error}"
-        );
+        assert!(error.is_bad_input() && error.to_string().contains(reason), "{error}");
         assert!(!format!("{error} {error:?}").contains("hunter2"), "{error}");
     }
-    assert!(matches!(
-        "!".parse::<Initdata>(),
-        Err(initdata::Invalid::Base64)
-    ));
+    assert!(matches!("!".parse::<Initdata>(), Err(initdata::Invalid::Base64)));
     let not_gzipped = BASE64_STANDARD.encode(TOML).parse::<Initdata>();
     assert!(matches!(not_gzipped, Err(initdata::Invalid::Gzip(_))));
 }
 
 #[test]
 fn user_data_may_fill_azures_limit_and_beyond_it_the_parts_are_named() {
-    let tls = Tls::new(TlsSettings {
-        disabled: true,
-        ..TlsSettings::default()
-    })
-    .unwrap();
-    let options = Options {
-        tls,
-        ..Options::default()
-    };
+    let tls = Tls::new(TlsSettings { disabled: true, ..TlsSettings::default() }).unwrap();
+    let options = Options { tls, ..Options::default() };
     let padded = |len| try_provision(&options, TOML, Some(&"x".repeat(len)));
     let unpadded = BASE64_STANDARD.decode(padded(0).unwrap().user_data.expose());
     let room = 49_152 - unpadded.unwrap().len();
@@ -218,11 +175,7 @@ fn no_settings_with_tls_leave_the_forwarder_without_a_client_ca() {
         });
         let (client_ca, tls) = (config["tls-client-ca"].as_str().unwrap(), tls.unwrap());
         assert!(client_ca.starts_with("-----BEGIN CERTIFICATE-----"));
-        assert_eq!(
-            client_ca == certificate,
-            own_client,
-            "only the leaf may be sent"
-        );
+        assert_eq!(client_ca == certificate, own_client, "only the leaf may be sent");
         assert_eq!(config.get("tls-server-key").is_none(), custom_ca);
         assert_eq!(tls.server_name == "podvm-server", custom_ca);
         assert_eq!(tls.trust == ServerTrust::Anyone, skip_verify);
@@ -255,11 +208,7 @@ fn bad_tls_settings_are_reported_together() {
         cipher_suites: vec!["TLS_AES_128_GCM_SHA256".parse().unwrap()],
         ..TlsSettings::default()
     });
-    let settings: Vec<_> = errors
-        .unwrap_err()
-        .iter()
-        .map(|error| error.setting)
-        .collect();
+    let settings: Vec<_> = errors.unwrap_err().iter().map(|error| error.setting).collect();
     assert_eq!(settings, ["CACERT_FILE", "CERT_KEY", "TLS_CIPHER_SUITES"]);
 }
 

@@ -112,11 +112,7 @@ impl Tls {
             Some(pem) => (None, SHARED_SERVER_NAME, ServerTrust::Shared(pem.clone())),
             None => {
                 let server = certificates::server(vm)?;
-                (
-                    Some(server.identity),
-                    vm,
-                    ServerTrust::ThisVm(server.authority),
-                )
+                (Some(server.identity), vm, ServerTrust::ThisVm(server.authority))
             }
         };
         let theirs = GuestTls {
@@ -127,21 +123,13 @@ impl Tls {
         };
         let ours = ClientTls {
             server_name: server_name.to_owned(),
-            trust: if self.skip_verify {
-                ServerTrust::Anyone
-            } else {
-                trust
-            },
+            trust: if self.skip_verify { ServerTrust::Anyone } else { trust },
             identity: Some(ClientIdentity {
                 certificate: client.identity.certificate,
                 key: client.identity.key,
             }),
             tls13_only: self.min_version == Some(TlsVersion::V1_3),
-            cipher_suites: self
-                .cipher_suites
-                .iter()
-                .map(|suite| suite.0.to_owned())
-                .collect(),
+            cipher_suites: self.cipher_suites.iter().map(|suite| suite.0.to_owned()).collect(),
         };
         Ok(Some((theirs, ours)))
     }
@@ -157,10 +145,7 @@ fn own_client(
         (None, None) => return Ok(None),
         (Some(_), None) => return Err(error("CERT_KEY", "the key that goes with CERT_FILE")),
         (None, Some(_)) => {
-            return Err(error(
-                "CERT_FILE",
-                "the certificate that goes with CERT_KEY",
-            ));
+            return Err(error("CERT_FILE", "the certificate that goes with CERT_KEY"));
         }
     };
     let chain = parse_certificates("CERT_FILE", &certificate)?;
@@ -177,10 +162,7 @@ fn own_client(
         ))?;
     let certificate = chain.iter().map(to_pem).collect();
     let identity = Identity { certificate, key };
-    Ok(Some(Issued {
-        identity,
-        authority,
-    }))
+    Ok(Some(Issued { identity, authority }))
 }
 
 fn parse_certificates(
@@ -193,17 +175,11 @@ fn parse_certificates(
         .collect::<Result<Vec<_>, _>>()
         .ok()
         .filter(|chain| !chain.is_empty() && chain.iter().all(is_valid))
-        .ok_or(TlsError {
-            setting,
-            expected: "a file of one or more PEM certificates",
-        })
+        .ok_or(TlsError { setting, expected: "a file of one or more PEM certificates" })
 }
 
 fn to_pem(certificate: &CertificateDer<'_>) -> String {
-    let lines: Vec<_> = (certificate
-        .chunks(48)
-        .map(|line| BASE64_STANDARD.encode(line)))
-    .collect();
+    let lines: Vec<_> = (certificate.chunks(48).map(|line| BASE64_STANDARD.encode(line))).collect();
     let body = lines.join("\n");
     format!("-----BEGIN CERTIFICATE-----\n{body}\n-----END CERTIFICATE-----\n")
 }
@@ -228,12 +204,10 @@ impl FromStr for TlsVersion {
 
     fn from_str(name: &str) -> Result<Self, TlsError> {
         let mut known = [Self::V1_2, Self::V1_3].into_iter();
-        known
-            .find(|version| version.name() == name.trim())
-            .ok_or(TlsError {
-                setting: "TLS_MIN_VERSION",
-                expected: "VersionTLS12 or VersionTLS13",
-            })
+        known.find(|version| version.name() == name.trim()).ok_or(TlsError {
+            setting: "TLS_MIN_VERSION",
+            expected: "VersionTLS12 or VersionTLS13",
+        })
     }
 }
 

@@ -40,10 +40,7 @@ impl UserData {
         let parts: Vec<_> = (self.entries.iter())
             .map(|(name, entry)| format!("{name} {}", entry.len() * 4 / 3))
             .collect();
-        Err(TooLarge {
-            total: encoded.len(),
-            parts: parts.join(", "),
-        })
+        Err(TooLarge { total: encoded.len(), parts: parts.join(", ") })
     }
 }
 

@@ -31,15 +31,11 @@ impl FromStr for SandboxId {
     fn from_str(id: &str) -> Result<Self, Self::Err> {
         let valid = id.len() <= Self::MAX_LEN
             && id.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && id
-                .chars()
-                .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+            && id.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
         if valid {
             Ok(Self(id.to_owned()))
         } else {
-            Err(InvalidSandboxId(
-                id.chars().take(2 * Self::MAX_LEN).collect(),
-            ))
+            Err(InvalidSandboxId(id.chars().take(2 * Self::MAX_LEN).collect()))
         }
     }
 }

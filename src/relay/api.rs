@@ -26,11 +26,7 @@ impl From<Attachment> for v1::AttachRequest {
             forwarder: attachment.forwarder.to_string(),
             tls: attachment.tls.map(Into::into),
             volumes: attachment.volumes.into_iter().map(Into::into).collect(),
-            patience_ms: attachment
-                .patience
-                .as_millis()
-                .try_into()
-                .unwrap_or(u64::MAX),
+            patience_ms: attachment.patience.as_millis().try_into().unwrap_or(u64::MAX),
         }
     }
 }
@@ -41,10 +37,7 @@ impl TryFrom<v1::AttachRequest> for Attachment {
     fn try_from(request: v1::AttachRequest) -> Result<Self, Status> {
         Ok(Self {
             id: request.id.parse().map_err(invalid)?,
-            pod: PodName {
-                namespace: request.pod_namespace,
-                name: request.pod_name,
-            },
+            pod: PodName { namespace: request.pod_namespace, name: request.pod_name },
             agent_socket: OsString::from_vec(request.agent_socket).into(),
             forwarder: request.forwarder.parse().map_err(invalid)?,
             tls: request.tls.map(TryInto::try_into).transpose()?,
@@ -67,12 +60,10 @@ impl From<ClientTls> for v1::Tls {
                 ServerTrust::Shared(ca) => Trust::SharedCa(ca),
                 ServerTrust::Anyone => Trust::Anyone(true),
             }),
-            identity: tls
-                .identity
-                .map(|ClientIdentity { certificate, key }| v1::Identity {
-                    certificate,
-                    key: key.expose().to_owned(),
-                }),
+            identity: tls.identity.map(|ClientIdentity { certificate, key }| v1::Identity {
+                certificate,
+                key: key.expose().to_owned(),
+            }),
             tls13_only: tls.tls13_only,
             cipher_suites: tls.cipher_suites,
         }
@@ -93,12 +84,10 @@ impl TryFrom<v1::Tls> for ClientTls {
                     return Err(invalid("the relay does not know this TLS mode; upgrade it"));
                 }
             },
-            identity: tls
-                .identity
-                .map(|v1::Identity { certificate, key }| ClientIdentity {
-                    certificate,
-                    key: key.into(),
-                }),
+            identity: tls.identity.map(|v1::Identity { certificate, key }| ClientIdentity {
+                certificate,
+                key: key.into(),
+            }),
             tls13_only: tls.tls13_only,
             cipher_suites: tls.cipher_suites,
         })
@@ -107,22 +96,8 @@ impl TryFrom<v1::Tls> for ClientTls {
 
 impl From<Volume> for v1::Volume {
     fn from(volume: Volume) -> Self {
-        let Volume {
-            lun,
-            target_path,
-            disk_id,
-            fs_type,
-            encrypt_type,
-            key_id,
-        } = volume;
-        Self {
-            lun: lun.into(),
-            target_path,
-            disk_id,
-            fs_type,
-            encrypt_type,
-            key_id,
-        }
+        let Volume { lun, target_path, disk_id, fs_type, encrypt_type, key_id } = volume;
+        Self { lun: lun.into(), target_path, disk_id, fs_type, encrypt_type, key_id }
     }
 }
 
@@ -130,25 +105,9 @@ impl TryFrom<v1::Volume> for Volume {
     type Error = Status;
 
     fn try_from(volume: v1::Volume) -> Result<Self, Status> {
-        let v1::Volume {
-            lun,
-            target_path,
-            disk_id,
-            fs_type,
-            encrypt_type,
-            key_id,
-        } = volume;
-        let lun = lun
-            .try_into()
-            .map_err(|_| invalid(format!("LUN {lun} is out of range")))?;
-        Ok(Self {
-            lun,
-            target_path,
-            disk_id,
-            fs_type,
-            encrypt_type,
-            key_id,
-        })
+        let v1::Volume { lun, target_path, disk_id, fs_type, encrypt_type, key_id } = volume;
+        let lun = lun.try_into().map_err(|_| invalid(format!("LUN {lun} is out of range")))?;
+        Ok(Self { lun, target_path, disk_id, fs_type, encrypt_type, key_id })
     }
 }
 
@@ -159,10 +118,7 @@ impl From<End> for v1::WatchResponse {
             End::GuestLost(why) => (watch_response::End::GuestLost, why),
             End::Unknown => (watch_response::End::UnknownSandbox, String::new()),
         };
-        Self {
-            end: end.into(),
-            reason,
-        }
+        Self { end: end.into(), reason }
     }
 }
 

@@ -67,11 +67,7 @@ impl Call {
     /// Reads just enough of a request to route it, and rewrites a CreateContainer.
     pub fn admit(caller: Caller, mut request: Frame, volumes: &[Volume]) -> Result<Self, Status> {
         let body = request.body().clone();
-        let Envelope {
-            service,
-            method,
-            timeout,
-        } = peek(&body).map_err(|error| {
+        let Envelope { service, method, timeout } = peek(&body).map_err(|error| {
             Status::invalid_argument(format!("cannot relay the request: {error}"))
         })?;
         let (health, agent) = (service == HEALTH.as_bytes(), service == AGENT.as_bytes());
@@ -97,12 +93,7 @@ impl Call {
             OnBreak::Fail
         };
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        Ok(Self {
-            caller,
-            request,
-            on_break,
-            deadline,
-        })
+        Ok(Self { caller, request, on_break, deadline })
     }
 
     /// The call as it is remembered until its answer: with its body only if that may be needed.
@@ -131,9 +122,5 @@ fn peek(envelope: &[u8]) -> Result<Envelope<'_>, Malformed> {
         nanos = field.varint(4).unwrap_or(nanos);
     }
     let timeout = (nanos.cast_signed() > 0).then(|| Duration::from_nanos(nanos));
-    Ok(Envelope {
-        service,
-        method,
-        timeout,
-    })
+    Ok(Envelope { service, method, timeout })
 }

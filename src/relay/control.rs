@@ -40,10 +40,7 @@ impl Control {
             .create(directory)
             .and_then(|()| socket::listen(path))
             .map(Self)
-            .map_err(|error| ListenError::Io {
-                path: path.to_owned(),
-                error,
-            })
+            .map_err(|error| ListenError::Io { path: path.to_owned(), error })
     }
 
     /// Relays for whoever connects, for as long as the future is polled.
@@ -51,10 +48,7 @@ impl Control {
         Server::builder()
             // Every sandbox keeps a Watch open.
             .max_concurrent_streams(u32::from(u16::MAX))
-            .serve_with_incoming(
-                RelayServer::new(Local::default()),
-                self.0.map(io::Result::Ok),
-            )
+            .serve_with_incoming(RelayServer::new(Local::default()), self.0.map(io::Result::Ok))
             .await
     }
 }
@@ -80,18 +74,13 @@ impl Relay for Local {
     async fn list(&self, _: Request<v1::ListRequest>) -> Reply<v1::ListResponse> {
         let sandboxes = Local::list(self)
             .into_iter()
-            .map(|status| v1::Sandbox {
-                id: status.id.to_string(),
-                in_use: status.in_use,
-            })
+            .map(|status| v1::Sandbox { id: status.id.to_string(), in_use: status.in_use })
             .collect();
         Ok(v1::ListResponse { sandboxes }.into())
     }
 
     async fn watch(&self, request: Request<v1::WatchRequest>) -> Reply<v1::WatchResponse> {
-        let end = self
-            .ended(&request.get_ref().id.parse().map_err(invalid)?)
-            .await;
+        let end = self.ended(&request.get_ref().id.parse().map_err(invalid)?).await;
         Ok(Response::new(end.into()))
     }
 }

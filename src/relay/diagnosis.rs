@@ -84,11 +84,7 @@ impl Progress {
     /// An attempt has ended at `obstacle`.
     pub fn note(&mut self, obstacle: Obstacle) {
         self.hanging = None;
-        if self
-            .farthest
-            .as_ref()
-            .is_none_or(|(farthest, _)| farthest.rank() <= obstacle.rank())
-        {
+        if self.farthest.as_ref().is_none_or(|(farthest, _)| farthest.rank() <= obstacle.rank()) {
             self.farthest = Some((obstacle, Instant::now()));
         }
     }
@@ -127,9 +123,7 @@ mod tests {
 
     fn after(errors: &[ErrorKind]) -> Progress {
         let mut progress = Progress::default();
-        errors
-            .iter()
-            .for_each(|&kind| progress.note(Obstacle::of_connect(kind.into())));
+        errors.iter().for_each(|&kind| progress.note(Obstacle::of_connect(kind.into())));
         progress
     }
 
@@ -137,10 +131,7 @@ mod tests {
     fn the_farthest_attempt_decides() {
         use ErrorKind::{ConnectionRefused, HostUnreachable};
         assert!(matches!(after(&[]).verdict(), Obstacle::NoAnswer));
-        assert!(matches!(
-            after(&[HostUnreachable]).verdict(),
-            Obstacle::NoRoute(_)
-        ));
+        assert!(matches!(after(&[HostUnreachable]).verdict(), Obstacle::NoRoute(_)));
         let booted = after(&[HostUnreachable, ConnectionRefused, HostUnreachable]);
         assert!(matches!(booted.verdict(), Obstacle::PortClosed));
     }

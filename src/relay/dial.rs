@@ -61,10 +61,7 @@ pub struct Dialler {
 
 impl Dialler {
     pub fn new(forwarder: SocketAddr, tls: Option<&ClientTls>) -> Result<Self, tls::Error> {
-        Ok(Self {
-            forwarder,
-            tls: tls.map(tls::Connector::new).transpose()?,
-        })
+        Ok(Self { forwarder, tls: tls.map(tls::Connector::new).transpose()? })
     }
 
     /// Keeps trying until the agent answers a health check, or `patience` runs out.
@@ -95,9 +92,7 @@ impl Dialler {
         configure(&stream).map_err(Obstacle::Local)?;
         let transport: Box<dyn Transport> = match &self.tls {
             Some(tls) => {
-                progress.begin(Obstacle::TlsRefused(io::Error::other(
-                    "the handshake stalled",
-                )));
+                progress.begin(Obstacle::TlsRefused(io::Error::other("the handshake stalled")));
                 let stream = BufReader::with_capacity(READ_AHEAD, stream);
                 Box::new(tls.connect(stream).await.map_err(Obstacle::TlsRefused)?)
             }
@@ -109,24 +104,17 @@ impl Dialler {
         match client.call(HEALTH, CHECK, Bytes::new()).await {
             Ok(_) => {
                 let (connection, next_stream) = client.into_parts();
-                Ok(Link {
-                    connection,
-                    next_stream,
-                })
+                Ok(Link { connection, next_stream })
             }
             // Under TLS 1.3 the server judges our certificate after our handshake has finished.
             Err(CallError::Connection(error)) if is_tls(&error) => Err(Obstacle::TlsRefused(error)),
-            Err(error) => Err(Obstacle::AgentSilent(format!(
-                "Health.Check failed: {error}"
-            ))),
+            Err(error) => Err(Obstacle::AgentSilent(format!("Health.Check failed: {error}"))),
         }
     }
 }
 
 fn is_tls(error: &io::Error) -> bool {
-    error
-        .get_ref()
-        .is_some_and(|cause| cause.is::<rustls::Error>())
+    error.get_ref().is_some_and(|cause| cause.is::<rustls::Error>())
 }
 
 fn configure(stream: &TcpStream) -> io::Result<()> {
@@ -150,11 +138,7 @@ impl Connects {
     fn new(forwarder: SocketAddr) -> Self {
         let mut ticks = time::interval(clock::scaled(TICK).max(SHORTEST_TICK));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        Self {
-            forwarder,
-            ticks,
-            open: VecDeque::new(),
-        }
+        Self { forwarder, ticks, open: VecDeque::new() }
     }
 
     fn poll(&mut self, cx: &mut Context<'_>, progress: &mut Progress) -> Poll<TcpStream> {
@@ -175,8 +159,7 @@ impl Connects {
             if self.open.len() == OPEN_ATTEMPTS {
                 self.open.pop_front();
             }
-            self.open
-                .push_back(TcpStream::connect(self.forwarder).boxed());
+            self.open.push_back(TcpStream::connect(self.forwarder).boxed());
         }
     }
 }

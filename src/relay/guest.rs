@@ -63,10 +63,7 @@ struct Redialling {
 impl Guest {
     pub fn new(link: Link, dialler: Option<Dialler>) -> Self {
         let state = State::Connected(Connected::new(link));
-        Self {
-            dialler: dialler.map(Arc::new),
-            state,
-        }
+        Self { dialler: dialler.map(Arc::new), state }
     }
 
     /// Whether the forwarder is behind with reading its requests.
@@ -118,12 +115,7 @@ impl Guest {
 impl Connected {
     fn new(link: Link) -> Self {
         let now = Instant::now();
-        Self {
-            link,
-            unanswered: BTreeMap::new(),
-            since: now,
-            last_heard: now,
-        }
+        Self { link, unanswered: BTreeMap::new(), since: now, last_heard: now }
     }
 
     /// The forwarder wants odd ids that only ever rise, which the shims' own need not be.
@@ -185,25 +177,19 @@ impl Connected {
         // An idle guest is not heard, but then the kernel's probes vouch for it. They can be
         // overtaken by a request just before they give up, so the break is at most two silences old.
         let least = clock::limit(DEAD_AFTER - 2 * SILENCE);
-        let patience = clock::limit(DEAD_AFTER)
-            .saturating_sub(self.last_heard.elapsed())
-            .max(least);
+        let patience =
+            clock::limit(DEAD_AFTER).saturating_sub(self.last_heard.elapsed()).max(least);
         let pause = clock::scaled(REDIAL_PACE).saturating_sub(self.since.elapsed());
         let why = broke.clone();
         let link = async move {
             tokio::time::sleep(pause).await;
             dialler.dial(patience).await.map_err(|obstacle| {
-                Lost(format!(
-                    "{why}, and redialling for {patience:.0?} ended with: {obstacle}"
-                ))
+                Lost(format!("{why}, and redialling for {patience:.0?} ended with: {obstacle}"))
             })
         };
 
-        let mut redialling = Redialling {
-            link: link.boxed(),
-            waiting: Vec::new(),
-            waiting_bytes: 0,
-        };
+        let mut redialling =
+            Redialling { link: link.boxed(), waiting: Vec::new(), waiting_bytes: 0 };
         for call in std::mem::take(&mut self.unanswered).into_values() {
             if call.on_break == OnBreak::Fail {
                 let message = format!("{broke}; the call may or may not have taken effect");
@@ -226,10 +212,7 @@ impl Redialling {
             shims.answer(call.caller, Err(Status::unavailable(message)));
         } else {
             self.waiting_bytes = bytes;
-            self.waiting.push(Call {
-                request: call.request.detached(),
-                ..call
-            });
+            self.waiting.push(Call { request: call.request.detached(), ..call });
         }
     }
 
@@ -237,10 +220,7 @@ impl Redialling {
         tracing::info!(calls = self.waiting.len(), "reconnected to the pod's VM");
         let mut connected = Connected::new(link);
         for call in self.waiting.drain(..) {
-            if call
-                .deadline
-                .is_some_and(|deadline| deadline <= connected.since)
-            {
+            if call.deadline.is_some_and(|deadline| deadline <= connected.since) {
                 let message = "the call expired while the pod's VM was being redialled";
                 shims.answer(call.caller, Err(Status::deadline_exceeded(message)));
             } else {

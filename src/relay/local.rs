@@ -33,11 +33,7 @@ impl Local {
         let (report, state) = watch::channel(State::Dialling);
         let (opened, outcome) = oneshot::channel();
         let task = tokio::spawn(run(attachment, report, opened).instrument(span));
-        let mut attempt = Attempt {
-            local: self,
-            id: &id,
-            task: Some(task.id()),
-        };
+        let mut attempt = Attempt { local: self, id: &id, task: Some(task.id()) };
         let task = AbortOnDropHandle::new(task);
         self.0.lock().insert(id.clone(), Entry { state, task });
 
@@ -63,10 +59,7 @@ impl Local {
                 State::Serving { in_use } => in_use,
                 State::Ended(_) => false,
             };
-            Some(Status {
-                id: id.clone(),
-                in_use,
-            })
+            Some(Status { id: id.clone(), in_use })
         };
         self.0.lock().iter().filter_map(status).collect()
     }
@@ -75,11 +68,7 @@ impl Local {
         let Some(mut state) = self.0.lock().get(id).map(|entry| entry.state.clone()) else {
             return End::Unknown;
         };
-        match state
-            .wait_for(|state| matches!(state, State::Ended(_)))
-            .await
-            .as_deref()
-        {
+        match state.wait_for(|state| matches!(state, State::Ended(_))).await.as_deref() {
             Ok(State::Ended(end)) => end.clone(),
             _ => End::Unknown,
         }
@@ -111,10 +100,7 @@ struct Attempt<'a> {
 impl Drop for Attempt<'_> {
     fn drop(&mut self) {
         let mut entries = self.local.0.lock();
-        if entries
-            .get(self.id)
-            .is_some_and(|entry| Some(entry.task.as_ref().id()) == self.task)
-        {
+        if entries.get(self.id).is_some_and(|entry| Some(entry.task.as_ref().id()) == self.task) {
             entries.remove(self.id);
         }
     }

@@ -39,11 +39,7 @@ impl Remote {
         // The address is only the requests' authority.
         let channel =
             Endpoint::from_static("http://localhost").connect_with_connector_lazy(connect);
-        Self {
-            socket,
-            client: RelayClient::new(channel),
-            outage_logged: Arc::default(),
-        }
+        Self { socket, client: RelayClient::new(channel), outage_logged: Arc::default() }
     }
 
     /// A relay that is starting or restarting is waited for, as part of the guest's time.
@@ -51,10 +47,7 @@ impl Remote {
         let began = Instant::now();
         let mut patience = attachment.patience;
         loop {
-            let request = v1::AttachRequest::from(Attachment {
-                patience,
-                ..attachment.clone()
-            });
+            let request = v1::AttachRequest::from(Attachment { patience, ..attachment.clone() });
             let limit = patience.saturating_add(clock::limit(ANSWER_LIMIT));
             let status = match timeout(limit, self.client.clone().attach(request)).await {
                 Ok(Ok(response)) => {
@@ -83,32 +76,18 @@ impl Remote {
 
     pub async fn detach(&self, id: &SandboxId) -> Result<(), Error> {
         let request = v1::DetachRequest { id: id.to_string() };
-        self.bounded(self.client.clone().detach(request))
-            .await
-            .map(drop)
+        self.bounded(self.client.clone().detach(request)).await.map(drop)
     }
 
     pub async fn list(&self) -> Result<Vec<Status>, Error> {
-        let response = self
-            .bounded(self.client.clone().list(v1::ListRequest {}))
-            .await?;
-        let status = |v1::Sandbox { id, in_use }| {
-            Some(Status {
-                id: id.parse().ok()?,
-                in_use,
-            })
-        };
+        let response = self.bounded(self.client.clone().list(v1::ListRequest {})).await?;
+        let status = |v1::Sandbox { id, in_use }| Some(Status { id: id.parse().ok()?, in_use });
         Ok(response.sandboxes.into_iter().filter_map(status).collect())
     }
 
     pub async fn ended(&self, id: &SandboxId) -> End {
         loop {
-            match self
-                .client
-                .clone()
-                .watch(v1::WatchRequest { id: id.to_string() })
-                .await
-            {
+            match self.client.clone().watch(v1::WatchRequest { id: id.to_string() }).await {
                 Ok(response) => return response.into_inner().into(),
                 Err(status) => self.log_outage(&self.unreachable(&status)),
             }
@@ -150,12 +129,7 @@ impl Remote {
         // The outer layers say only "transport error".
         let causes =
             std::iter::successors(std::error::Error::source(status), |cause| cause.source());
-        let cause = causes
-            .last()
-            .map_or_else(|| status.message().to_owned(), ToString::to_string);
-        Error {
-            socket: self.socket.to_path_buf(),
-            cause,
-        }
+        let cause = causes.last().map_or_else(|| status.message().to_owned(), ToString::to_string);
+        Error { socket: self.socket.to_path_buf(), cause }
     }
 }

@@ -35,14 +35,7 @@ impl Session {
         attachment: Attachment,
         report: watch::Sender<State>,
     ) -> Result<Self, AttachError> {
-        let Attachment {
-            agent_socket,
-            forwarder,
-            tls,
-            volumes,
-            patience,
-            ..
-        } = attachment;
+        let Attachment { agent_socket, forwarder, tls, volumes, patience, .. } = attachment;
         let dialler = Dialler::new(forwarder, tls.as_ref())
             .map_err(|error| AttachError::Failed(format!("cannot set up TLS: {error}")))?;
         let link = dialler.dial(patience).await.map_err(|obstacle| {
@@ -52,10 +45,7 @@ impl Session {
             ))
         })?;
         let incoming = socket::listen(&agent_socket).map_err(|error| {
-            AttachError::Failed(format!(
-                "cannot listen on {}: {error}",
-                agent_socket.display()
-            ))
+            AttachError::Failed(format!("cannot listen on {}: {error}", agent_socket.display()))
         })?;
         tracing::debug!(%forwarder, "the agent answered");
 
@@ -72,12 +62,7 @@ impl Session {
 
     pub async fn run(mut self) {
         let end = poll_fn(|cx| self.poll(cx)).await;
-        let Self {
-            mut shims,
-            guest,
-            report,
-            ..
-        } = self;
+        let Self { mut shims, guest, report, .. } = self;
         if let End::GuestLost(why) = &end {
             tracing::warn!("{why}");
             guest.fail_all(why, &mut shims);

@@ -31,12 +31,7 @@ struct Shim {
 
 impl Shims {
     pub fn new(incoming: Incoming) -> Self {
-        Self {
-            incoming,
-            open: Vec::new(),
-            accepted: 0,
-            anyone_spoke: false,
-        }
+        Self { incoming, open: Vec::new(), accepted: 0, anyone_spoke: false }
     }
 
     pub fn in_use(&self) -> bool {
@@ -61,17 +56,12 @@ impl Shims {
             }
             self.accepted += 1;
             let connection = Connection::new(stream);
-            self.open.push(Shim {
-                id: self.accepted,
-                connection,
-                spoke: false,
-            });
+            self.open.push(Shim { id: self.accepted, connection, spoke: false });
         }
     }
 
     pub fn flush(&mut self, cx: &mut Context<'_>) {
-        self.open
-            .retain_mut(|shim| !matches!(shim.connection.poll_flush(cx), Poll::Ready(Err(_))));
+        self.open.retain_mut(|shim| !matches!(shim.connection.poll_flush(cx), Poll::Ready(Err(_))));
     }
 
     /// The next request from a connection that is keeping up with its answers.
@@ -100,10 +90,7 @@ impl Shims {
                 }
             };
             (shim.spoke, self.anyone_spoke) = (true, true);
-            let caller = Caller {
-                shim: shim.id,
-                stream,
-            };
+            let caller = Caller { shim: shim.id, stream };
             // The others go first next time, so that a busy connection cannot starve them.
             self.open.rotate_left(index + 1);
             return Poll::Ready((caller, request));

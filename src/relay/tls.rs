@@ -55,9 +55,9 @@ impl Connector {
                 }
                 builder.with_root_certificates(roots)
             }
-            ServerTrust::Anyone => builder
-                .dangerous()
-                .with_custom_certificate_verifier(Arc::new(Anyone(algorithms))),
+            ServerTrust::Anyone => {
+                builder.dangerous().with_custom_certificate_verifier(Arc::new(Anyone(algorithms)))
+            }
         };
         let mut config = match &tls.identity {
             Some(identity) => builder.with_client_auth_cert(
@@ -70,10 +70,7 @@ impl Connector {
         };
         // Redials are rare, and each must see the certificate.
         config.resumption = Resumption::disabled();
-        Ok(Self {
-            connector: Arc::new(config).into(),
-            name,
-        })
+        Ok(Self { connector: Arc::new(config).into(), name })
     }
 
     pub async fn connect<S>(&self, stream: S) -> std::io::Result<TlsStream<S>>
@@ -86,11 +83,7 @@ impl Connector {
 
 fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, pem::Error> {
     let all = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>()?;
-    if all.is_empty() {
-        Err(pem::Error::NoItemsFound)
-    } else {
-        Ok(all)
-    }
+    if all.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(all) }
 }
 
 fn allows(tls: &ClientTls, suite: SupportedCipherSuite) -> bool {
@@ -98,10 +91,7 @@ fn allows(tls: &ClientTls, suite: SupportedCipherSuite) -> bool {
     let name = suite.suite().as_str().unwrap_or_default();
     suite.tls13().is_some()
         || tls.cipher_suites.is_empty()
-        || tls
-            .cipher_suites
-            .iter()
-            .any(|allowed| name.starts_with(allowed))
+        || tls.cipher_suites.iter().any(|allowed| name.starts_with(allowed))
 }
 
 /// Accepts any certificate whose key the server holds.

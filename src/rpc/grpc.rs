@@ -48,9 +48,7 @@ impl Hypervisor for Service {
 
     async fn start_vm(&self, request: Request<h::StartVmRequest>) -> Answer<h::StartVmResponse> {
         let timeout = timeout(&request);
-        self.start(request.into_inner(), timeout)
-            .await
-            .map(Response::new)
+        self.start(request.into_inner(), timeout).await.map(Response::new)
     }
 
     async fn stop_vm(&self, request: Request<h::StopVmRequest>) -> Answer<h::StopVmResponse> {
@@ -66,9 +64,7 @@ impl Hypervisor for Service {
 impl PodVmInfo for Service {
     async fn get_info(&self, request: Request<p::GetInfoRequest>) -> Answer<p::GetInfoResponse> {
         let timeout = timeout(&request);
-        self.info(request.into_inner(), timeout)
-            .await
-            .map(Response::new)
+        self.info(request.into_inner(), timeout).await.map(Response::new)
     }
 }
 

@@ -72,15 +72,9 @@ impl Socket {
                 DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
             }
             let listener = socket::bind(path)?;
-            Ok(Self {
-                path: path.to_owned(),
-                listener,
-            })
+            Ok(Self { path: path.to_owned(), listener })
         };
-        bind().map_err(|cause| Error::Listen {
-            path: path.to_owned(),
-            cause,
-        })
+        bind().map_err(|cause| Error::Listen { path: path.to_owned(), cause })
     }
 
     async fn serve(

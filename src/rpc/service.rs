@@ -26,18 +26,10 @@ impl Service {
     }
 
     pub async fn create(&self, request: CreateVmRequest) -> Result<CreateVmResponse, Status> {
-        let CreateVmRequest {
-            id,
-            annotations,
-            network_namespace_path,
-        } = request;
-        let socket = self
-            .sandboxes
-            .create(parse(&id)?, annotations, network_namespace_path.into())
-            .await?;
-        Ok(CreateVmResponse {
-            agent_socket_path: socket.to_string_lossy().into_owned(),
-        })
+        let CreateVmRequest { id, annotations, network_namespace_path } = request;
+        let socket =
+            self.sandboxes.create(parse(&id)?, annotations, network_namespace_path.into()).await?;
+        Ok(CreateVmResponse { agent_socket_path: socket.to_string_lossy().into_owned() })
     }
 
     pub async fn start(
@@ -62,32 +54,24 @@ impl Service {
         request: GetInfoRequest,
         timeout: Option<Duration>,
     ) -> Result<GetInfoResponse, Status> {
-        let pod = PodName {
-            namespace: request.pod_namespace,
-            name: request.pod_name,
-        };
+        let pod = PodName { namespace: request.pod_namespace, name: request.pod_name };
         // Just ahead of the caller's own limit, so that it hears what did not happen.
         let timeout = timeout.map_or(Duration::MAX, |timeout| timeout - timeout / 20);
         match tokio::time::timeout(timeout, self.sandboxes.vm_id(&pod, request.wait)).await {
-            Ok(id) => Ok(GetInfoResponse {
-                vmid: id?.to_string(),
-            }),
-            Err(_) => Err(Status::deadline_exceeded(format!(
-                "pod {pod} got no VM on this node in time"
-            ))),
+            Ok(id) => Ok(GetInfoResponse { vmid: id?.to_string() }),
+            Err(_) => {
+                Err(Status::deadline_exceeded(format!("pod {pod} got no VM on this node in time")))
+            }
         }
     }
 
     pub fn current_version() -> VersionResponse {
-        VersionResponse {
-            version: env!("CARGO_PKG_VERSION").to_owned(),
-        }
+        VersionResponse { version: env!("CARGO_PKG_VERSION").to_owned() }
     }
 }
 
 fn parse(id: &str) -> Result<SandboxId, Status> {
-    id.parse()
-        .map_err(|error: InvalidSandboxId| Status::invalid_argument(error.to_string()))
+    id.parse().map_err(|error: InvalidSandboxId| Status::invalid_argument(error.to_string()))
 }
 
 impl From<Error> for Status {

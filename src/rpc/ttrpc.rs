@@ -24,16 +24,10 @@ async fn call(service: Service, request: Request) -> Result<Bytes, Status> {
         .map(Duration::from_nanos);
     let answer = match (request.service.as_str(), request.method.as_str()) {
         (HYPERVISOR, "CreateVM") => service.create(decode(&request)?).await?.encode_to_vec(),
-        (HYPERVISOR, "StartVM") => service
-            .start(decode(&request)?, timeout)
-            .await?
-            .encode_to_vec(),
+        (HYPERVISOR, "StartVM") => service.start(decode(&request)?, timeout).await?.encode_to_vec(),
         (HYPERVISOR, "StopVM") => service.stop(decode(&request)?).await?.encode_to_vec(),
         (HYPERVISOR, "Version") => Service::current_version().encode_to_vec(),
-        (POD_VM_INFO, "GetInfo") => service
-            .info(decode(&request)?, timeout)
-            .await?
-            .encode_to_vec(),
+        (POD_VM_INFO, "GetInfo") => service.info(decode(&request)?, timeout).await?.encode_to_vec(),
         (service, method) => {
             return Err(Status::unimplemented(format!(
                 "there is no method {service:.80}/{method:.80}; this socket serves {HYPERVISOR} and {POD_VM_INFO}"
@@ -45,9 +39,6 @@ async fn call(service: Service, request: Request) -> Result<Bytes, Status> {
 
 fn decode<T: Message + Default>(request: &Request) -> Result<T, Status> {
     T::decode(request.payload.clone()).map_err(|error| {
-        Status::invalid_argument(format!(
-            "the {} request is malformed: {error}",
-            request.method
-        ))
+        Status::invalid_argument(format!("the {} request is malformed: {error}", request.method))
     })
 }

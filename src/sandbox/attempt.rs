@@ -47,13 +47,7 @@ impl Attempt {
             .map_err(|error| Error::Internal(error.to_string()))?;
         let vni = node.tunnels.claim(&plan.netns).await?;
         let provision = plan.provision(sandbox, &name, vni)?;
-        Ok(Self {
-            number,
-            id,
-            provision,
-            journalled: false,
-            spent: false,
-        })
+        Ok(Self { number, id, provision, journalled: false, spent: false })
     }
 
     pub fn is_spent(&self) -> bool {
@@ -81,29 +75,17 @@ impl Attempt {
         };
         sandbox.journal(|record| record.running = true)?;
 
-        let (request, address, guest) = (
-            accepted - start.began,
-            addressed - accepted,
-            addressed.elapsed(),
-        );
+        let (request, address, guest) =
+            (accepted - start.began, addressed - accepted, addressed.elapsed());
         let total = request + address + guest;
-        for (phase, took) in [
-            ("request", request),
-            ("address", address),
-            ("guest", guest),
-            ("total", total),
-        ] {
-            metrics()
-                .start_seconds
-                .get_or_create(&[("phase", phase)])
-                .observe(took.as_secs_f64());
+        for (phase, took) in
+            [("request", request), ("address", address), ("guest", guest), ("total", total)]
+        {
+            metrics().start_seconds.get_or_create(&[("phase", phase)]).observe(took.as_secs_f64());
         }
         let name = self.id.name();
         let phases = format!("request {request:.1?}, address {address:.1?}, guest {guest:.1?}");
-        sandbox.report(
-            Event::Ready,
-            &format!("VM {name} is ready after {total:.1?} ({phases})"),
-        );
+        sandbox.report(Event::Ready, &format!("VM {name} is ready after {total:.1?} ({phases})"));
         Ok(failure)
     }
 
@@ -118,9 +100,7 @@ impl Attempt {
             sandbox.journal(|record| record.vms.push(VmRecord::new(self.id.clone())))?;
             let pod = sandbox.entry.read(|record| record.pod_object.clone());
             if let Some((cluster, pod)) = node.cluster.as_ref().zip(pod) {
-                cluster
-                    .create_peer_pod(&pod, self.id.name(), self.id.as_str())
-                    .await;
+                cluster.create_peer_pod(&pod, self.id.name(), self.id.as_str()).await;
             }
         }
         let record = |parts: Option<&Parts>, in_doubt| {
@@ -167,9 +147,7 @@ impl Attempt {
         let node = &sandbox.node;
         let proxy_timeout = node.options.proxy_timeout;
         let deadline = Instant::now() + proxy_timeout;
-        let deadline = start
-            .guest_deadline
-            .map_or(deadline, |callers| callers.min(deadline));
+        let deadline = start.guest_deadline.map_or(deadline, |callers| callers.min(deadline));
 
         start.waiting_for = "the VM's address";
         let Ok(addresses) =
@@ -183,9 +161,7 @@ impl Attempt {
 
         start.waiting_for = "the guest to answer";
         let remote = tunnel_remote(addresses, plan.network.node_address.addr());
-        node.tunnels
-            .connect(&plan.netns, &plan.network.interface, remote)
-            .await?;
+        node.tunnels.connect(&plan.netns, &plan.network.interface, remote).await?;
         let attachment = Attachment {
             id: sandbox.id.clone(),
             pod: sandbox.pod.clone(),

@@ -71,8 +71,7 @@ impl Deletions {
     /// Waits until each deletion that `chosen` picks has got to `stage`.
     pub async fn until_all(&self, stage: Stage, chosen: impl Fn(&Pending) -> bool) {
         until(&self.0, |all| {
-            all.iter()
-                .all(|pending| pending.has_reached(stage) || !chosen(pending))
+            all.iter().all(|pending| pending.has_reached(stage) || !chosen(pending))
         })
         .await;
     }
@@ -83,22 +82,14 @@ impl Deletions {
 
     /// How many of this node's VMs, kept ones included, may still be costing money.
     pub fn billed(&self) -> usize {
-        self.0
-            .borrow()
-            .iter()
-            .filter(|pending| pending.is_this_nodes && !pending.gone)
-            .count()
+        self.0.borrow().iter().filter(|pending| pending.is_this_nodes && !pending.gone).count()
     }
 
     /// The VMs that are about to free quota, each with its family.
     pub fn holding_quota(&self) -> Vec<(ResourceId, Option<String>)> {
         let all = self.0.borrow();
-        let leaving = all
-            .iter()
-            .filter(|pending| pending.since.is_some() && !pending.gone);
-        leaving
-            .map(|pending| (pending.vm.clone(), pending.family.clone()))
-            .collect()
+        let leaving = all.iter().filter(|pending| pending.since.is_some() && !pending.gone);
+        leaving.map(|pending| (pending.vm.clone(), pending.family.clone())).collect()
     }
 
     /// Keeps the age of the oldest deletion current in the metrics.
@@ -115,20 +106,14 @@ impl Deletions {
             change(all);
             let due = || all.iter().filter_map(|pending| pending.since);
             metrics().pending_deletions.set(due().count() as i64);
-            metrics().oldest_deletion.set(
-                due()
-                    .min()
-                    .map_or(0, |since| since.elapsed().as_secs() as i64),
-            );
+            metrics()
+                .oldest_deletion
+                .set(due().min().map_or(0, |since| since.elapsed().as_secs() as i64));
         });
     }
 
     fn edit(&self, sandbox: &Sandbox, vm: &ResourceId, edit: impl FnMut(&mut Pending)) {
-        self.modify(|all| {
-            all.iter_mut()
-                .filter(|pending| pending.is(sandbox, vm))
-                .for_each(edit)
-        });
+        self.modify(|all| all.iter_mut().filter(|pending| pending.is(sandbox, vm)).for_each(edit));
     }
 }
 
@@ -138,10 +123,7 @@ impl Sandbox {
         let deletions = &self.node.deletions;
         for vm in self.entry.read(|record| record.vms.clone()) {
             let begun = |pending: &Pending| pending.is(self, &vm.id);
-            let Some(due) = vm
-                .delete_at
-                .filter(|_| !deletions.0.borrow().iter().any(begun))
-            else {
+            let Some(due) = vm.delete_at.filter(|_| !deletions.0.borrow().iter().any(begun)) else {
                 continue;
             };
             let pending = Pending {
@@ -185,10 +167,7 @@ impl Sandbox {
                 parts: vm.parts.clone(),
                 has_data_disks: self.entry.read(|record| !record.volumes.is_empty()),
                 seen: self.is_new && vm.parts.iter().any(|parts| parts.nic.is_some()),
-                watch_until: due
-                    .checked_add(clock::scaled(WATCH))
-                    .ok()
-                    .filter(|_| vm.in_doubt),
+                watch_until: due.checked_add(clock::scaled(WATCH)).ok().filter(|_| vm.in_doubt),
             };
             let report = |step: Step| {
                 let (accepted, gone) =
@@ -214,10 +193,7 @@ impl Sandbox {
                 // One try is all that a shutdown waits for. The record stays for the next daemon.
                 deletions.edit(self, &vm.id, |pending| pending.released = true);
                 let Err(error) = released else { break };
-                warn!(
-                    "cannot release PeerPod {}: {error}; it will be tried again",
-                    vm.id.name()
-                );
+                warn!("cannot release PeerPod {}: {error}; it will be tried again", vm.id.name());
                 clock::sleep(RELEASE_INTERVAL).await;
             }
         };
@@ -228,23 +204,14 @@ impl Sandbox {
 
     async fn release_peer_pod(&self, vm: &ResourceId) -> Result<(), cluster::Error> {
         match &self.node.cluster {
-            Some(cluster) => {
-                cluster
-                    .release_peer_pod(&self.pod.namespace, vm.name())
-                    .await
-            }
+            Some(cluster) => cluster.release_peer_pod(&self.pod.namespace, vm.name()).await,
             None => Ok(()),
         }
     }
 
     /// Logs the end of a VM's serial log. It is best effort, and must not hold up the deletion.
     async fn log_console(&self, vm: &ResourceId) {
-        match timeout(
-            clock::limit(SERIAL_LOG_LIMIT),
-            self.node.azure.arm.serial_log(vm),
-        )
-        .await
-        {
+        match timeout(clock::limit(SERIAL_LOG_LIMIT), self.node.azure.arm.serial_log(vm)).await {
             Ok(Ok(log)) => {
                 let lines: Vec<&str> = log.lines().collect();
                 for line in &lines[lines.len().saturating_sub(SERIAL_LOG_LINES)..] {

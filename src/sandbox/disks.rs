@@ -17,10 +17,7 @@ const PATIENCE: Duration = Duration::from_secs(600);
 
 pub(super) fn disk_of(volume: &Volume) -> Result<Disk, Error> {
     match volume.disk_id.parse::<ResourceId>() {
-        Ok(id) if id.is_a("Microsoft.Compute/disks") => Ok(Disk {
-            lun: volume.lun,
-            id,
-        }),
+        Ok(id) if id.is_a("Microsoft.Compute/disks") => Ok(Disk { lun: volume.lun, id }),
         _ => Err(Error::Blocked(format!(
             "the volume at {} names {:?}, which is not the id of an Azure managed disk; check its \
              PersistentVolume",
@@ -79,11 +76,7 @@ async fn wait_for(node: &Node, id: &ResourceId) -> Result<Option<String>, Error>
                 "is attached to {holder}; stop the pod that uses it, or detach it there"
             ));
         }
-        info!(
-            "waiting for {} to let go of disk {}",
-            holder.name(),
-            id.name()
-        );
+        info!("waiting for {} to let go of disk {}", holder.name(), id.name());
         clock::sleep(POLL_INTERVAL).await;
     }
 }

@@ -50,21 +50,13 @@ impl Error {
 
 impl From<tunnel::Error> for Error {
     fn from(error: tunnel::Error) -> Self {
-        (if error.is_bad_input() {
-            Self::Invalid
-        } else {
-            Self::Internal
-        })(error.to_string())
+        (if error.is_bad_input() { Self::Invalid } else { Self::Internal })(error.to_string())
     }
 }
 
 impl From<guest::Error> for Error {
     fn from(error: guest::Error) -> Self {
-        (if error.is_bad_input() {
-            Self::Invalid
-        } else {
-            Self::Internal
-        })(error.to_string())
+        (if error.is_bad_input() { Self::Invalid } else { Self::Internal })(error.to_string())
     }
 }
 
@@ -76,11 +68,9 @@ impl From<volumes::Error> for Error {
 
 impl From<NoFit> for Error {
     fn from(error: NoFit) -> Self {
-        (if matches!(error, NoFit::Unknown(_)) {
-            Self::Unavailable
-        } else {
-            Self::Invalid
-        })(error.to_string())
+        (if matches!(error, NoFit::Unknown(_)) { Self::Unavailable } else { Self::Invalid })(
+            error.to_string(),
+        )
     }
 }
 

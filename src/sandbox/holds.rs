@@ -54,9 +54,7 @@ impl Holds {
     /// Azure has given such a VM since it last refused one.
     pub fn lift(&self, granted: &Placement, asked_at: Instant) {
         let was_known = |hold: &Hold| hold.until <= asked_at + clock::scaled(HOLD);
-        self.0
-            .lock()
-            .retain(|hold| !(hold.covers(granted) && was_known(hold)));
+        self.0.lock().retain(|hold| !(hold.covers(granted) && was_known(hold)));
     }
 
     /// Azure's code, if it has lately refused this placement or one that implies it.
@@ -73,13 +71,8 @@ impl Holds {
     pub fn may_probe(&self, placement: &Placement) -> bool {
         let now = Instant::now();
         let mut holds = self.0.lock();
-        let due = holds
-            .iter()
-            .all(|hold| hold.next_probe <= now || !hold.covers(placement));
-        for hold in holds
-            .iter_mut()
-            .filter(|hold| due && hold.covers(placement))
-        {
+        let due = holds.iter().all(|hold| hold.next_probe <= now || !hold.covers(placement));
+        for hold in holds.iter_mut().filter(|hold| due && hold.covers(placement)) {
             hold.next_probe = now + clock::scaled(PROBE_INTERVAL);
         }
         due

@@ -35,10 +35,7 @@ pub enum Error {
 }
 
 fn at(path: &Path) -> impl FnOnce(io::Error) -> Error {
-    move |cause| Error::Io {
-        path: path.to_owned(),
-        cause,
-    }
+    move |cause| Error::Io { path: path.to_owned(), cause }
 }
 
 /// The right to act on a node's sandboxes, which one process has at a time.
@@ -52,10 +49,7 @@ impl Journal {
     pub fn try_open(dir: &Path) -> Result<Option<Self>, Error> {
         let lock = lock_file(dir).map_err(at(dir))?;
         match lock.try_lock() {
-            Ok(()) => Ok(Some(Self {
-                dir: dir.to_owned(),
-                _lock: lock,
-            })),
+            Ok(()) => Ok(Some(Self { dir: dir.to_owned(), _lock: lock })),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(cause)) => Err(at(dir)(cause)),
         }
@@ -65,14 +59,8 @@ impl Journal {
     pub async fn open(dir: &Path) -> Result<Self, Error> {
         let lock = lock_file(dir).map_err(at(dir))?;
         let locked = tokio::task::spawn_blocking(move || lock.lock().map(|()| lock)).await;
-        let lock = locked
-            .map_err(io::Error::other)
-            .flatten()
-            .map_err(at(dir))?;
-        Ok(Self {
-            dir: dir.to_owned(),
-            _lock: lock,
-        })
+        let lock = locked.map_err(io::Error::other).flatten().map_err(at(dir))?;
+        Ok(Self { dir: dir.to_owned(), _lock: lock })
     }
 
     pub(super) fn agent_socket(&self, id: &SandboxId) -> PathBuf {
@@ -171,12 +159,7 @@ fn lock_file(dir: &Path) -> io::Result<File> {
 
 fn private_file(dir: &Path, name: &str) -> io::Result<File> {
     DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
-    OpenOptions::new()
-        .write(true)
-        .create(true)
-        .truncate(true)
-        .mode(0o600)
-        .open(dir.join(name))
+    OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(dir.join(name))
 }
 
 /// A sandbox's record in memory, kept in step with its file.

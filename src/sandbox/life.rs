@@ -50,10 +50,8 @@ pub(super) struct Sandbox {
 
 impl Sandbox {
     pub fn create(node: &Arc<Node>, owner: Owner, request: Request) -> Arc<Self> {
-        let record = Record {
-            relay_socket: node.options.relay_socket.clone(),
-            ..Record::new(owner)
-        };
+        let record =
+            Record { relay_socket: node.options.relay_socket.clone(), ..Record::new(owner) };
         let sandbox = Self::register(node, record, Phase::Preparing);
         let this = sandbox.clone();
         let life = async move {
@@ -74,8 +72,7 @@ impl Sandbox {
         let running = record.running;
         let this = Self::register(node, record, Phase::Running);
         if !running {
-            this.span
-                .in_scope(|| this.begin_stop(Error::Cancelled(why.to_owned())));
+            this.span.in_scope(|| this.begin_stop(Error::Cancelled(why.to_owned())));
         }
         let span = this.span.clone();
         let life = async move {
@@ -104,17 +101,12 @@ impl Sandbox {
             relay,
             entry: Entry::new(record),
             wishes: watch::Sender::default(),
-            status: watch::Sender::new(Status {
-                phase,
-                ending: None,
-            }),
+            status: watch::Sender::new(Status { phase, ending: None }),
             deletions: TaskTracker::new(),
             is_new: phase == Phase::Preparing,
         });
         phase.count(1);
-        node.sandboxes
-            .lock()
-            .insert(sandbox.id.clone(), sandbox.clone());
+        node.sandboxes.lock().insert(sandbox.id.clone(), sandbox.clone());
         sandbox
     }
 
@@ -129,8 +121,7 @@ impl Sandbox {
     }
 
     pub fn ask_to_stop(&self, why: &'static str) {
-        self.wishes
-            .send_modify(|wishes| _ = wishes.stop.get_or_insert(why));
+        self.wishes.send_modify(|wishes| _ = wishes.stop.get_or_insert(why));
     }
 
     /// Records what is about to be done. It must not be done if this fails.
@@ -160,8 +151,7 @@ impl Sandbox {
     }
 
     pub fn enter(&self, phase: Phase) {
-        self.status
-            .send_modify(|status| std::mem::replace(&mut status.phase, phase).count(-1));
+        self.status.send_modify(|status| std::mem::replace(&mut status.phase, phase).count(-1));
         phase.count(1);
         self.node.changes.send_replace(());
     }
@@ -208,10 +198,7 @@ impl Sandbox {
     async fn watch(&self, late_failure: LateFailure) -> Error {
         let report_failure = async {
             let error = late_failure.await;
-            metrics()
-                .azure_failures
-                .get_or_create(&[("code", error.verdict().code)])
-                .inc();
+            metrics().azure_failures.get_or_create(&[("code", error.verdict().code)]).inc();
             self.report(
                 Event::Warning,
                 &format!("the pod runs, but Azure counts its VM as failed: {error}"),
@@ -269,16 +256,11 @@ impl Sandbox {
 
     async fn shim_may_be_connected(&self) -> bool {
         match self.relay.list().await {
-            Ok(attached) => attached
-                .iter()
-                .any(|status| status.id == self.id && status.in_use),
+            Ok(attached) => attached.iter().any(|status| status.id == self.id && status.in_use),
             // A relay that has died, unlike one that we cannot reach, has left the agent socket too.
             Err(_) => !(UnixStream::connect(self.node.journal.agent_socket(&self.id)).await)
                 .is_err_and(|error| {
-                    matches!(
-                        error.kind(),
-                        ErrorKind::NotFound | ErrorKind::ConnectionRefused
-                    )
+                    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused)
                 }),
         }
     }
@@ -296,8 +278,7 @@ impl Sandbox {
             });
         }
         self.begin_deletions();
-        self.status
-            .send_modify(|status| status.ending = Some(ending));
+        self.status.send_modify(|status| status.ending = Some(ending));
         self.enter(Phase::Stopping);
     }
 
@@ -306,17 +287,9 @@ impl Sandbox {
         if let Some(tunnel) = self.entry.read(|record| record.tunnel.clone()) {
             Box::pin(self.disconnect(tunnel)).await;
         }
-        let is_kept = |record: &Record| {
-            record
-                .vms
-                .iter()
-                .any(|vm| vm.delete_at > Some(Timestamp::now()))
-        };
-        self.enter(if self.entry.read(is_kept) {
-            Phase::Kept
-        } else {
-            Phase::Deleting
-        });
+        let is_kept =
+            |record: &Record| record.vms.iter().any(|vm| vm.delete_at > Some(Timestamp::now()));
+        self.enter(if self.entry.read(is_kept) { Phase::Kept } else { Phase::Deleting });
 
         self.deletions.close();
         self.deletions.wait().await;

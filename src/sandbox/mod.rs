@@ -56,13 +56,8 @@ impl Sandboxes {
     /// Takes over what the journal holds: running pods are adopted, and the rest are deleted.
     pub fn recover(services: Services) -> Result<Self, Error> {
         let node = Arc::new(Node::new(services));
-        for phase in [
-            Phase::Created,
-            Phase::Starting,
-            Phase::Running,
-            Phase::Stopping,
-            Phase::Kept,
-        ] {
+        for phase in [Phase::Created, Phase::Starting, Phase::Running, Phase::Stopping, Phase::Kept]
+        {
             phase.count(0);
         }
         for record in node.journal.load()? {
@@ -123,11 +118,8 @@ impl Sandboxes {
 
     /// Returns when the guest answers. Dropping the last such call abandons the start.
     pub async fn start(&self, id: &SandboxId, deadline: Option<Instant>) -> Result<(), Error> {
-        let unknown = || {
-            Error::NotFound(format!(
-                "there is no sandbox {id}; CreateVM must come first"
-            ))
-        };
+        let unknown =
+            || Error::NotFound(format!("there is no sandbox {id}; CreateVM must come first"));
         let sandbox = self.0.get(id).ok_or_else(unknown)?;
         let _waiting = Starter::join(&sandbox.wishes, deadline);
         sandbox.reached(Phase::Running).await
@@ -141,18 +133,12 @@ impl Sandboxes {
         sandbox.ask_to_stop("StopVM was called");
         let reached = async |stage| {
             until(&sandbox.status, |status| status.phase > Phase::Stopping).await;
-            self.0
-                .deletions
-                .until_all(stage, |pending| pending.sandbox == *id)
-                .await;
+            self.0.deletions.until_all(stage, |pending| pending.sandbox == *id).await;
         };
         if sandbox.entry.read(|record| !record.volumes.is_empty()) {
             // Kubernetes will hand the disks to the next pod as soon as this returns.
             reached(Stage::Gone).await;
-        } else if timeout(clock::limit(STOP_LIMIT), reached(Stage::Accepted))
-            .await
-            .is_err()
-        {
+        } else if timeout(clock::limit(STOP_LIMIT), reached(Stage::Accepted)).await.is_err() {
             warn!(parent: &sandbox.span, "Azure has not accepted the deletion yet; it will be tried until it does");
         }
         Ok(())
@@ -184,18 +170,11 @@ impl Sandboxes {
     pub async fn vm_id(&self, pod: &PodName, wait: bool) -> Result<ResourceId, Error> {
         let find = || {
             let sandboxes = self.0.sandboxes.lock();
-            let mut live = sandboxes
-                .values()
-                .filter(|s| s.pod == *pod && s.phase() <= Phase::Running);
+            let mut live =
+                sandboxes.values().filter(|s| s.pod == *pod && s.phase() <= Phase::Running);
             live.find_map(|sandbox| {
                 sandbox.entry.read(|record| {
-                    Some(
-                        record
-                            .wanted_vm()
-                            .filter(|vm| !vm.parts.is_empty())?
-                            .id
-                            .clone(),
-                    )
+                    Some(record.wanted_vm().filter(|vm| !vm.parts.is_empty())?.id.clone())
                 })
             })
         };
@@ -228,11 +207,8 @@ impl Sandboxes {
         if timeout(clock::limit(DRAIN_LIMIT), settle()).await.is_ok() {
             return;
         }
-        for sandbox in node
-            .sandboxes
-            .lock()
-            .values()
-            .filter(|sandbox| sandbox.phase() < Phase::Running)
+        for sandbox in
+            node.sandboxes.lock().values().filter(|sandbox| sandbox.phase() < Phase::Running)
         {
             sandbox.ask_to_stop("the daemon is shutting down");
         }
@@ -246,15 +222,11 @@ impl Sandboxes {
     fn admit(&self) -> Result<(), Error> {
         let node = &self.0;
         if let Some(why) = &*node.closed.lock() {
-            return Err(Error::Unavailable(format!(
-                "this node takes no new peer pods: {why}"
-            )));
+            return Err(Error::Unavailable(format!("this node takes no new peer pods: {why}")));
         }
         // The scheduler keeps to the limit. Twice that means that something is running away.
-        let (live, leaving) = (
-            node.count(|phase| phase <= Phase::Running),
-            node.deletions.billed(),
-        );
+        let (live, leaving) =
+            (node.count(|phase| phase <= Phase::Running), node.deletions.billed());
         match node.options.pod_limit {
             Some(limit) if live + leaving >= 2 * limit as usize => Err(Error::Exhausted(format!(
                 "this node has {live} live VMs and {leaving} being deleted or kept, which reaches twice \

@@ -52,11 +52,7 @@ pub(super) struct ClusterId {
 impl Node {
     pub fn new(services: Services) -> Self {
         Self {
-            relay: services
-                .options
-                .relay_socket
-                .as_ref()
-                .map_or_else(Relay::in_process, Relay::at),
+            relay: services.options.relay_socket.as_ref().map_or_else(Relay::in_process, Relay::at),
             services,
             sandboxes: Mutex::default(),
             changes: watch::Sender::default(),
@@ -73,11 +69,7 @@ impl Node {
     }
 
     pub fn count(&self, phase: impl Fn(Phase) -> bool) -> usize {
-        self.sandboxes
-            .lock()
-            .values()
-            .filter(|sandbox| phase(sandbox.phase()))
-            .count()
+        self.sandboxes.lock().values().filter(|sandbox| phase(sandbox.phase())).count()
     }
 
     /// Waits until no sandbox is in such a phase.
@@ -88,11 +80,7 @@ impl Node {
     /// Kubernetes is asked until it has answered once.
     pub async fn cluster_id(&self) -> Result<ClusterId, Error> {
         let uid = match &self.cluster {
-            Some(cluster) => self
-                .cluster_uid
-                .get_or_try_init(|| cluster.uid())
-                .await
-                .cloned(),
+            Some(cluster) => self.cluster_uid.get_or_try_init(|| cluster.uid()).await.cloned(),
             None => Ok(None),
         };
         let uid = uid.map_err(|error| {
@@ -100,10 +88,7 @@ impl Node {
                 "cannot read the cluster's UID, by which sweeps know their VMs: {error}"
             ))
         })?;
-        Ok(ClusterId {
-            name: self.options.cluster_name.clone().or(uid.clone()),
-            uid,
-        })
+        Ok(ClusterId { name: self.options.cluster_name.clone().or(uid.clone()), uid })
     }
 }
 

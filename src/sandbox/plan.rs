@@ -32,24 +32,15 @@ impl Plan {
         let ((pod_object, auth_json), sizes) =
             tokio::join!(ask_kubernetes(sandbox, &request), node.azure.sizes());
 
-        let pod_uid = request
-            .pod_uid
-            .as_deref()
-            .or(pod_object.as_ref().map(cluster::Pod::uid));
+        let pod_uid = request.pod_uid.as_deref().or(pod_object.as_ref().map(cluster::Pod::uid));
         let volumes = volumes::find(&node.options.direct_volumes_dir, pod_uid)?;
         let plan = Self {
             owner: sandbox.entry.read(|record| record.owner.clone()),
             netns,
             network,
-            demand: Demand {
-                data_disks: volumes.len(),
-                ..request.demand
-            },
+            demand: Demand { data_disks: volumes.len(), ..request.demand },
             image: request.image,
-            disks: volumes
-                .iter()
-                .map(super::disks::disk_of)
-                .collect::<Result<_, _>>()?,
+            disks: volumes.iter().map(super::disks::disk_of).collect::<Result<_, _>>()?,
             initdata: request.initdata,
             auth_json,
         };
@@ -57,18 +48,11 @@ impl Plan {
             azure::placements(&node.azure.options, &sizes, &plan.demand)?;
         } else {
             // The disks decide the zone, so AZURE_ZONES must not rule a size out yet.
-            let anywhere = azure::Options {
-                zones: Vec::new(),
-                ..(*node.azure.options).clone()
-            };
+            let anywhere = azure::Options { zones: Vec::new(), ..(*node.azure.options).clone() };
             azure::placements(&anywhere, &sizes, &plan.demand)?;
         }
         // A trial, to find bad initdata or too much userData now.
-        plan.provision(
-            sandbox,
-            &azure::vm_name(&sandbox.pod.name, &sandbox.id, 0),
-            MAX_VNI,
-        )?;
+        plan.provision(sandbox, &azure::vm_name(&sandbox.pod.name, &sandbox.id, 0), MAX_VNI)?;
         plan.check_netns_is_free(sandbox)?;
 
         sandbox.journal(|record| {
@@ -113,10 +97,7 @@ impl Plan {
         let sandboxes = sandbox.node.sandboxes.lock();
         let holds_it = |other: &&std::sync::Arc<Sandbox>| {
             other.entry.read(|record| {
-                record
-                    .tunnel
-                    .as_ref()
-                    .is_some_and(|tunnel| tunnel.netns.is_same(&self.netns))
+                record.tunnel.as_ref().is_some_and(|tunnel| tunnel.netns.is_same(&self.netns))
             })
         };
         match sandboxes.values().find(holds_it) {

@@ -32,12 +32,8 @@ impl Request {
         netns: PathBuf,
         options: &azure::Options,
     ) -> Result<Self, Error> {
-        let get = |key: &str| {
-            annotations
-                .get(key)
-                .map(String::as_str)
-                .filter(|value| !value.is_empty())
-        };
+        let get =
+            |key: &str| annotations.get(key).map(String::as_str).filter(|value| !value.is_empty());
         let hypervisor = |key: &str| get(&format!("{HYPERVISOR}{key}"));
         let amount = |key: &str| hypervisor(key).map_or(Ok(0), |text| amount(key, text));
 
@@ -103,10 +99,7 @@ fn amount(key: &str, text: &str) -> Result<u32, Error> {
 
 fn image(id: &str, options: &azure::Options) -> Result<Image, Error> {
     let invalid = |why| Error::Invalid(format!("the annotation {HYPERVISOR}image: {why}"));
-    let image: Image = id
-        .trim()
-        .parse()
-        .map_err(|error| invalid(format!("{error}")))?;
+    let image: Image = id.trim().parse().map_err(|error| invalid(format!("{error}")))?;
     let allowed = &options.allowed_images;
     if allowed.is_empty()
         || image == options.image

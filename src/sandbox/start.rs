@@ -33,11 +33,8 @@ pub(super) async fn start(
     let margin = deadline.map(|deadline| {
         (deadline.saturating_duration_since(began) / 20).min(Duration::from_secs(2))
     });
-    let before = |margins: u32| {
-        deadline
-            .zip(margin)
-            .map(|(deadline, margin)| deadline - margin * margins)
-    };
+    let before =
+        |margins: u32| deadline.zip(margin).map(|(deadline, margin)| deadline - margin * margins);
     let mut start = Start {
         sandbox,
         plan,
@@ -109,10 +106,7 @@ impl Start<'_> {
             };
 
             let verdict = error.verdict();
-            metrics()
-                .azure_failures
-                .get_or_create(&[("code", verdict.code)])
-                .inc();
+            metrics().azure_failures.get_or_create(&[("code", verdict.code)]).inc();
             let Some(shortage) = verdict.shortage else {
                 return Err(Error::from(error).map(|text| self.with_history(text)));
             };
@@ -137,9 +131,8 @@ impl Start<'_> {
                 // Most often a replaced pod has met its predecessor.
                 info!("waiting for this node's deletions to free quota");
                 self.waiting_for = "this node's deletions to free quota";
-                let freed = node
-                    .deletions
-                    .until_all(Stage::Gone, |pending| leaving.contains(&pending.vm));
+                let freed =
+                    node.deletions.until_all(Stage::Gone, |pending| leaving.contains(&pending.vm));
                 let _ = timeout(clock::limit(QUOTA_WAIT), freed).await;
             }
         }
@@ -152,11 +145,7 @@ impl Start<'_> {
             record.edit_vm(&spent.id, |vm| vm.delete_at = Some(Timestamp::now()))
         })?;
         sandbox.begin_deletions();
-        sandbox
-            .node
-            .tunnels
-            .release(&plan.netns, &plan.network.interface)
-            .await?;
+        sandbox.node.tunnels.release(&plan.netns, &plan.network.interface).await?;
         self.waiting_for = "a failed VM to let go of the pod's disks";
         disks::wait_until_free(&sandbox.node, &plan.disks).await?;
         Attempt::prepare(self, spent.number + 1).await
@@ -165,9 +154,7 @@ impl Start<'_> {
     /// Takes the best placement that Azure has not lately refused.
     fn next_placement(&self, untried: &mut VecDeque<Placement>) -> Result<Placement, Error> {
         let holds = &self.sandbox.node.holds;
-        let free = untried
-            .iter()
-            .position(|placement| holds.reason(placement).is_none());
+        let free = untried.iter().position(|placement| holds.reason(placement).is_none());
         // Holds must not become an outage, so a pod with nothing else to try may test the best one.
         let probe = || {
             untried
@@ -179,10 +166,7 @@ impl Start<'_> {
             return Ok(placement);
         }
         let skipped = untried.iter().filter_map(|placement| {
-            Some(format!(
-                "{placement}: skipped after a recent {}",
-                holds.reason(placement)?
-            ))
+            Some(format!("{placement}: skipped after a recent {}", holds.reason(placement)?))
         });
         let attempts: Vec<String> = self.refusals.iter().cloned().chain(skipped).collect();
         Err(Error::Exhausted(format!(
@@ -203,18 +187,16 @@ impl Start<'_> {
 /// Whether deleting a VM of `family` could end the shortage.
 fn frees(family: Option<&str>, shortage: Shortage, placement: &Placement) -> bool {
     match shortage {
-        Shortage::FamilyQuota => family
-            .zip(placement.size.family.as_deref())
-            .is_none_or(|(a, b)| a == b),
+        Shortage::FamilyQuota => {
+            family.zip(placement.size.family.as_deref()).is_none_or(|(a, b)| a == b)
+        }
         Shortage::RegionalQuota => true,
         Shortage::Capacity => false,
     }
 }
 
 fn numbered(items: &[String]) -> String {
-    let items: Vec<String> = (1..)
-        .zip(items)
-        .map(|(n, item): (u32, _)| format!("({n}) {item}"))
-        .collect();
+    let items: Vec<String> =
+        (1..).zip(items).map(|(n, item): (u32, _)| format!("({n}) {item}")).collect();
     items.join("; ")
 }

@@ -32,10 +32,7 @@ impl Phase {
             Self::Kept => "kept",
             Self::Gone => return,
         };
-        metrics()
-            .sandboxes
-            .get_or_create(&[("state", state)])
-            .inc_by(count);
+        metrics().sandboxes.get_or_create(&[("state", state)]).inc_by(count);
     }
 }
 

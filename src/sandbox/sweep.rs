@@ -36,11 +36,7 @@ pub(super) async fn run(node: &Arc<Node>) -> Infallible {
     let interval = node.options.sweep_interval;
     let mut node_sweep_due = Instant::now();
     loop {
-        if let Ok(id) = node
-            .cluster_id()
-            .await
-            .inspect_err(|error| warn!("{error}"))
-        {
+        if let Ok(id) = node.cluster_id().await.inspect_err(|error| warn!("{error}")) {
             if Instant::now() >= node_sweep_due {
                 node_sweep_due = Instant::now() + sweep_node(node, &id).await;
             }
@@ -64,12 +60,7 @@ async fn sweep_node(node: &Arc<Node>, cluster: &ClusterId) -> Duration {
         );
         return Duration::from_secs(365 * 24 * 3600);
     }
-    let vms = match node
-        .azure
-        .arm
-        .list_vms(&node.azure.options.resource_group)
-        .await
-    {
+    let vms = match node.azure.arm.list_vms(&node.azure.options.resource_group).await {
         Ok(vms) => vms,
         Err(error) => {
             warn!("cannot sweep: {error}");
@@ -93,12 +84,7 @@ async fn sweep_node(node: &Arc<Node>, cluster: &ClusterId) -> Duration {
             None => {}
         }
     }
-    condemn(
-        node,
-        orphans,
-        "node",
-        "its VM is this node's, and unknown to the journal",
-    );
+    condemn(node, orphans, "node", "its VM is this node's, and unknown to the journal");
     wait
 }
 
@@ -106,20 +92,12 @@ async fn sweep_cluster(node: &Arc<Node>, id: &ClusterId) {
     let Some((cluster, uid)) = node.cluster.as_ref().zip(id.uid.as_ref()) else {
         return;
     };
-    if !cluster
-        .lead(node.options.sweep_interval.saturating_mul(LEASE_INTERVALS))
-        .await
-    {
+    if !cluster.lead(node.options.sweep_interval.saturating_mul(LEASE_INTERVALS)).await {
         return;
     }
     let (arm, group) = (&node.azure.arm, &node.azure.options.resource_group);
     match find_orphans(arm, group, cluster, uid, node.options.sweep_grace).await {
-        Ok(orphans) => condemn(
-            node,
-            orphans,
-            "cluster",
-            "its node and its pod no longer exist",
-        ),
+        Ok(orphans) => condemn(node, orphans, "cluster", "its node and its pod no longer exist"),
         Err(error) => warn!("cannot sweep the cluster: {error}"),
     }
 }
@@ -141,32 +119,17 @@ pub async fn find_orphans(
     if suspects.is_empty() {
         return Ok(Vec::new());
     }
-    let census = cluster
-        .census(
-            &suspects
-                .iter()
-                .map(|(owner, _)| owner.node.as_str())
-                .collect(),
-        )
-        .await?;
+    let census =
+        cluster.census(&suspects.iter().map(|(owner, _)| owner.node.as_str()).collect()).await?;
     let is_orphan =
         |owner: &Owner| !census.has_node(&owner.node) && !census.has_pod(&owner.pod, &owner.node);
-    Ok(suspects
-        .into_iter()
-        .filter(|(owner, _)| is_orphan(owner))
-        .map(|(_, vm)| vm)
-        .collect())
+    Ok(suspects.into_iter().filter(|(owner, _)| is_orphan(owner)).map(|(_, vm)| vm).collect())
 }
 
 /// Unknown for a VM with no creation time, and of no interest for one that is already going.
 fn age(vm: &Vm) -> Option<Duration> {
     let created = vm.created.filter(|_| !vm.is_deleting())?;
-    Some(
-        Timestamp::now()
-            .duration_since(created)
-            .try_into()
-            .unwrap_or_default(),
-    )
+    Some(Timestamp::now().duration_since(created).try_into().unwrap_or_default())
 }
 
 /// Gives the orphans records, so that their deletion is as sure as any other.

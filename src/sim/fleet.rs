@@ -45,11 +45,7 @@ impl Fleet {
     pub fn new(vnet: Vnet, image: Image) -> Self {
         Self {
             vnet: Arc::new(vnet),
-            state: Mutex::new(State {
-                image,
-                rules: Vec::new(),
-                running: BTreeMap::new(),
-            }),
+            state: Mutex::new(State { image, rules: Vec::new(), running: BTreeMap::new() }),
         }
     }
 

@@ -24,8 +24,7 @@ impl Identity {
     /// Has all the extensions that OpenSSL's strict mode, and so Python, asks for.
     pub fn new(names: &[&str]) -> Result<Self> {
         let mut ca = CertificateParams::default();
-        ca.distinguished_name
-            .push(DnType::CommonName, "peerpod-azure simulator");
+        ca.distinguished_name.push(DnType::CommonName, "peerpod-azure simulator");
         ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         ca.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         let ca = CertifiedIssuer::self_signed(ca, KeyPair::generate()?)?;
@@ -41,10 +40,7 @@ impl Identity {
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(vec![leaf.into()], key.into())?;
-        Ok(Self {
-            ca_pem: ca.pem(),
-            acceptor: Arc::new(config).into(),
-        })
+        Ok(Self { ca_pem: ca.pem(), acceptor: Arc::new(config).into() })
     }
 }
 

@@ -88,10 +88,7 @@ fn die_with(parent: &str) -> Result<()> {
     // It may have died already. `getppid` cannot see out of the namespace; the old /proc can.
     let status = fs::read_to_string("/proc/self/status")?;
     let current = status.lines().find_map(|line| line.strip_prefix("PPid:"));
-    ensure!(
-        current.map(str::trim) == Some(parent),
-        "the simulator was stopped while it started"
-    );
+    ensure!(current.map(str::trim) == Some(parent), "the simulator was stopped while it started");
     Ok(())
 }
 

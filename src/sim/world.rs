@@ -130,15 +130,8 @@ impl World {
 
 /// Whether a variable may name a real subscription, credential, proxy, cluster or daemon.
 fn points_outside(name: &OsStr) -> bool {
-    const PREFIXES: [&str; 7] = [
-        "AZURE_",
-        "IDENTITY_",
-        "IMDS_",
-        "KUBE",
-        "MSI_",
-        "SSL_CERT_",
-        isolate::MARKER,
-    ];
+    const PREFIXES: [&str; 7] =
+        ["AZURE_", "IDENTITY_", "IMDS_", "KUBE", "MSI_", "SSL_CERT_", isolate::MARKER];
     const NAMES: [&str; 4] = ["SUBNET_ID", "POD_UID", "POD_NAMESPACE", "RELAY_SOCKET"];
     let name = name.to_string_lossy().to_ascii_uppercase();
     PREFIXES.iter().any(|prefix| name.starts_with(prefix))

@@ -17,15 +17,8 @@ pub enum LogFormat {
 pub fn init_logs(format: LogFormat, filter: &str) {
     let lines = tracing_subscriber::fmt::layer().with_writer(stderr);
     let lines = match format {
-        LogFormat::Text => lines
-            .with_ansi(stderr().is_terminal())
-            .with_target(false)
-            .boxed(),
-        LogFormat::Json => lines
-            .json()
-            .flatten_event(true)
-            .with_span_list(false)
-            .boxed(),
+        LogFormat::Text => lines.with_ansi(stderr().is_terminal()).with_target(false).boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
     };
     // It fails only when logging has already started.
     let _ = tracing_subscriber::registry()

@@ -11,9 +11,8 @@ use prometheus_client::registry::{Metric, Registry};
 
 type Label = [(&'static str, &'static str); 1];
 
-const START_BUCKETS: [f64; 14] = [
-    0.1, 0.5, 1.0, 2.5, 5.0, 10.0, 20.0, 30.0, 45.0, 60.0, 90.0, 120.0, 300.0, 600.0,
-];
+const START_BUCKETS: [f64; 14] =
+    [0.1, 0.5, 1.0, 2.5, 5.0, 10.0, 20.0, 30.0, 45.0, 60.0, 90.0, 120.0, 300.0, 600.0];
 
 pub struct Metrics {
     pub sandboxes: Family<Label, Gauge>,
@@ -102,9 +101,7 @@ impl Metrics {
 
     /// In the Prometheus text format, which every scraper reads and `promtool` can check.
     pub(super) fn encode(&self) -> Result<String, std::fmt::Error> {
-        let tasks = tokio::runtime::Handle::current()
-            .metrics()
-            .num_alive_tasks();
+        let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
         self.tasks.set(tasks.try_into().unwrap_or(i64::MAX));
         let mut text = String::new();
         prometheus_client::encoding::prometheus_text::encode(&mut text, &self.registry)?;

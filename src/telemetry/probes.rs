@@ -31,10 +31,7 @@ struct Report {
 impl Default for Health {
     fn default() -> Self {
         let unready = Some("starting".to_owned());
-        Self(Arc::new(Mutex::new(Report {
-            started: false,
-            unready,
-        })))
+        Self(Arc::new(Mutex::new(Report { started: false, unready })))
     }
 }
 
@@ -50,10 +47,7 @@ impl Health {
 
     fn set(&self, unready: Option<String>) {
         metrics().ready.set(unready.is_none().into());
-        *self.0.lock() = Report {
-            started: true,
-            unready,
-        };
+        *self.0.lock() = Report { started: true, unready };
     }
 
     fn answer(&self, passes: impl Fn(&Report) -> bool) -> (StatusCode, String) {
@@ -70,20 +64,12 @@ impl Health {
 /// Serves the probes and the metrics for the life of the process.
 pub fn listen(options: &Options, health: &Health) -> io::Result<()> {
     let probes = Router::new()
-        .route(
-            "/startup",
-            get(async |State::<Health>(h)| h.answer(|r| r.started)),
-        )
-        .route(
-            "/readyz",
-            get(async |State::<Health>(h)| h.answer(|r| r.unready.is_none())),
-        )
+        .route("/startup", get(async |State::<Health>(h)| h.answer(|r| r.started)))
+        .route("/readyz", get(async |State::<Health>(h)| h.answer(|r| r.unready.is_none())))
         .route("/healthz", get(async || "ok\n"))
         .with_state(health.clone());
     let scrape = async || {
-        let text = metrics()
-            .encode()
-            .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
+        let text = metrics().encode().map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
         ([(CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text)
     };
 
@@ -97,11 +83,7 @@ pub fn listen(options: &Options, health: &Health) -> io::Result<()> {
         })?;
         tokio::spawn(axum::serve(listener, probes.clone()).into_future());
     }
-    tokio::spawn(serve_port(
-        "probes",
-        (Ipv4Addr::LOCALHOST, options.probe_port).into(),
-        probes,
-    ));
+    tokio::spawn(serve_port("probes", (Ipv4Addr::LOCALHOST, options.probe_port).into(), probes));
     tokio::spawn(serve_port(
         "metrics",
         options.metrics_addr,
@@ -130,11 +112,7 @@ async fn serve_port(what: &'static str, address: SocketAddr, router: Router) -> 
 }
 
 fn bind_shared(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = if address.is_ipv4() {
-        TcpSocket::new_v4()
-    } else {
-        TcpSocket::new_v6()
-    }?;
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
     // With port 0, sharing could hand out a port that another daemon already has.
     socket.set_reuseport(address.port() != 0)?;
@@ -145,15 +123,9 @@ fn bind_shared(address: SocketAddr) -> io::Result<TcpListener> {
 /// Asks the daemon behind `socket` for one probe. The inner error is its reason for failing it.
 pub async fn ask(socket: &Path, probe: &str) -> io::Result<Result<(), String>> {
     let mut stream = UnixStream::connect(socket).await?;
-    stream
-        .write_all(format!("GET /{probe} HTTP/1.0\r\n\r\n").as_bytes())
-        .await?;
+    stream.write_all(format!("GET /{probe} HTTP/1.0\r\n\r\n").as_bytes()).await?;
     let mut answer = String::new();
     stream.read_to_string(&mut answer).await?;
     let (head, body) = answer.split_once("\r\n\r\n").unwrap_or_default();
-    Ok(if head.split(' ').nth(1) == Some("200") {
-        Ok(())
-    } else {
-        Err(body.trim().to_owned())
-    })
+    Ok(if head.split(' ').nth(1) == Some("200") { Ok(()) } else { Err(body.trim().to_owned()) })
 }

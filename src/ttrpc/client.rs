@@ -24,10 +24,7 @@ pub struct Client<S> {
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Client<S> {
     pub fn new(stream: S) -> Self {
-        Self {
-            connection: Connection::new(stream),
-            next_stream: 1,
-        }
+        Self { connection: Connection::new(stream), next_stream: 1 }
     }
 
     /// Calls `method` of `service` (`package.Service`), with no timeout, and returns the payload.

@@ -68,9 +68,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
         cx: &mut Context<'_>,
     ) -> Poll<io::Result<Result<Frame, Oversized>>> {
         let closed = || io::Error::new(io::ErrorKind::UnexpectedEof, "the connection was closed");
-        self.frames
-            .poll_next_unpin(cx)
-            .map(|item| item.unwrap_or_else(|| Err(closed())))
+        self.frames.poll_next_unpin(cx).map(|item| item.unwrap_or_else(|| Err(closed())))
     }
 
     /// Writes out what is queued, then reads the next frame. Cancelling it loses nothing.

@@ -62,10 +62,7 @@ impl Frame {
 
     /// This frame without its body.
     pub fn emptied(&self) -> Self {
-        Self {
-            body: Bytes::new(),
-            ..*self
-        }
+        Self { body: Bytes::new(), ..*self }
     }
 
     pub fn encode(&self, out: &mut BytesMut) {
@@ -138,12 +135,7 @@ mod tests {
     use super::*;
 
     fn raw(len: usize, stream: u32, kind: u8) -> Vec<u8> {
-        [
-            &(len as u32).to_be_bytes()[..],
-            &stream.to_be_bytes(),
-            &[kind, 0],
-        ]
-        .concat()
+        [&(len as u32).to_be_bytes()[..], &stream.to_be_bytes(), &[kind, 0]].concat()
     }
 
     fn decode(wire: &[u8], chunk: usize) -> Vec<Result<Frame, Oversized>> {
@@ -195,31 +187,20 @@ mod tests {
     #[test]
     fn the_header_is_length_stream_type_and_flags() {
         let mut wire = BytesMut::new();
-        Frame::new(0x0103, Kind::Response, "hi".into())
-            .unwrap()
-            .encode(&mut wire);
+        Frame::new(0x0103, Kind::Response, "hi".into()).unwrap().encode(&mut wire);
         assert_eq!(&wire[..], b"\0\0\0\x02\0\0\x01\x03\x02\0hi");
     }
 
     #[test]
     fn the_limit_is_exact_and_the_frame_after_an_oversized_one_is_read() {
         let (kind, len) = (Kind::Request, MAX_BODY + 1);
-        let wire = [
-            raw(MAX_BODY, 1, 1),
-            vec![7; MAX_BODY],
-            raw(len, 3, 1),
-            vec![7; len],
-            raw(0, 5, 1),
-        ];
+        let wire =
+            [raw(MAX_BODY, 1, 1), vec![7; MAX_BODY], raw(len, 3, 1), vec![7; len], raw(0, 5, 1)];
         let lengths: Vec<_> = decode(&wire.concat(), 1 << 16)
             .into_iter()
             .map(|item| item.map(|frame| (frame.stream, frame.body.len())))
             .collect();
-        let oversized = Oversized {
-            stream: 3,
-            kind,
-            len,
-        };
+        let oversized = Oversized { stream: 3, kind, len };
         assert_eq!(lengths, [Ok((1, MAX_BODY)), Err(oversized), Ok((5, 0))]);
     }
 

@@ -75,14 +75,8 @@ async fn answer(
     } else {
         // Go sends a negative timeout for a deadline that has already passed.
         let limit = Duration::from_nanos(timeout_nano.try_into().unwrap_or(0));
-        let expired = |_| {
-            Err(Status::deadline_exceeded(format!(
-                "no answer within {limit:?}"
-            )))
-        };
-        tokio::time::timeout(limit, call)
-            .await
-            .unwrap_or_else(expired)
+        let expired = |_| Err(Status::deadline_exceeded(format!("no answer within {limit:?}")));
+        tokio::time::timeout(limit, call).await.unwrap_or_else(expired)
     };
     response(stream, outcome)
 }
@@ -117,21 +111,13 @@ mod tests {
 
     fn request(stream: u32, method: &str, timeout_nano: i64) -> Frame {
         let (method, payload) = (method.into(), "ping".into());
-        let request = Request {
-            method,
-            payload,
-            timeout_nano,
-            ..Request::default()
-        };
+        let request = Request { method, payload, timeout_nano, ..Request::default() };
         Frame::new(stream, Kind::Request, request.encode_to_vec().into()).unwrap()
     }
 
     async fn next(client: &mut Connection<DuplexStream>) -> (u32, Result<Bytes, Code>) {
         let frame = client.exchange().await.unwrap().unwrap();
-        (
-            frame.stream,
-            outcome(frame.body().clone()).map_err(|status| status.code()),
-        )
+        (frame.stream, outcome(frame.body().clone()).map_err(|status| status.code()))
     }
 
     #[tokio::test]
@@ -148,10 +134,7 @@ mod tests {
     #[tokio::test]
     async fn bad_frames_are_answered_and_the_connection_goes_on() {
         let (mut stream, _methods) = server();
-        stream
-            .write_all(b"\0\x40\0\x01\0\0\0\x01\x01\0")
-            .await
-            .unwrap();
+        stream.write_all(b"\0\x40\0\x01\0\0\0\x01\x01\0").await.unwrap();
         stream.write_all(&vec![0; MAX_BODY + 1]).await.unwrap();
         let mut client = Connection::new(stream);
         assert_eq!(next(&mut client).await, (1, Err(Code::ResourceExhausted)));

@@ -57,15 +57,12 @@ pub fn exempt(port: u16, min_vni: u32) -> io::Result<()> {
     match socket.recv(&mut reply, libc::MSG_DONTWAIT) {
         Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(()),
         Err(error) => Err(error),
-        Ok(_) => Err(
-            match reply
-                .get(size_of::<libc::nlmsghdr>()..)
-                .and_then(<[u8]>::first_chunk)
-            {
+        Ok(_) => {
+            Err(match reply.get(size_of::<libc::nlmsghdr>()..).and_then(<[u8]>::first_chunk) {
                 Some(&code) => io::Error::from_raw_os_error(-i32::from_ne_bytes(code)),
                 None => io::ErrorKind::UnexpectedEof.into(),
-            },
-        ),
+            })
+        }
     }
 }
 
@@ -78,14 +75,11 @@ fn transaction(port: u16, min_vni: u32) -> Vec<u8> {
         command(libc::NFT_MSG_DELTABLE, &table),
         command(libc::NFT_MSG_NEWTABLE, &table),
     ];
-    for (name, hook) in [
-        ("prerouting", libc::NF_INET_PRE_ROUTING),
-        ("output", libc::NF_INET_LOCAL_OUT),
-    ] {
-        let hook = [
-            number(nfta::HOOK_HOOKNUM, hook),
-            number(nfta::HOOK_PRIORITY, libc::NF_IP_PRI_RAW),
-        ];
+    for (name, hook) in
+        [("prerouting", libc::NF_INET_PRE_ROUTING), ("output", libc::NF_INET_LOCAL_OUT)]
+    {
+        let hook =
+            [number(nfta::HOOK_HOOKNUM, hook), number(nfta::HOOK_PRIORITY, libc::NF_IP_PRI_RAW)];
         let chain = [
             text(nfta::CHAIN_TABLE, TABLE),
             text(nfta::CHAIN_NAME, name),
@@ -105,10 +99,8 @@ fn transaction(port: u16, min_vni: u32) -> Vec<u8> {
 }
 
 fn rule(port: u16, min_vni: u32) -> [Vec<u8>; 9] {
-    let protocol = [
-        number(nfta::META_DREG, libc::NFT_REG_1),
-        number(nfta::META_KEY, libc::NFT_META_L4PROTO),
-    ];
+    let protocol =
+        [number(nfta::META_DREG, libc::NFT_REG_1), number(nfta::META_KEY, libc::NFT_META_L4PROTO)];
     [
         expression("meta", &protocol),
         compare(libc::NFT_CMP_EQ, &[libc::IPPROTO_UDP as u8]),
@@ -151,32 +143,17 @@ fn expression(name: &str, fields: &[Vec<u8>]) -> Vec<u8> {
 fn command(command: i32, attributes: &[Vec<u8>]) -> Vec<u8> {
     let kind = libc::NFNL_SUBSYS_NFTABLES << 8 | command;
     let creates = command != libc::NFT_MSG_DELTABLE;
-    message(
-        kind,
-        if creates { libc::NLM_F_CREATE } else { 0 },
-        attributes,
-    )
+    message(kind, if creates { libc::NLM_F_CREATE } else { 0 }, attributes)
 }
 
 fn message(kind: i32, flags: i32, attributes: &[Vec<u8>]) -> Vec<u8> {
-    let nfgenmsg = [
-        libc::NFPROTO_IPV4 as u8,
-        0,
-        0,
-        libc::NFNL_SUBSYS_NFTABLES as u8,
-    ];
+    let nfgenmsg = [libc::NFPROTO_IPV4 as u8, 0, 0, libc::NFNL_SUBSYS_NFTABLES as u8];
     let body = [&nfgenmsg[..], &attributes.concat()].concat();
     let len = (size_of::<libc::nlmsghdr>() + body.len()) as u32;
     let (kind, flags) = (kind as u16, (libc::NLM_F_REQUEST | flags) as u16);
     let sequence_and_port = [0; 8];
-    [
-        &len.to_ne_bytes()[..],
-        &kind.to_ne_bytes(),
-        &flags.to_ne_bytes(),
-        &sequence_and_port,
-        &body,
-    ]
-    .concat()
+    [&len.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &sequence_and_port, &body]
+        .concat()
 }
 
 fn text(kind: u16, text: &str) -> Vec<u8> {

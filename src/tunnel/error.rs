@@ -24,10 +24,7 @@ pub enum Error {
     #[error("found no free VXLAN id from {0} up: lower --vxlan-min-id")]
     NoFreeVni(u32),
     #[error("cannot {action}: {cause}{}", advice(cause))]
-    Kernel {
-        action: &'static str,
-        cause: io::Error,
-    },
+    Kernel { action: &'static str, cause: io::Error },
 }
 
 /// Why a path cannot serve as a peer pod's network.
@@ -65,19 +62,13 @@ impl Error {
 
     /// For `map_err`: says what was being done.
     pub(super) fn during<E: Into<io::Error>>(action: &'static str) -> impl Fn(E) -> Self {
-        move |cause| Self::Kernel {
-            action,
-            cause: cause.into(),
-        }
+        move |cause| Self::Kernel { action, cause: cause.into() }
     }
 }
 
 impl Flaw {
     pub(super) fn at(self, path: impl Into<PathBuf>) -> Error {
-        Error::Unusable {
-            path: path.into(),
-            flaw: self,
-        }
+        Error::Unusable { path: path.into(), flaw: self }
     }
 }
 

@@ -72,12 +72,10 @@ fn primary(candidates: Vec<Link>) -> Option<Link> {
         let stem = link.name.trim_end_matches(|c: char| c.is_ascii_digit());
         (stem, link.name[stem.len()..].parse().ok())
     }
-    candidates
-        .into_iter()
-        .reduce(|best, other| match (split(&best), split(&other)) {
-            ((stem, Some(number)), (same, Some(lower))) if same == stem && lower < number => other,
-            _ => best,
-        })
+    candidates.into_iter().reduce(|best, other| match (split(&best), split(&other)) {
+        ((stem, Some(number)), (same, Some(lower))) if same == stem && lower < number => other,
+        _ => best,
+    })
 }
 
 #[cfg(test)]
@@ -92,10 +90,7 @@ mod tests {
             (&["net1", "eth0"], "net1"),
             (&["eth0", "eth"], "eth0"),
         ] {
-            let links = names.iter().map(|&name| Link {
-                name: name.into(),
-                ..Link::default()
-            });
+            let links = names.iter().map(|&name| Link { name: name.into(), ..Link::default() });
             assert_eq!(primary(links.collect()).unwrap().name, expected);
         }
     }

@@ -42,12 +42,7 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self {
-            port: 4789,
-            min_vni: 555_000,
-            host_interface: None,
-            pod_subnets: Vec::new(),
-        }
+        Self { port: 4789, min_vni: 555_000, host_interface: None, pod_subnets: Vec::new() }
     }
 }
 
@@ -90,8 +85,7 @@ impl Tunnels {
     /// Draws a VNI that no link on the node has, and holds it until [`Self::release`].
     pub async fn claim(&self, netns: &Netns) -> Result<u32, Error> {
         let options = self.options.clone();
-        self.change(netns, async move |ends| ends.claim(&options).await)
-            .await
+        self.change(netns, async move |ends| ends.claim(&options).await).await
     }
 
     /// Sends everything that reaches the pod's `interface` to the VM at `remote`, and back.
@@ -102,10 +96,7 @@ impl Tunnels {
         remote: Ipv4Addr,
     ) -> Result<(), Error> {
         let interface = interface.to_owned();
-        self.change(netns, async move |ends| {
-            ends.connect(&interface, remote).await
-        })
-        .await
+        self.change(netns, async move |ends| ends.connect(&interface, remote).await).await
     }
 
     /// Undoes whatever [`Self::claim`] and [`Self::connect`] did. Already gone counts as done.

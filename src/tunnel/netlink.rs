@@ -72,15 +72,12 @@ impl Netlink {
         let mut request = self.0.address().get().set_link_index_filter(link.index);
         request.message_mut().header.family = AddressFamily::Inet;
         collect("list addresses", request.execute(), |message| {
-            message
-                .attributes
-                .iter()
-                .find_map(|attribute| match attribute {
-                    AddressAttribute::Local(IpAddr::V4(address)) => {
-                        Ipv4Net::new(*address, message.header.prefix_len).ok()
-                    }
-                    _ => None,
-                })
+            message.attributes.iter().find_map(|attribute| match attribute {
+                AddressAttribute::Local(IpAddr::V4(address)) => {
+                    Ipv4Net::new(*address, message.header.prefix_len).ok()
+                }
+                _ => None,
+            })
         })
         .await
     }
@@ -111,10 +108,7 @@ impl Netlink {
                     _ => {}
                 }
             }
-            Some(Neighbour {
-                address: address?,
-                mac: Mac(mac?),
-            })
+            Some(Neighbour { address: address?, mac: Mac(mac?) })
         })
         .await
     }
@@ -123,10 +117,7 @@ impl Netlink {
 impl From<LinkMessage> for Link {
     fn from(message: LinkMessage) -> Self {
         let is_ethernet = message.header.link_layer_type == LinkLayerType::Ether;
-        let mut link = Self {
-            index: message.header.index,
-            ..Self::default()
-        };
+        let mut link = Self { index: message.header.index, ..Self::default() };
         for attribute in message.attributes {
             match attribute {
                 LinkAttribute::IfName(name) => link.name = name,

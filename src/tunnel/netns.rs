@@ -18,22 +18,14 @@ use super::error::{Error, Flaw};
 /// The namespace of the calling thread.
 const CURRENT: &str = "/proc/thread-self/ns/net";
 
-sockopt_impl!(
-    NetnsCookie,
-    GetOnly,
-    libc::SOL_SOCKET,
-    libc::SO_NETNS_COOKIE,
-    u64
-);
+sockopt_impl!(NetnsCookie, GetOnly, libc::SOL_SOCKET, libc::SO_NETNS_COOKIE, u64);
 
 /// Runs `work` on a thread that ends with it, and that may therefore block or change namespace.
 pub async fn on_thread<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<T> {
     let (sender, receiver) = tokio::sync::oneshot::channel();
-    std::thread::Builder::new()
-        .name("netns".into())
-        .spawn(move || drop(sender.send(work())))?;
+    std::thread::Builder::new().name("netns".into()).spawn(move || drop(sender.send(work())))?;
     receiver.await.map_err(io::Error::other)
 }
 
@@ -162,11 +154,7 @@ mod tests {
     #[tokio::test]
     async fn a_missing_file_is_proof_but_a_missing_mount_is_not() {
         let dir = tempfile::tempdir().unwrap();
-        let at = |path| Netns {
-            path: dir.path().join(path),
-            inode: 1,
-            cookie: Some(1),
-        };
+        let at = |path| Netns { path: dir.path().join(path), inode: 1, cookie: Some(1) };
         assert!(at("pod").is_gone().await);
         assert!(!at("not-mounted/pod").is_gone().await);
     }

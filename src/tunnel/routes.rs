@@ -91,12 +91,7 @@ pub fn for_guest(routes: &[KernelRoute], link: u32, extra: &[Ipv4Net]) -> Vec<Ro
         }
     }
 
-    (table.into_iter())
-        .map(|(destination, gateway)| Route {
-            destination,
-            gateway,
-        })
-        .collect()
+    (table.into_iter()).map(|(destination, gateway)| Route { destination, gateway }).collect()
 }
 
 #[cfg(test)]
@@ -120,10 +115,7 @@ mod tests {
             Some(gateway) => format!("{} via {gateway}", route.destination),
             None => route.destination.to_string(),
         };
-        for_guest(routes, ETH0, &extra)
-            .into_iter()
-            .map(show)
-            .collect()
+        for_guest(routes, ETH0, &extra).into_iter().map(show).collect()
     }
 
     #[test]
@@ -135,34 +127,21 @@ mod tests {
             route("10.0.0.0/24", "", ETH0, 0),
             route("10.9.0.0/24", "", 3, 0),
         ];
-        assert_eq!(
-            sent(&routes, &[]),
-            ["0.0.0.0/0 via 10.0.0.1", "10.0.0.0/24"]
-        );
+        assert_eq!(sent(&routes, &[]), ["0.0.0.0/0 via 10.0.0.1", "10.0.0.0/24"]);
     }
 
     #[test]
     fn an_onlink_gateway_gets_a_route_of_its_own() {
         let routes = [route("0.0.0.0/0", "169.254.1.1", ETH0, 0)];
-        assert_eq!(
-            sent(&routes, &[]),
-            ["0.0.0.0/0 via 169.254.1.1", "169.254.1.1/32"]
-        );
+        assert_eq!(sent(&routes, &[]), ["0.0.0.0/0 via 169.254.1.1", "169.254.1.1/32"]);
     }
 
     #[test]
     fn pod_subnets_go_by_the_default_gateway_and_never_repeat_a_route() {
-        let routes = [
-            route("0.0.0.0/0", "10.0.0.1", ETH0, 0),
-            route("10.0.0.0/24", "", ETH0, 0),
-        ];
+        let routes = [route("0.0.0.0/0", "10.0.0.1", ETH0, 0), route("10.0.0.0/24", "", ETH0, 0)];
         assert_eq!(
             sent(&routes, &["10.0.0.0/24", "10.8.1.1/16", "10.8.0.0/16"]),
-            [
-                "0.0.0.0/0 via 10.0.0.1",
-                "10.0.0.0/24",
-                "10.8.0.0/16 via 10.0.0.1"
-            ]
+            ["0.0.0.0/0 via 10.0.0.1", "10.0.0.0/24", "10.8.0.0/16 via 10.0.0.1"]
         );
     }
 }

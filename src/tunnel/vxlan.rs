@@ -79,9 +79,7 @@ impl Ends<'_> {
             .map_err(refused("point the VXLAN link at the VM"))?;
         // Peers may send frames as large as the pod's MTU, whatever the VM's is. With a smaller
         // MTU here those would be dropped; this way the underlay fragments them.
-        let up = LinkUnspec::new_with_index(tunnel.index)
-            .mtu(interface.mtu)
-            .up();
+        let up = LinkUnspec::new_with_index(tunnel.index).mtu(interface.mtu).up();
         (self.pod.0.link().set(up.build()).execute().await)
             .map_err(refused("bring up the VXLAN link"))?;
         self.redirect(&tunnel, &interface).await?;

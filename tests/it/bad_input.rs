@@ -110,10 +110,7 @@ fn initdata_that_is_invalid_or_too_large() {
         for (initdata, reason) in [
             ("not TOML".to_owned(), "cc_init_data"),
             (format!("{head} 'md5'\n[data]"), "algorithm"),
-            (
-                format!("{head} 'sha256'\n[data]\na = '{noise}'"),
-                "apf.json",
-            ),
+            (format!("{head} 'sha256'\n[data]\na = '{noise}'"), "apf.json"),
         ] {
             let pod = sim.pod("web").await.annotate("cc_init_data", &initdata);
             assert_refused(&pod, reason).await;
@@ -196,11 +193,7 @@ fn a_truncated_frame_or_another_protocol_ends_only_its_connection() {
 #[test]
 fn bad_settings_are_all_reported_at_once() {
     rig::run(async |sim| {
-        let bad = [
-            ("PROXY_TIMEOUT", "soon"),
-            ("VXLAN_PORT", "70000"),
-            ("DISABLECVM", "perhaps"),
-        ];
+        let bad = [("PROXY_TIMEOUT", "soon"), ("VXLAN_PORT", "70000"), ("DISABLECVM", "perhaps")];
         let serve = (bad.iter()).fold(sim.serve(), |serve, (name, value)| serve.env(name, value));
         let output = serve.output().await;
         assert_eq!(output.code, 2);

@@ -86,10 +86,7 @@ async fn chaos(sim: &Sim, relay: Relay, lifecycles: u64) {
             // One in four comes while the daemon recovers from the last.
             let more = if kill % 4 == 0 { 0 } else { rng.u64(1..=10) };
             let due = run.counted(RAN) + more;
-            eventually("more pods run", async || {
-                done.get() || run.counted(RAN) >= due
-            })
-            .await;
+            eventually("more pods run", async || done.get() || run.counted(RAN) >= due).await;
             if done.get() {
                 break;
             }
@@ -157,10 +154,7 @@ fn assert_no_growth(usage: &[Usage]) {
 
 fn serve(sim: &Sim) -> Launch {
     sim.serve()
-        .env(
-            "AZURE_INSTANCE_SIZES",
-            "Standard_DC2as_v5,Standard_DC2ads_v5",
-        )
+        .env("AZURE_INSTANCE_SIZES", "Standard_DC2as_v5,Standard_DC2ads_v5")
         .env("PEERPODS_LIMIT_PER_NODE", 100)
         .env("AZURE_ZONES", "1,2")
         .env("DIRECT_VOLUMES_DIR", VOLUMES)
@@ -225,12 +219,7 @@ impl<'a> Run<'a> {
             "quirks": {"cascade_fails": "unfinished", "cascade_lag": 5, "list_lag": 10},
         }))
         .await;
-        Self {
-            sim,
-            seed,
-            began: Instant::now(),
-            counts: RefCell::default(),
-        }
+        Self { sim, seed, began: Instant::now(), counts: RefCell::default() }
     }
 
     fn count(&self, what: &str) {
@@ -270,10 +259,7 @@ impl<'a> Run<'a> {
         if rng.u8(0..5) == 0 {
             self.give_disk(&uid).await;
         }
-        eventually("a daemon listens", async || {
-            UnixStream::connect(SOCKET).await
-        })
-        .await;
+        eventually("a daemon listens", async || UnixStream::connect(SOCKET).await).await;
 
         // Any call may fail, and the runtime's answer is always to remove the pod's network.
         let _ = self.play(&pod, plan, &mut rng).await;
@@ -362,10 +348,7 @@ impl<'a> Run<'a> {
         }
         let counts = self.counts.take();
         let seconds = self.began.elapsed().as_secs();
-        println!(
-            "seed {}: {lifecycles} lifecycles in {seconds} s: {counts:#?}",
-            self.seed
-        );
+        println!("seed {}: {lifecycles} lifecycles in {seconds} s: {counts:#?}", self.seed);
 
         let disks = inventory.data_disks;
         assert_eq!(disks.len() as u64, counts["data disks"]);

@@ -67,9 +67,7 @@ fn one_put_makes_a_confidential_vm_that_owns_its_parts() {
         let to_arm = || requests.iter().filter(|call| call.operation != "token");
         assert!(to_arm().all(|call| call.client_request_id.is_some()));
         let puts: Vec<_> = to_arm().filter(|r| r.operation.ends_with(".put")).collect();
-        let [put] = puts[..] else {
-            panic!("expected one PUT: {puts:?}")
-        };
+        let [put] = puts[..] else { panic!("expected one PUT: {puts:?}") };
         let vm = &put.body["properties"];
         let nic = &vm["networkProfile"]["networkInterfaceConfigurations"][0]["properties"];
         assert_eq!(nic["deleteOption"], "Delete");
@@ -195,9 +193,7 @@ fn grpc_clients_find_the_health_service_and_reflection() {
 
     rig::run(async |sim| {
         let _daemon = sim.serve().start().await;
-        let Shim::Grpc(channel) = Shim::grpc(SOCKET).await else {
-            unreachable!()
-        };
+        let Shim::Grpc(channel) = Shim::grpc(SOCKET).await else { unreachable!() };
         let mut health = HealthClient::new(channel.clone());
         let health = health.check(HealthCheckRequest::default()).await.unwrap();
         assert_eq!(health.into_inner().status().as_str_name(), "SERVING");
@@ -294,8 +290,7 @@ fn start_vm_returns_when_the_guest_answers_and_not_when_azure_does() {
         let an_hour_of_the_clock = 3600 * rig::TIME_SCALE;
         let create = [an_hour_of_the_clock; 2];
         let guest = 20 - i64::from(an_hour_of_the_clock);
-        sim.scenario(json!({"timing": {"create": create, "guest": guest}}))
-            .await;
+        sim.scenario(json!({"timing": {"create": create, "guest": guest}})).await;
         let _daemon = sim.serve().start().await;
         let pod = sim.pod("web").await;
         let agent = pod.run().await;
@@ -303,9 +298,6 @@ fn start_vm_returns_when_the_guest_answers_and_not_when_azure_does() {
         assert_eq!(pod.vm().await.state, "Creating");
 
         drop(agent);
-        eventually("the VM is deleted", async || {
-            sim.inventory().await.vms.is_empty()
-        })
-        .await;
+        eventually("the VM is deleted", async || sim.inventory().await.vms.is_empty()).await;
     });
 }

@@ -88,14 +88,9 @@ fn the_vm_is_sent_only_routes_that_it_can_install() {
         let far_gateway = Ipv4Addr::new(169, 254, 7, 7);
         for route in [
             to([0; 4], 0).gateway([10, 244, 9, 9].into()).priority(50),
-            to([192, 0, 2, 0], 24)
-                .gateway(far_gateway)
-                .output_interface(eth0)
-                .onlink(),
+            to([192, 0, 2, 0], 24).gateway(far_gateway).output_interface(eth0).onlink(),
             to([198, 51, 100, 0], 24).output_interface(net1),
-            to([203, 0, 113, 0], 24)
-                .output_interface(eth0)
-                .table_id(1000),
+            to([203, 0, 113, 0], 24).output_interface(eth0).table_id(1000),
         ] {
             netlink.route().add(route.build()).execute().await.unwrap();
         }
@@ -140,10 +135,7 @@ fn two_daemons_never_take_the_same_vni_and_a_released_one_is_free_again() {
 #[test]
 fn stopping_a_pod_spares_the_tunnel_of_a_namespace_that_took_its_path() {
     rig::run(async |sim| {
-        let (_one, other) = (
-            sim.serve().start().await,
-            sim.serve().node("other").start().await,
-        );
+        let (_one, other) = (sim.serve().start().await, sim.serve().node("other").start().await);
         let old = sim.pod("old").await;
         let _old_agent = old.run().await;
         old.replace_netns().await;
@@ -151,9 +143,7 @@ fn stopping_a_pod_spares_the_tunnel_of_a_namespace_that_took_its_path() {
         new.netns.clone_from(&old.netns);
         let _new_agent = new.run().await;
         let address = pod_network(&new).await["podip"].take();
-        new.ip = serde_json::from_value::<ipnet::Ipv4Net>(address)
-            .unwrap()
-            .addr();
+        new.ip = serde_json::from_value::<ipnet::Ipv4Net>(address).unwrap().addr();
 
         old.stop().await.unwrap();
         new.assert_reachable().await;
@@ -163,9 +153,7 @@ fn stopping_a_pod_spares_the_tunnel_of_a_namespace_that_took_its_path() {
 #[test]
 fn a_tunnel_port_that_is_taken_fails_the_start_and_leaves_nothing() {
     rig::run(async |sim| {
-        let taken = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 4790))
-            .await
-            .unwrap();
+        let taken = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 4790)).await.unwrap();
         let _daemon = sim.serve().env("VXLAN_PORT", 4790).start().await;
         let pod = sim.pod("web").await;
         let refusal = pod.try_run().await.err().unwrap();
@@ -187,10 +175,7 @@ fn a_host_interface_without_an_address_is_an_error_that_names_it() {
         netlink().link().add(bare).execute().await.unwrap();
         let _daemon = sim.serve().arg("--host-interface=bare0").start().await;
         let refusal = sim.pod("web").await.create().await.unwrap_err();
-        assert_contains(
-            refusal.message(),
-            "no interface \"bare0\" with an IPv4 address",
-        );
+        assert_contains(refusal.message(), "no interface \"bare0\" with an IPv4 address");
         sim.assert_nothing_left().await;
     });
 }
@@ -229,10 +214,7 @@ fn netlink() -> Handle {
 }
 
 fn netlink_in(pod: &Pod) -> Handle {
-    let (netns, runtime) = (
-        File::open(&pod.netns).unwrap(),
-        tokio::runtime::Handle::current(),
-    );
+    let (netns, runtime) = (File::open(&pod.netns).unwrap(), tokio::runtime::Handle::current());
     let opener = std::thread::spawn(move || {
         let _runtime = runtime.enter();
         setns(netns, CloneFlags::CLONE_NEWNET).unwrap();

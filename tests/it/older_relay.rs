@@ -100,16 +100,9 @@ where
     let method = request.uri().path()[1..].to_owned();
     let forward = service_fn(move |request: tonic::Request<Q>| {
         let (relay, method) = (relay.clone(), method.clone());
-        async move {
-            relay
-                .call::<A>(&method, request.into_inner())
-                .await
-                .map(tonic::Response::new)
-        }
+        async move { relay.call::<A>(&method, request.into_inner()).await.map(tonic::Response::new) }
     });
-    tonic::server::Grpc::new(ProstCodec::new())
-        .unary(forward, request)
-        .await
+    tonic::server::Grpc::new(ProstCodec::new()).unary(forward, request).await
 }
 
 async fn filter(
@@ -135,9 +128,7 @@ fn a_pods_whole_life_needs_only_the_first_api() {
         let service = service_fn(move |request| filter(target.clone(), request));
         tokio::spawn(Server::builder().serve_with_incoming(service, incoming));
         let list = async || {
-            let listed = relay
-                .call::<Sandboxes>("peerpod.relay.v1.Relay/List", ())
-                .await;
+            let listed = relay.call::<Sandboxes>("peerpod.relay.v1.Relay/List", ()).await;
             listed.unwrap().sandboxes
         };
 
@@ -157,9 +148,6 @@ fn a_pods_whole_life_needs_only_the_first_api() {
 
         drop(agent);
         sim.assert_nothing_left().await;
-        eventually("the relay has forgotten it", async || {
-            list().await.is_empty()
-        })
-        .await;
+        eventually("the relay has forgotten it", async || list().await.is_empty()).await;
     });
 }

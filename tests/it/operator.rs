@@ -22,9 +22,7 @@ impl Report {
     async fn of(check: Launch) -> Self {
         let output = check.arg("--output=json").output().await;
         let report = Self(json(&output));
-        let failed = report
-            .all("checks")
-            .any(|check| check["verdict"] == "failure");
+        let failed = report.all("checks").any(|check| check["verdict"] == "failure");
         assert_eq!(output.code, i32::from(failed), "{output:#?}");
         assert_eq!(report.0["passed"], !failed);
         report
@@ -69,9 +67,7 @@ async fn check(sim: &Sim, settings: &[(&str, &str)]) -> Report {
 }
 
 fn with(launch: Launch, settings: &[(&str, &str)]) -> Launch {
-    settings
-        .iter()
-        .fold(launch, |launch, (name, value)| launch.env(name, value))
+    settings.iter().fold(launch, |launch, (name, value)| launch.env(name, value))
 }
 
 #[track_caller]

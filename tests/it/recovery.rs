@@ -16,11 +16,8 @@ fn a_damaged_or_newer_record_protects_its_vm_and_stops_nothing_else() {
     rig::run(async |sim| {
         let serve = sim.serve().env("CLUSTER_NAME", "ours");
         let mut daemon = serve.start().await;
-        let [damaged, newer, sound] = [
-            sim.pod("damaged").await,
-            sim.pod("newer").await,
-            sim.pod("sound").await,
-        ];
+        let [damaged, newer, sound] =
+            [sim.pod("damaged").await, sim.pod("newer").await, sim.pod("sound").await];
         for pod in [&damaged, &newer, &sound] {
             pod.run().await;
         }
@@ -33,10 +30,7 @@ fn a_damaged_or_newer_record_protects_its_vm_and_stops_nothing_else() {
         let daemon = serve.start().await;
         daemon.wait_for_log("was set aside").await;
         daemon.wait_for_log("has format version 2").await;
-        eventually("the sound record is finished", async || {
-            !record_of(&sound).exists()
-        })
-        .await;
+        eventually("the sound record is finished", async || !record_of(&sound).exists()).await;
         let sweeps = sim.requests("vm.list").await.len();
         eventually("sweeps come after the grace", async || {
             sim.requests("vm.list").await.len() > sweeps + 5
@@ -44,20 +38,14 @@ fn a_damaged_or_newer_record_protects_its_vm_and_stops_nothing_else() {
         .await;
         assert_eq!(sim.inventory().await.vms.len(), 2);
 
-        assert_eq!(
-            newer.stop().await.unwrap_err().code(),
-            Code::FailedPrecondition
-        );
+        assert_eq!(newer.stop().await.unwrap_err().code(), Code::FailedPrecondition);
         damaged.stop().await.unwrap();
         eventually("StopVM frees the damaged one's VM", async || {
             sim.inventory().await.vms.len() == 1
         })
         .await;
         assert_contains(&sim.inventory().await.vms[0].name, "newer");
-        assert_eq!(
-            fs::read_to_string(record_of(&newer)).unwrap(),
-            from_the_future
-        );
+        assert_eq!(fs::read_to_string(record_of(&newer)).unwrap(), from_the_future);
     });
 }
 
@@ -73,26 +61,19 @@ fn a_record_of_format_1_is_read_whole() {
             "peerpod-namespace": "shop",
             "peerpod-pod": "cart",
         });
-        sim.post(
-            "/vms",
-            json!({"name": "podvm-cart-1", "tags": tags, "foreign": false}),
-        )
-        .await;
+        sim.post("/vms", json!({"name": "podvm-cart-1", "tags": tags, "foreign": false})).await;
         let fixture = include_str!("../fixtures/journal-v1.json");
         let dir = Path::new(PODS_DIR).join("old");
         fs::create_dir_all(&dir).unwrap();
         fs::write(dir.join("sandbox.json"), fixture).unwrap();
-        sim.fault(json!({"operation": "vm.get", "do": "hold"}))
-            .await;
+        sim.fault(json!({"operation": "vm.get", "do": "hold"})).await;
 
         let _daemon = sim.serve().start().await;
         sim.wait_until_held().await;
         // It was written again on recovery. Only the tunnel, which is undone at once, may differ.
-        let [mut before, mut after] = [
-            fixture,
-            &fs::read_to_string(dir.join("sandbox.json")).unwrap(),
-        ]
-        .map(|text| serde_json::from_str::<Value>(text).unwrap());
+        let [mut before, mut after] =
+            [fixture, &fs::read_to_string(dir.join("sandbox.json")).unwrap()]
+                .map(|text| serde_json::from_str::<Value>(text).unwrap());
         (before["tunnel"], after["tunnel"]) = (Value::Null, Value::Null);
         assert_eq!(after, before);
         sim.release_held().await;
@@ -127,33 +108,20 @@ fn a_failed_preflight_refuses_new_pods_and_still_stops_old_ones() {
         let _agents = [stopped.run().await, kept.run().await];
 
         sim.scenario(json!({"way_out": "none"})).await;
-        assert_eq!(
-            serve.spawn().wait().await.code(),
-            Some(1),
-            "beside a working daemon"
-        );
+        assert_eq!(serve.spawn().wait().await.code(), Some(1), "beside a working daemon");
         first.kill().await;
         let daemon = serve.start().await;
         assert_eq!(
-            (
-                daemon.probe("/startup").await,
-                daemon.probe("/readyz").await
-            ),
+            (daemon.probe("/startup").await, daemon.probe("/readyz").await),
             (Some(200), Some(503))
         );
         let new = sim.pod("new").await;
         assert_eq!(new.create().await.unwrap_err().code(), Code::Unavailable);
         stopped.stop().await.unwrap();
-        eventually("its VM is gone", async || {
-            sim.inventory().await.vms.len() == 1
-        })
-        .await;
+        eventually("its VM is gone", async || sim.inventory().await.vms.len() == 1).await;
 
         sim.scenario(json!({"way_out": "nat_gateway"})).await;
-        eventually("it is ready again", async || {
-            daemon.probe("/readyz").await == Some(200)
-        })
-        .await;
+        eventually("it is ready again", async || daemon.probe("/readyz").await == Some(200)).await;
         new.run().await;
     });
 }
@@ -237,24 +205,17 @@ fn sigterm_finishes_starts_and_sends_deletions_and_spares_running_pods() {
         // At a slower pace, so that the grace is longer than any machine needs.
         let _relay = sim.start_relay().await;
         let mut daemon = sim.serve().with_relay().env("TIME_SCALE", 4).start().await;
-        let [running, starting, stopping] = [
-            sim.pod("running").await,
-            sim.pod("starting").await,
-            sim.pod("stopping").await,
-        ];
+        let [running, starting, stopping] =
+            [sim.pod("running").await, sim.pod("starting").await, sim.pod("stopping").await];
         let _agents = tokio::join!(running.run(), stopping.run());
         starting.create().await.unwrap();
-        sim.fault(json!({"operation": "vm.put", "do": "hold"}))
-            .await;
+        sim.fault(json!({"operation": "vm.put", "do": "hold"})).await;
 
         let shut_down = async {
             sim.wait_until_held().await;
             daemon.signal(nix::sys::signal::Signal::SIGTERM);
             daemon.wait_for_log("shutting down").await;
-            assert_eq!(
-                sim.pod("late").await.create().await.unwrap_err().code(),
-                Code::Unavailable
-            );
+            assert_eq!(sim.pod("late").await.create().await.unwrap_err().code(), Code::Unavailable);
             sim.fault(json!({"operation": "vm.delete", "do": "status", "status": 503, "times": 2}))
                 .await;
             let (stopped, ()) = tokio::join!(stopping.stop(), async {
@@ -271,11 +232,7 @@ fn sigterm_finishes_starts_and_sends_deletions_and_spares_running_pods() {
 
         let deletions = sim.requests("vm.delete").await;
         assert_eq!(deletions.last().unwrap().status, Some(202));
-        assert!(
-            deletions
-                .iter()
-                .all(|request| request.path.contains("podvm-stopping"))
-        );
+        assert!(deletions.iter().all(|request| request.path.contains("podvm-stopping")));
         running.assert_reachable().await;
         starting.assert_reachable().await;
         assert!(Path::new(rig::SOCKET).exists());
@@ -286,12 +243,7 @@ fn sigterm_finishes_starts_and_sends_deletions_and_spares_running_pods() {
 fn a_pod_whose_relay_never_comes_back_is_stopped_once_its_netns_is_gone() {
     rig::run(async |sim| {
         let mut relay = sim.start_relay().await;
-        let _daemon = sim
-            .serve()
-            .with_relay()
-            .env("SWEEP_INTERVAL", "20ms")
-            .start()
-            .await;
+        let _daemon = sim.serve().with_relay().env("SWEEP_INTERVAL", "20ms").start().await;
         let pod = sim.pod("web").await;
         pod.run().await;
         relay.kill().await;

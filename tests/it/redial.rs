@@ -20,10 +20,7 @@ async fn pending_wait(pod: &Pod, agent: &Agent) -> JoinHandle<Result<i32, Status
 
 async fn seen(pod: &Pod, method: &str, times: u32) {
     let what = format!("the guest has had {method} {times} times");
-    eventually(&what, async || {
-        pod.guest().await.calls.get(method) == Some(&times)
-    })
-    .await;
+    eventually(&what, async || pod.guest().await.calls.get(method) == Some(&times)).await;
 }
 
 async fn assert_ends_normally(
@@ -67,18 +64,14 @@ fn during_a_redial_each_call_is_failed_answered_or_held_as_is_safe() {
 
         // A call that changes state, an unknown one and a health check are in flight at the break.
         sim.set_condition("web", Condition::SilentAgent).await;
-        let (signal, unknown, check, ()) = tokio::join!(
-            agent.signal_process("app"),
-            agent.echo(b"once"),
-            agent.check(),
-            async {
+        let (signal, unknown, check, ()) =
+            tokio::join!(agent.signal_process("app"), agent.echo(b"once"), agent.check(), async {
                 for (method, times) in [("SignalProcess", 1), ("Echo", 1), ("Check", 2)] {
                     seen(&pod, method, times).await;
                 }
                 // The redial lasts for as long as the agent stays silent.
                 sim.reset_connections(&pod.vm().await.name).await;
-            }
-        );
+            });
         assert_eq!(signal.unwrap_err().code(), Code::Unavailable);
         assert_eq!(unknown.unwrap_err().code(), Code::Unavailable);
         check.unwrap();
@@ -93,10 +86,7 @@ fn during_a_redial_each_call_is_failed_answered_or_held_as_is_safe() {
         });
         assert_eq!(held.unwrap(), b"held");
         let calls = pod.guest().await.calls;
-        assert_eq!(
-            [calls["SignalProcess"], calls["Echo"], calls["WaitProcess"]],
-            [1, 2, 2]
-        );
+        assert_eq!([calls["SignalProcess"], calls["Echo"], calls["WaitProcess"]], [1, 2, 2]);
         assert!(!calls.contains_key("CreateContainer"));
         assert_ends_normally(&sim, &pod, &agent, waiting).await;
     });
@@ -181,11 +171,9 @@ fn there_is_no_redial_with_custom_tls() {
         .await;
         let mut serve = sim.serve();
         let client_key = client.signing_key.serialize_pem();
-        for (name, pem) in [
-            ("CACERT_FILE", server_cert),
-            ("CERT_FILE", client_cert),
-            ("CERT_KEY", client_key),
-        ] {
+        for (name, pem) in
+            [("CACERT_FILE", server_cert), ("CERT_FILE", client_cert), ("CERT_KEY", client_key)]
+        {
             let path = format!("/run/{name}");
             std::fs::write(&path, pem).unwrap();
             serve = serve.env(name, path);

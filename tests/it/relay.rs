@@ -17,13 +17,7 @@ const MAX_BODY: usize = 4 << 20;
 
 fn frame(stream: u32, kind: u8, body: &[u8]) -> Vec<u8> {
     let len = body.len() as u32;
-    [
-        &len.to_be_bytes()[..],
-        &stream.to_be_bytes(),
-        &[kind, 0],
-        body,
-    ]
-    .concat()
+    [&len.to_be_bytes()[..], &stream.to_be_bytes(), &[kind, 0], body].concat()
 }
 
 fn echo(stream: u32, payload: &[u8]) -> Vec<u8> {
@@ -40,10 +34,7 @@ fn echo(stream: u32, payload: &[u8]) -> Vec<u8> {
 async fn answer(socket: &mut (impl AsyncReadExt + Unpin)) -> (u32, Result<Vec<u8>, Code>) {
     let mut body = vec![0; socket.read_u32().await.unwrap() as usize];
     let stream = socket.read_u32().await.unwrap();
-    assert_eq!(
-        socket.read_u16().await.unwrap().to_be_bytes(),
-        [RESPONSE, 0]
-    );
+    assert_eq!(socket.read_u16().await.unwrap().to_be_bytes(), [RESPONSE, 0]);
     socket.read_exact(&mut body).await.unwrap();
     let response = ttrpc::Response::decode(body).unwrap();
     match Code::from(response.status.code.value()) {
@@ -70,20 +61,10 @@ fn any_method_passes_with_its_payload_status_and_deadline() {
 
         for len in [0, 1, 32 << 10, MAX_BODY - 100] {
             let payload: Vec<u8> = (0..len).map(|n| (n % 251) as u8).collect();
-            assert!(
-                agent.echo(&payload).await.unwrap() == payload,
-                "{len} bytes"
-            );
+            assert!(agent.echo(&payload).await.unwrap() == payload, "{len} bytes");
         }
-        let refusal = agent
-            .0
-            .call_raw("grpc.AgentService/NextYear", vec![0xff])
-            .await
-            .unwrap_err();
-        assert_eq!(
-            (refusal.code(), refusal.message()),
-            (Code::Unimplemented, "method NextYear")
-        );
+        let refusal = agent.0.call_raw("grpc.AgentService/NextYear", vec![0xff]).await.unwrap_err();
+        assert_eq!((refusal.code(), refusal.message()), (Code::Unimplemented, "method NextYear"));
 
         // On a bare connection no client gives up first, so the answer is the guest's.
         let wait = ttrpc::Request {
@@ -92,13 +73,8 @@ fn any_method_passes_with_its_payload_status_and_deadline() {
             timeout_nano: 1_000_000,
             ..Default::default()
         };
-        let mut socket = UnixStream::connect(pod.create().await.unwrap())
-            .await
-            .unwrap();
-        socket
-            .write_all(&frame(1, REQUEST, &wait.encode().unwrap()))
-            .await
-            .unwrap();
+        let mut socket = UnixStream::connect(pod.create().await.unwrap()).await.unwrap();
+        socket.write_all(&frame(1, REQUEST, &wait.encode().unwrap())).await.unwrap();
         assert_eq!(answer(&mut socket).await, (1, Err(Code::DeadlineExceeded)));
     });
 }
@@ -123,27 +99,15 @@ fn bad_frames_are_answered_or_dropped_and_never_reach_the_guest() {
         let _daemon = sim.serve().start().await;
         let pod = sim.pod("web").await;
         let [mut socket, mut truncated] = start(&pod).await;
-        truncated
-            .write_all(&echo(1, b"cut short")[..15])
-            .await
-            .unwrap();
+        truncated.write_all(&echo(1, b"cut short")[..15]).await.unwrap();
         drop(truncated);
 
         for (kind, stream) in [(DATA, 1), (RESPONSE, 1), (0, 3), (77, 5)] {
-            socket
-                .write_all(&frame(stream, kind, b"stray"))
-                .await
-                .unwrap();
+            socket.write_all(&frame(stream, kind, b"stray")).await.unwrap();
         }
-        socket
-            .write_all(&frame(7, REQUEST, &[0xff; 20]))
-            .await
-            .unwrap();
+        socket.write_all(&frame(7, REQUEST, &[0xff; 20])).await.unwrap();
         assert_eq!(answer(&mut socket).await, (7, Err(Code::InvalidArgument)));
-        socket
-            .write_all(&frame(9, REQUEST, &vec![0; MAX_BODY + 1]))
-            .await
-            .unwrap();
+        socket.write_all(&frame(9, REQUEST, &vec![0; MAX_BODY + 1])).await.unwrap();
         assert_eq!(answer(&mut socket).await, (9, Err(Code::ResourceExhausted)));
 
         socket.write_all(&echo(11, b"fine")).await.unwrap();
@@ -169,10 +133,7 @@ fn a_shim_that_does_not_read_is_held_back_and_loses_nothing() {
         let (sent, mut progress) = tokio::sync::watch::channel(0);
         let writing = tokio::spawn(async move {
             for call in 0..CALLS {
-                writer
-                    .write_all(&echo(call, &vec![call as u8; PAYLOAD]))
-                    .await
-                    .unwrap();
+                writer.write_all(&echo(call, &vec![call as u8; PAYLOAD])).await.unwrap();
                 sent.send_replace(call + 1);
             }
             writer
@@ -181,10 +142,7 @@ fn a_shim_that_does_not_read_is_held_back_and_loses_nothing() {
         while let Ok(Ok(())) =
             tokio::time::timeout(Duration::from_secs(1), progress.changed()).await
         {}
-        assert!(
-            *progress.borrow() < CALLS,
-            "the relay took 50 MiB that nobody read"
-        );
+        assert!(*progress.borrow() < CALLS, "the relay took 50 MiB that nobody read");
         let grown = relay.memory_kib().saturating_sub(before);
         assert!(grown < 4 << 10, "the relay grew by {grown} KiB");
         other.check().await.unwrap();
@@ -209,10 +167,7 @@ fn calls_that_pile_up_are_refused_and_the_shims_leaving_is_still_seen() {
         sim.set_condition("web", Condition::SilentAgent).await;
         let calls: Vec<u8> = (0..=4096).flat_map(|call| echo(call, b"")).collect();
         socket.write_all(&calls).await.unwrap();
-        assert_eq!(
-            answer(&mut socket).await,
-            (4096, Err(Code::ResourceExhausted))
-        );
+        assert_eq!(answer(&mut socket).await, (4096, Err(Code::ResourceExhausted)));
         drop(socket);
         sim.assert_nothing_left().await;
     });
@@ -233,11 +188,7 @@ fn only_the_last_connection_that_carried_a_request_ends_the_pod() {
         pod.assert_reachable().await;
 
         drop(second);
-        assert_eq!(
-            silent.read(&mut [0]).await.unwrap(),
-            0,
-            "the silent connection was written to"
-        );
+        assert_eq!(silent.read(&mut [0]).await.unwrap(), 0, "the silent connection was written to");
         sim.assert_nothing_left().await;
     });
 }
@@ -246,11 +197,8 @@ fn only_the_last_connection_that_carried_a_request_ends_the_pod() {
 fn a_dead_vm_fails_its_own_pod_and_stalls_no_other() {
     rig::run(async |sim| {
         let daemon = sim.serve().start().await;
-        let (busy, idle, well) = (
-            sim.pod("busy").await,
-            sim.pod("idle").await,
-            sim.pod("well").await,
-        );
+        let (busy, idle, well) =
+            (sim.pod("busy").await, sim.pod("idle").await, sim.pod("well").await);
         let (busy_agent, [mut idle_socket], well_agent) =
             tokio::join!(busy.run(), start(&idle), well.run());
         let waiting = busy_agent.wait_process("pause");
@@ -275,21 +223,13 @@ fn a_dead_vm_fails_its_own_pod_and_stalls_no_other() {
         select(Box::pin(ending), Box::pin(streaming)).await;
 
         eventually("both are counted as lost", async || {
-            daemon
-                .metrics()
-                .await
-                .sum("peerpod_lost_sandboxes_total", &[])
-                == 2.0
+            daemon.metrics().await.sum("peerpod_lost_sandboxes_total", &[]) == 2.0
         })
         .await;
         let log = daemon.log();
-        let line = log
-            .lines()
-            .find(|line| line.contains("redialling for") && line.contains(&idle.id));
-        assert_contains(
-            line.expect("the reason is logged with its sandbox"),
-            "default/idle",
-        );
+        let line =
+            log.lines().find(|line| line.contains("redialling for") && line.contains(&idle.id));
+        assert_contains(line.expect("the reason is logged with its sandbox"), "default/idle");
         well.assert_reachable().await;
         well.stop().await.unwrap();
         sim.assert_nothing_left().await;
@@ -300,35 +240,21 @@ fn a_dead_vm_fails_its_own_pod_and_stalls_no_other() {
 fn a_guest_that_never_answers_is_diagnosed() {
     let cases = [
         (Condition::PortClosed, "port closed", "FORWARDER_PORT"),
-        (
-            Condition::Unreachable,
-            "no answer to connection attempts",
-            "network security group",
-        ),
+        (Condition::Unreachable, "no answer to connection attempts", "network security group"),
         (Condition::WrongCertificate, "TLS refused", "certificates"),
         (Condition::SilentAgent, "agent silent", "kata-agent"),
     ];
     rig::run(async |sim| {
         // Through a separate relay, so that the diagnosis has to cross its API as well.
         let _relay = sim.start_relay().await;
-        let _daemon = sim
-            .serve()
-            .with_relay()
-            .env("PROXY_TIMEOUT", "6s")
-            .start()
-            .await;
-        join_all(
-            cases
-                .into_iter()
-                .enumerate()
-                .map(async |(index, (condition, stage, cause))| {
-                    let name = format!("case{index}");
-                    sim.set_condition(&name, condition).await;
-                    let failure = sim.pod(&name).await.try_run().await.err().unwrap();
-                    assert_contains(failure.message(), stage);
-                    assert_contains(failure.message(), cause);
-                }),
-        )
+        let _daemon = sim.serve().with_relay().env("PROXY_TIMEOUT", "6s").start().await;
+        join_all(cases.into_iter().enumerate().map(async |(index, (condition, stage, cause))| {
+            let name = format!("case{index}");
+            sim.set_condition(&name, condition).await;
+            let failure = sim.pod(&name).await.try_run().await.err().unwrap();
+            assert_contains(failure.message(), stage);
+            assert_contains(failure.message(), cause);
+        }))
         .await;
         sim.assert_nothing_left().await;
     });

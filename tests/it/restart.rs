@@ -48,48 +48,28 @@ impl Busy {
                 () = flowing => {}
             }
         });
-        Self {
-            pod,
-            agent,
-            rounds,
-            work,
-        }
+        Self { pod, agent, rounds, work }
     }
 
     async fn assert_flowing(&mut self) {
         self.rounds.mark_unchanged();
-        self.rounds
-            .changed()
-            .await
-            .expect("the pod's work has failed");
+        self.rounds.changed().await.expect("the pod's work has failed");
     }
 
     async fn finish(self) {
         self.agent.signal_process("pause").await.unwrap();
         self.work.await.unwrap();
-        assert_eq!(
-            self.pod.guest().await.connections,
-            1,
-            "the forwarder was redialled"
-        );
+        assert_eq!(self.pod.guest().await.connections, 1, "the forwarder was redialled");
         self.pod.stop().await.unwrap();
     }
 }
 
 async fn vm_names(sim: &Sim) -> BTreeSet<String> {
-    sim.inventory()
-        .await
-        .vms
-        .into_iter()
-        .map(|vm| vm.name)
-        .collect()
+    sim.inventory().await.vms.into_iter().map(|vm| vm.name).collect()
 }
 
 async fn running(daemon: &Daemon) -> f64 {
-    daemon
-        .metrics()
-        .await
-        .sum("peerpod_sandboxes", &[("state", "running")])
+    daemon.metrics().await.sum("peerpod_sandboxes", &[("state", "running")])
 }
 
 #[test]
@@ -104,14 +84,8 @@ fn twenty_busy_pods_survive_twenty_restarts() {
         for restart in 0..20 {
             let next = match restart % 5 {
                 1 => serve.clone().env("TAGS", format!("restart={restart}")),
-                2 => serve
-                    .clone()
-                    .env("VXLAN_PORT", 4790)
-                    .env("TLS_MIN_VERSION", "VersionTLS13"),
-                3 => serve
-                    .clone()
-                    .env("SWEEP_INTERVAL", "100ms")
-                    .env("SWEEP_GRACE", "100ms"),
+                2 => serve.clone().env("VXLAN_PORT", 4790).env("TLS_MIN_VERSION", "VersionTLS13"),
+                3 => serve.clone().env("SWEEP_INTERVAL", "100ms").env("SWEEP_GRACE", "100ms"),
                 _ => serve.clone(),
             };
             // As in a rolling update, the successor is sometimes there before the old one goes.
@@ -129,11 +103,7 @@ fn twenty_busy_pods_survive_twenty_restarts() {
             daemon.wait_until_serving().await;
 
             let pod = &pods[restart].pod;
-            let id = pod
-                .shim
-                .get_info(&pod.namespace, &pod.name, false)
-                .await
-                .unwrap();
+            let id = pod.shim.get_info(&pod.namespace, &pod.name, false).await.unwrap();
             assert_eq!(id, pod.vm().await.id);
             assert_eq!(running(&daemon).await, 20.0);
         }
@@ -184,12 +154,8 @@ fn the_closed_agent_connection_stands_in_for_runtime_rs_lost_stop() {
         let serve = sim.serve().with_relay();
         let mut daemon = serve.start().await;
         let mut pod = sim.pod("web").await;
-        pod.shim = Shim::Connected(
-            Connection::open(SOCKET)
-                .await
-                .unwrap()
-                .with_timeout(rig::PATIENCE),
-        );
+        pod.shim =
+            Shim::Connected(Connection::open(SOCKET).await.unwrap().with_timeout(rig::PATIENCE));
         let agent = pod.run().await;
 
         daemon.terminate().await;
@@ -219,10 +185,7 @@ fn killing_the_relay_ends_its_pods_and_new_ones_start() {
             eventually("the new VM exists", async || vm_names(&sim).await != old).await;
             sim.start_relay().await
         });
-        eventually("the old VMs are gone", async || {
-            vm_names(&sim).await.is_disjoint(&old)
-        })
-        .await;
+        eventually("the old VMs are gone", async || vm_names(&sim).await.is_disjoint(&old)).await;
         new.assert_flowing().await;
         new.finish().await;
         sim.assert_nothing_left().await;
@@ -246,11 +209,8 @@ fn stop_vm_needs_no_relay() {
 fn a_relay_that_cannot_be_reached_proves_nothing() {
     rig::run(async |sim| {
         let relay = sim.start_relay_at_scale(1).await;
-        let serve = sim
-            .serve()
-            .with_relay()
-            .env("SWEEP_INTERVAL", "100ms")
-            .env("SWEEP_GRACE", "2s");
+        let serve =
+            sim.serve().with_relay().env("SWEEP_INTERVAL", "100ms").env("SWEEP_GRACE", "2s");
         let mut daemon = serve.start().await;
         let mut busy = Busy::start(&sim, "web".into()).await;
 
@@ -298,10 +258,7 @@ fn with_the_relay_in_process_a_restart_ends_the_pods_cleanly() {
 fn the_relays_socket_is_private_and_is_not_taken_from_a_live_relay() {
     rig::run(async |sim| {
         let mut relay = sim.start_relay().await;
-        assert_eq!(
-            fs::metadata(RELAY_SOCKET).unwrap().permissions().mode() & 0o777,
-            0o600
-        );
+        assert_eq!(fs::metadata(RELAY_SOCKET).unwrap().permissions().mode() & 0o777, 0o600);
         let second = sim.command(&["relay"]).with_relay().output().await;
         assert_eq!(second.code, 1);
         assert_contains(&second.stderr, "another relay is listening");

@@ -38,12 +38,7 @@ fn a_whole_life_at_trace_level_logs_no_secret() {
             &sim.setting("AZURE_CLIENT_SECRET"),
             &put["properties"]["userData"].as_str().unwrap()[..40],
             &guest.files["/run/peerpod/initdata"][..40],
-            apf["tls-server-key"]
-                .as_str()
-                .unwrap()
-                .lines()
-                .nth(2)
-                .unwrap(),
+            apf["tls-server-key"].as_str().unwrap().lines().nth(2).unwrap(),
             // The operation's URL is signed.
             &poll[poll.len() - 20..],
         ];

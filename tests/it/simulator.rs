@@ -43,9 +43,7 @@ fn real_settings_are_replaced_by_the_simulators() {
         "KUBERNETES_SERVICE_HOST",
     ];
     let mut command = simulate("env");
-    command
-        .env_clear()
-        .envs(real.map(|name| (name, "the-users-own")));
+    command.env_clear().envs(real.map(|name| (name, "the-users-own")));
     let environment = stdout(command.env("TAGS", "kept=yes"));
     assert!(!environment.contains("the-users-own"));
     assert_contains(&environment, "TAGS=kept=yes");
@@ -103,15 +101,9 @@ fn azure_answers_under_its_public_names() {
 
 #[test]
 fn the_demo_shows_each_step_whatever_the_users_settings() {
-    for (flags, special) in [
-        (&[][..], "NIC  podvm-web-"),
-        (&["--public-ip"], "203.0.113."),
-    ] {
+    for (flags, special) in [(&[][..], "NIC  podvm-web-"), (&["--public-ip"], "203.0.113.")] {
         let mut demo = Command::new(BINARY);
-        demo.envs([
-            ("DISABLECVM", "perhaps"),
-            ("HTTP_PROXY", "http://127.0.0.1:1"),
-        ]);
+        demo.envs([("DISABLECVM", "perhaps"), ("HTTP_PROXY", "http://127.0.0.1:1")]);
         let shown = stdout(demo.arg("demo").args(flags));
         for part in ["Preflight", special, "Hello from demo/web", "empty"] {
             assert_contains(&shown, part);

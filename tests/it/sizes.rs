@@ -20,11 +20,8 @@ fn with_lasting_holds(serve: Launch) -> Launch {
 }
 
 async fn size_for(sim: &Sim, annotations: &[(&str, &str)]) -> Result<String, rig::Status> {
-    let pod = annotations
-        .iter()
-        .fold(sim.pod("web").await, |pod, (key, value)| {
-            pod.annotate(key, value)
-        });
+    let pod =
+        annotations.iter().fold(sim.pod("web").await, |pod, (key, value)| pod.annotate(key, value));
     pod.try_run().await?;
     Ok(pod.vm().await.size)
 }
@@ -32,86 +29,57 @@ async fn size_for(sim: &Sim, annotations: &[(&str, &str)]) -> Result<String, rig
 /// The size and zone of every PUT so far.
 async fn asked(sim: &Sim) -> Vec<String> {
     let describe = |put: &rig::Request| {
-        let size = put.body["properties"]["hardwareProfile"]["vmSize"]
-            .as_str()
-            .unwrap();
-        format!(
-            "{size}/{}",
-            put.body["zones"][0].as_str().unwrap_or_default()
-        )
+        let size = put.body["properties"]["hardwareProfile"]["vmSize"].as_str().unwrap();
+        format!("{size}/{}", put.body["zones"][0].as_str().unwrap_or_default())
     };
     sim.requests("vm.put").await.iter().map(describe).collect()
 }
 
 #[test]
 fn a_pod_gets_the_smallest_size_that_fits_from_either_list() {
-    rig::run_each(
-        &[json!([]), json!(["Microsoft.Compute/skus/read"])],
-        async |sim, denied| {
-            sim.scenario(json!({"denied": denied, "page_size": 4}))
-                .await;
-            let (cpus, memory) = ("Standard_F8s_v2", "Standard_E4as_v5");
-            let (default, twin) = ("Standard_D2as_v5", "Standard_D2_v3");
-            let _daemon = serve(&sim, &[memory, cpus, twin, default])
-                .env("AZURE_INSTANCE_SIZE", default)
-                .env("AZURE_OS_DISK_TYPE", "StandardSSD_LRS")
-                .env("DISABLECVM", true)
-                .start()
-                .await;
-            let lists = sim.requests("skus").await.len();
-            for (annotations, size) in [
-                (
-                    &[("default_vcpus", "8"), ("default_memory", "8192")][..],
-                    cpus,
-                ),
-                (&[("default_vcpus", "2.1")], cpus),
-                (&[("default_memory", "20000")], memory),
-                (&[("default_vcpus", "1"), ("default_memory", "2048")], twin),
-                (&[("machine_type", "standard_e4as_v5")], memory),
-                (&[], default),
-            ] {
-                assert_eq!(
-                    size_for(&sim, annotations).await.unwrap(),
-                    size,
-                    "{annotations:?}"
-                );
-            }
-            assert_eq!(
-                sim.requests("skus").await.len(),
-                lists,
-                "the list is cached"
-            );
+    rig::run_each(&[json!([]), json!(["Microsoft.Compute/skus/read"])], async |sim, denied| {
+        sim.scenario(json!({"denied": denied, "page_size": 4})).await;
+        let (cpus, memory) = ("Standard_F8s_v2", "Standard_E4as_v5");
+        let (default, twin) = ("Standard_D2as_v5", "Standard_D2_v3");
+        let _daemon = serve(&sim, &[memory, cpus, twin, default])
+            .env("AZURE_INSTANCE_SIZE", default)
+            .env("AZURE_OS_DISK_TYPE", "StandardSSD_LRS")
+            .env("DISABLECVM", true)
+            .start()
+            .await;
+        let lists = sim.requests("skus").await.len();
+        for (annotations, size) in [
+            (&[("default_vcpus", "8"), ("default_memory", "8192")][..], cpus),
+            (&[("default_vcpus", "2.1")], cpus),
+            (&[("default_memory", "20000")], memory),
+            (&[("default_vcpus", "1"), ("default_memory", "2048")], twin),
+            (&[("machine_type", "standard_e4as_v5")], memory),
+            (&[], default),
+        ] {
+            assert_eq!(size_for(&sim, annotations).await.unwrap(), size, "{annotations:?}");
+        }
+        assert_eq!(sim.requests("skus").await.len(), lists, "the list is cached");
 
-            let error = size_for(&sim, &[("default_vcpus", "16")])
-                .await
-                .unwrap_err();
-            assert_eq!(error.code(), Code::InvalidArgument);
-            for part in ["a pod of 16 vCPUs", "Standard_F8s_v2 (8 vCPUs, 16384 MiB"] {
-                assert_contains(error.message(), part);
-            }
-            let error = size_for(&sim, &[("machine_type", "Standard_D8as_v5")])
-                .await
-                .unwrap_err();
-            let upstreams = r#"requested instance type ("Standard_D8as_v5") is not part of supported instance types list"#;
-            assert_contains(error.message(), upstreams);
-        },
-    );
+        let error = size_for(&sim, &[("default_vcpus", "16")]).await.unwrap_err();
+        assert_eq!(error.code(), Code::InvalidArgument);
+        for part in ["a pod of 16 vCPUs", "Standard_F8s_v2 (8 vCPUs, 16384 MiB"] {
+            assert_contains(error.message(), part);
+        }
+        let error = size_for(&sim, &[("machine_type", "Standard_D8as_v5")]).await.unwrap_err();
+        let upstreams = r#"requested instance type ("Standard_D8as_v5") is not part of supported instance types list"#;
+        assert_contains(error.message(), upstreams);
+    });
 }
 
 #[test]
 fn gpu_sizes_are_kept_for_gpu_pods() {
-    rig::run_each(
-        &[json!([]), json!(["Microsoft.Compute/skus/read"])],
-        async |sim, denied| {
-            sim.scenario(json!({"denied": denied})).await;
-            let _daemon = serve(&sim, &[GPU, SMALL]).start().await;
-            assert_eq!(size_for(&sim, &[("default_gpus", "1")]).await.unwrap(), GPU);
-            let error = size_for(&sim, &[("default_vcpus", "16")])
-                .await
-                .unwrap_err();
-            assert_contains(error.message(), "kept for GPU pods");
-        },
-    );
+    rig::run_each(&[json!([]), json!(["Microsoft.Compute/skus/read"])], async |sim, denied| {
+        sim.scenario(json!({"denied": denied})).await;
+        let _daemon = serve(&sim, &[GPU, SMALL]).start().await;
+        assert_eq!(size_for(&sim, &[("default_gpus", "1")]).await.unwrap(), GPU);
+        let error = size_for(&sim, &[("default_vcpus", "16")]).await.unwrap_err();
+        assert_contains(error.message(), "kept for GPU pods");
+    });
 }
 
 #[test]
@@ -119,10 +87,7 @@ fn restricted_sizes_and_zones_are_not_asked_for() {
     rig::run(async |sim| {
         sim.scenario(json!({"restrictions": [{"size": TWIN}, {"size": SMALL, "zones": ["1"]}]}))
             .await;
-        let _daemon = serve(&sim, &[TWIN, SMALL])
-            .env("AZURE_ZONES", "1,3")
-            .start()
-            .await;
+        let _daemon = serve(&sim, &[TWIN, SMALL]).env("AZURE_ZONES", "1,3").start().await;
         size_for(&sim, &[("default_vcpus", "1")]).await.unwrap();
         assert_eq!(asked(&sim).await, [format!("{SMALL}/3")]);
     });
@@ -131,10 +96,8 @@ fn restricted_sizes_and_zones_are_not_asked_for() {
 #[test]
 fn a_pod_falls_back_by_zone_and_size_and_the_next_go_straight_there() {
     rig::run_each(&[false, true], async |sim, late_quota_errors| {
-        let _daemon = with_lasting_holds(serve(&sim, &[SMALL, TWIN]))
-            .env("AZURE_ZONES", "1,2")
-            .start()
-            .await;
+        let _daemon =
+            with_lasting_holds(serve(&sim, &[SMALL, TWIN])).env("AZURE_ZONES", "1,2").start().await;
         sim.scenario(json!({
             "quota": {SMALL_FAMILY: 0},
             "shortages": [{"size": TWIN, "zone": "1"}],
@@ -144,16 +107,10 @@ fn a_pod_falls_back_by_zone_and_size_and_the_next_go_straight_there() {
         let first = sim.pod("first").await;
         first.run().await;
         first.assert_reachable().await;
-        let mut expected = vec![
-            format!("{SMALL}/1"),
-            format!("{TWIN}/1"),
-            format!("{TWIN}/2"),
-        ];
+        let mut expected = vec![format!("{SMALL}/1"), format!("{TWIN}/1"), format!("{TWIN}/2")];
         assert_eq!(asked(&sim).await, expected);
 
-        futures_util::future::try_join_all((0..10).map(|_| size_for(&sim, &[])))
-            .await
-            .unwrap();
+        futures_util::future::try_join_all((0..10).map(|_| size_for(&sim, &[]))).await.unwrap();
         expected.extend(vec![format!("{TWIN}/2"); 10]);
         assert_eq!(asked(&sim).await, expected);
         eventually("nothing is left of the failures", async || {
@@ -166,13 +123,9 @@ fn a_pod_falls_back_by_zone_and_size_and_the_next_go_straight_there() {
 #[test]
 fn there_is_no_falling_back_from_a_named_size_or_to_an_ordinary_one() {
     rig::run(async |sim| {
-        let _daemon = serve(&sim, &[SMALL, TWIN, "Standard_D2as_v5"])
-            .start()
-            .await;
+        let _daemon = serve(&sim, &[SMALL, TWIN, "Standard_D2as_v5"]).start().await;
         sim.scenario(json!({"shortages": [{"size": SMALL}]})).await;
-        let error = size_for(&sim, &[("machine_type", SMALL)])
-            .await
-            .unwrap_err();
+        let error = size_for(&sim, &[("machine_type", SMALL)]).await.unwrap_err();
         assert_eq!(
             (error.code(), asked(&sim).await),
             (Code::ResourceExhausted, vec![format!("{SMALL}/")])
@@ -180,14 +133,7 @@ fn there_is_no_falling_back_from_a_named_size_or_to_an_ordinary_one() {
 
         sim.scenario(json!({"shortages": [{}]})).await;
         let error = size_for(&sim, &[]).await.unwrap_err();
-        for part in [
-            "(1) ",
-            "(2) ",
-            SMALL,
-            TWIN,
-            "AllocationFailed",
-            "AZURE_INSTANCE_SIZES",
-        ] {
+        for part in ["(1) ", "(2) ", SMALL, TWIN, "AllocationFailed", "AZURE_INSTANCE_SIZES"] {
             assert_contains(error.message(), part);
         }
         assert!(asked(&sim).await.iter().all(|put| put.contains("_DC")));
@@ -198,15 +144,11 @@ fn there_is_no_falling_back_from_a_named_size_or_to_an_ordinary_one() {
 #[test]
 fn a_replaced_pod_waits_for_its_predecessors_quota() {
     rig::run(async |sim| {
-        let daemon = serve(&sim, &[SMALL, TWIN])
-            .env("TIME_SCALE", 10)
-            .start()
-            .await;
+        let daemon = serve(&sim, &[SMALL, TWIN]).env("TIME_SCALE", 10).start().await;
         sim.scenario(json!({"quota": {SMALL_FAMILY: 2}})).await;
         let old = sim.pod("web").await;
         old.run().await;
-        sim.fault(json!({"operation": "vm.delete", "do": "hold"}))
-            .await;
+        sim.fault(json!({"operation": "vm.delete", "do": "hold"})).await;
         let replace = async {
             sim.wait_until_held().await;
             let release = async {
@@ -227,23 +169,14 @@ fn when_everything_is_held_azure_is_still_asked_but_rarely() {
         let mut pod = sim.pod("web").await;
         for retry in 0..20 {
             pod.id = format!("retry-{retry}");
-            assert_eq!(
-                pod.try_run().await.err().unwrap().code(),
-                Code::ResourceExhausted
-            );
+            assert_eq!(pod.try_run().await.err().unwrap().code(), Code::ResourceExhausted);
             pod.stop().await.unwrap();
         }
         let puts = sim.requests("vm.put").await;
-        assert!(
-            puts.len() < 20 && puts.is_sorted_by(|a, b| b.at - a.at > 3.0),
-            "{puts:?}"
-        );
+        assert!(puts.len() < 20 && puts.is_sorted_by(|a, b| b.at - a.at > 3.0), "{puts:?}");
 
         sim.scenario(json!({"quota": {SMALL_FAMILY: 100}})).await;
-        eventually("a probe finds the quota", async || {
-            size_for(&sim, &[]).await
-        })
-        .await;
+        eventually("a probe finds the quota", async || size_for(&sim, &[]).await).await;
         let waited = sim.requests("vm.put").await.last().unwrap().at - puts.last().unwrap().at;
         assert!(waited < 60.0, "it was the hold that ran out");
         size_for(&sim, &[]).await.unwrap();
@@ -253,11 +186,8 @@ fn when_everything_is_held_azure_is_still_asked_but_rarely() {
 #[test]
 fn a_pod_may_name_only_an_allowed_image_and_changes_nobody_elses() {
     rig::run(async |sim| {
-        let _daemon = sim
-            .serve()
-            .env("AZURE_ALLOWED_IMAGES", "/SharedGalleries/podvms")
-            .start()
-            .await;
+        let _daemon =
+            sim.serve().env("AZURE_ALLOWED_IMAGES", "/SharedGalleries/podvms").start().await;
         let shared = "/SharedGalleries/podvms/Images/podvm/Versions/1.0.0";
         for image in [
             "/SharedGalleries/podvms2/Images/podvm",
@@ -265,10 +195,7 @@ fn a_pod_may_name_only_an_allowed_image_and_changes_nobody_elses() {
             "ubuntu",
         ] {
             assert_eq!(
-                size_for(&sim, &[("image", image)])
-                    .await
-                    .unwrap_err()
-                    .code(),
+                size_for(&sim, &[("image", image)]).await.unwrap_err().code(),
                 Code::InvalidArgument
             );
         }
@@ -313,10 +240,7 @@ fn the_operators_shape_reaches_the_vm() {
         let pod = sim.pod("web").await;
         pod.run().await;
         let vm = pod.vm().await;
-        assert_eq!(
-            (vm.zone.as_deref(), vm.spot, vm.pools.len()),
-            (Some("3"), true, 1)
-        );
+        assert_eq!((vm.zone.as_deref(), vm.spot, vm.pools.len()), (Some("3"), true, 1));
         let body = sim.requests("vm.put").await.remove(0).body;
         assert_eq!(
             body["identity"],
@@ -325,10 +249,7 @@ fn the_operators_shape_reaches_the_vm() {
         assert_eq!(body["properties"]["evictionPolicy"], "Delete");
         let disk = &body["properties"]["storageProfile"]["osDisk"];
         assert_eq!(
-            (
-                &disk["diskSizeGB"],
-                &disk["managedDisk"]["storageAccountType"]
-            ),
+            (&disk["diskSizeGB"], &disk["managedDisk"]["storageAccountType"]),
             (&json!(64), &json!("StandardSSD_LRS"))
         );
     });

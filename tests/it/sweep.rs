@@ -15,18 +15,11 @@ fn our_tags(sandbox: &str) -> Value {
 }
 
 fn serve(sim: &Sim) -> rig::Launch {
-    sim.serve()
-        .env("CLUSTER_NAME", "ours")
-        .env("NODE_NAME", "node-1")
-        .env("SWEEP_INTERVAL", "20ms")
+    sim.serve().env("CLUSTER_NAME", "ours").env("NODE_NAME", "node-1").env("SWEEP_INTERVAL", "20ms")
 }
 
 async fn seed_orphan(sim: &Sim, name: &str) {
-    sim.post(
-        "/vms",
-        json!({"name": name, "tags": our_tags(name), "foreign": false}),
-    )
-    .await;
+    sim.post("/vms", json!({"name": name, "tags": our_tags(name), "foreign": false})).await;
 }
 
 #[test]
@@ -41,41 +34,26 @@ fn only_an_old_vm_with_exactly_our_tags_is_swept() {
             ("peerpod-node", Value::Null),
             ("peerpod-sandbox", Value::Null),
             ("peerpod-sandbox", json!("../x")),
-            (
-                "peerpod-cluster-uid",
-                json!("another-cluster-of-the-same-name"),
-            ),
+            ("peerpod-cluster-uid", json!("another-cluster-of-the-same-name")),
         ];
         for (number, (tag, value)) in changes.into_iter().enumerate() {
             let name = format!("foreign-{number}");
             let mut tags = our_tags(&name);
             tags[tag] = value;
-            tags.as_object_mut()
-                .unwrap()
-                .retain(|_, value| !value.is_null());
+            tags.as_object_mut().unwrap().retain(|_, value| !value.is_null());
             sim.post("/vms", json!({"name": name, "tags": tags})).await;
         }
         sim.post("/vms", json!({"name": "untagged"})).await;
-        sim.post(
-            "/vms",
-            json!({"name": "young", "tags": our_tags("young"), "age": 0}),
-        )
-        .await;
-        sim.post(
-            "/vms",
-            json!({"name": "ageless", "tags": our_tags("ageless"), "age": null}),
-        )
-        .await;
+        sim.post("/vms", json!({"name": "young", "tags": our_tags("young"), "age": 0})).await;
+        sim.post("/vms", json!({"name": "ageless", "tags": our_tags("ageless"), "age": null}))
+            .await;
         seed_orphan(&sim, "orphan").await;
 
         let daemon = serve(&sim).start().await;
         sim.assert_nothing_left().await;
         assert_eq!(sim.inventory().await.foreign_vms.len(), 11);
         assert_eq!(
-            daemon
-                .metrics()
-                .await
-                .sum("peerpod_swept_vms_total", &[("scope", "node")]),
+            daemon.metrics().await.sum("peerpod_swept_vms_total", &[("scope", "node")]),
             1.0
         );
     });
@@ -90,20 +68,14 @@ fn after_a_reboot_the_tags_find_what_the_journal_lost_and_spare_what_it_knows() 
         daemon.kill().await;
         std::fs::remove_dir_all(PODS_DIR).unwrap();
         before.remove_netns().await;
-        sim.scenario(json!({"quirks": {"cascade_fails": "always"}}))
-            .await;
+        sim.scenario(json!({"quirks": {"cascade_fails": "always"}})).await;
 
         let _daemon = serve(&sim).env("SWEEP_GRACE", "2s").start().await;
         let after = sim.pod("after").await;
         let agent = after.run().await;
         seed_orphan(&sim, "marker").await;
-        let only_after = async || {
-            sim.inventory()
-                .await
-                .resources()
-                .iter()
-                .all(|name| name.contains("after"))
-        };
+        let only_after =
+            async || sim.inventory().await.resources().iter().all(|name| name.contains("after"));
         eventually("the orphans are gone", only_after).await;
         let sweeps = sim.requests("vm.list").await.len();
         eventually("sweeps come after the grace", async || {
@@ -128,10 +100,7 @@ fn a_list_that_fails_half_way_deletes_nothing_until_one_succeeds() {
         .await;
         let daemon = serve(&sim).start().await;
         daemon.wait_for_log("cannot sweep").await;
-        eventually("it has tried again", async || {
-            sim.requests("vm.list").await.len() > 3
-        })
-        .await;
+        eventually("it has tried again", async || sim.requests("vm.list").await.len() > 3).await;
         assert!(sim.requests("vm.delete").await.is_empty());
         sim.clear_faults().await;
         sim.assert_nothing_left().await;
@@ -150,8 +119,7 @@ fn without_a_cluster_name_there_is_no_sweep_and_the_log_says_why() {
 #[test]
 fn a_role_that_cannot_read_public_ips_can_finish_a_sweep() {
     rig::run(async |sim| {
-        sim.scenario(json!({"denied": ["Microsoft.Network/publicIPAddresses/*"]}))
-            .await;
+        sim.scenario(json!({"denied": ["Microsoft.Network/publicIPAddresses/*"]})).await;
         seed_orphan(&sim, "orphan").await;
         let _daemon = serve(&sim).start().await;
         sim.assert_nothing_left().await;

@@ -66,18 +66,14 @@ impl Authority {
             Some(Identity { certificate, key }) => {
                 let chain = CertificateDer::pem_slice_iter(certificate.as_bytes());
                 let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap();
-                config
-                    .with_client_auth_cert(chain.flatten().collect(), key)
-                    .unwrap()
+                config.with_client_auth_cert(chain.flatten().collect(), key).unwrap()
             }
         };
         let forwarder = (pod.vm().await.private_ip.unwrap(), 15150);
         let stream = TcpStream::connect(forwarder).await.unwrap();
         let health_check = async {
             let connector = TlsConnector::from(Arc::new(config));
-            let mut stream = connector
-                .connect("podvm-server".try_into().unwrap(), stream)
-                .await?;
+            let mut stream = connector.connect("podvm-server".try_into().unwrap(), stream).await?;
             let frame = b"\0\0\0\x14\0\0\0\x01\x01\0\x0a\x0bgrpc.Health\x12\x05Check";
             stream.write_all(frame).await?;
             stream.read_u32().await
@@ -139,9 +135,7 @@ fn an_image_without_a_client_ca_still_admits_only_the_daemon() {
     rig::run(async |sim| {
         let ours = Authority::new();
         ours.build_image(&sim, false).await;
-        let _daemon = with_file(sim.serve(), "CACERT_FILE", &ours.0.pem())
-            .start()
-            .await;
+        let _daemon = with_file(sim.serve(), "CACERT_FILE", &ours.0.pem()).start().await;
         let (pod, _agent) = running_pod(&sim).await;
 
         assert!(!ours.admits(&pod, None, &TLS13).await);
@@ -173,10 +167,7 @@ fn the_minimum_version_binds_the_forwarder() {
         let ours = Authority::new();
         ours.build_image(&sim, true).await;
         let client = ours.issue("node");
-        let launch = with_client(
-            with_file(sim.serve(), "CACERT_FILE", &ours.0.pem()),
-            &client,
-        );
+        let launch = with_client(with_file(sim.serve(), "CACERT_FILE", &ours.0.pem()), &client);
         for (minimum, takes_1_2) in [("VersionTLS12", true), ("VersionTLS13", false)] {
             let mut daemon = launch.clone().env("TLS_MIN_VERSION", minimum).start().await;
             let (pod, _agent) = running_pod(&sim).await;

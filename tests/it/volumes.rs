@@ -55,10 +55,7 @@ async fn pod(sim: &Sim, name: &str) -> Pod {
 }
 
 async fn disk(sim: &Sim, disk: Value) -> String {
-    sim.post("/disks", disk).await["id"]
-        .as_str()
-        .unwrap()
-        .into()
+    sim.post("/disks", disk).await["id"].as_str().unwrap().into()
 }
 
 /// Does what a CSI driver does. Returns the mount's source and the file.
@@ -68,11 +65,7 @@ fn publish(pod: &Pod, volume: &str, disk_id: &str) -> (String, PathBuf) {
     let directory = Path::new(DIRECT_VOLUMES).join(BASE64_URL_SAFE.encode(&target));
     fs::create_dir_all(&directory).unwrap();
     let file = directory.join("mountInfo.json");
-    fs::write(
-        &file,
-        json!({"volume-type": "block", "device": disk_id}).to_string(),
-    )
-    .unwrap();
+    fs::write(&file, json!({"volume-type": "block", "device": disk_id}).to_string()).unwrap();
     (target, file)
 }
 
@@ -85,43 +78,22 @@ pub async fn pod_with_disk(sim: &Sim, name: &str) -> (Pod, String, String) {
 
 /// Creates a container whose author claims a volume of their own, and returns what the guest is told.
 pub async fn cloud_volumes(pod: &Pod, agent: &Agent, mounts: &[(&str, &str)]) -> Value {
-    let mount = |&(to, from): &(&str, &str)| Mount {
-        destination: to.into(),
-        source: from.into(),
-    };
+    let mount = |&(to, from): &(&str, &str)| Mount { destination: to.into(), source: from.into() };
     let spec = Spec {
         mounts: mounts.iter().map(mount).collect(),
         annotations: [(CLOUD_VOLUMES.into(), r#"{"vol-9": {"lun": "9"}}"#.into())].into(),
     };
-    let request = CreateContainer {
-        spec,
-        ..Default::default()
-    };
-    agent
-        .create_container(request.encode_to_vec())
-        .await
-        .unwrap();
+    let request = CreateContainer { spec, ..Default::default() };
+    agent.create_container(request.encode_to_vec()).await.unwrap();
     let arrived = pod.guest().await.containers().pop().unwrap();
-    let annotations = CreateContainer::decode(&arrived[..])
-        .unwrap()
-        .spec
-        .annotations;
-    annotations
-        .get(CLOUD_VOLUMES)
-        .map_or(Value::Null, |json| json.parse().unwrap())
+    let annotations = CreateContainer::decode(&arrived[..]).unwrap().spec.annotations;
+    annotations.get(CLOUD_VOLUMES).map_or(Value::Null, |json| json.parse().unwrap())
 }
 
 /// Each data disk's holder, by the disk's name.
 async fn holders(sim: &Sim) -> Value {
     let disks = sim.inventory().await.data_disks.into_iter();
-    disks
-        .map(|disk| {
-            (
-                disk["name"].as_str().unwrap().to_owned(),
-                disk["holder"].clone(),
-            )
-        })
-        .collect()
+    disks.map(|disk| (disk["name"].as_str().unwrap().to_owned(), disk["holder"].clone())).collect()
 }
 
 /// The error of a pod that must fail before Azure is asked for a VM.
@@ -139,10 +111,8 @@ fn two_pods_each_get_only_their_own_disks() {
         let _daemon = sim.serve().start().await;
         let (db, plain) = (pod(&sim, "db").await, pod(&sim, "plain").await);
         let (cache, cache_source, cache_id) = pod_with_disk(&sim, "cache").await;
-        let ids = [
-            disk(&sim, json!({"name": "db-a"})).await,
-            disk(&sim, json!({"name": "db-b"})).await,
-        ];
+        let ids =
+            [disk(&sim, json!({"name": "db-a"})).await, disk(&sim, json!({"name": "db-b"})).await];
         let (b, _) = publish(&db, "b", &ids[1]);
         publish(&db, "a", &ids[0]);
         let (db_agent, cache_agent, plain_agent) = tokio::join!(db.run(), cache.run(), plain.run());
@@ -150,10 +120,7 @@ fn two_pods_each_get_only_their_own_disks() {
         let mut attached = db.vm().await.data_disks;
         assert_eq!(
             attached,
-            [
-                json!({"lun": 0, "name": "db-a"}),
-                json!({"lun": 1, "name": "db-b"})
-            ]
+            [json!({"lun": 0, "name": "db-a"}), json!({"lun": 1, "name": "db-b"})]
         );
         attached = cache.vm().await.data_disks;
         assert_eq!(attached, [json!({"lun": 0, "name": "cache"})]);
@@ -170,18 +137,12 @@ fn two_pods_each_get_only_their_own_disks() {
             cloud_volumes(&cache, &cache_agent, &mounts).await,
             json!({"vol-0": {"mount_point": "/cache", "fs_type": "ext4", "lun": "0", "disk_id": cache_id}})
         );
-        assert_eq!(
-            cloud_volumes(&plain, &plain_agent, &mounts).await,
-            Value::Null
-        );
+        assert_eq!(cloud_volumes(&plain, &plain_agent, &mounts).await, Value::Null);
 
         for pod in [db, cache, plain] {
             pod.stop().await.unwrap();
         }
-        assert_eq!(
-            holders(&sim).await,
-            json!({"db-a": null, "db-b": null, "cache": null})
-        );
+        assert_eq!(holders(&sim).await, json!({"db-a": null, "db-b": null, "cache": null}));
         sim.assert_nothing_left().await;
     });
 }
@@ -196,8 +157,7 @@ fn a_replacement_waits_for_its_disk_while_the_old_vm_is_deleted() {
         let new = pod(&sim, "db").await;
         publish(&new, "data", &id);
 
-        sim.fault(json!({"operation": "vm.delete", "do": "hold"}))
-            .await;
+        sim.fault(json!({"operation": "vm.delete", "do": "hold"})).await;
         drop(agent);
         sim.wait_until_held().await;
         let reads = sim.requests("disk.get").await.len();
@@ -229,10 +189,7 @@ fn a_disk_comes_back_from_a_start_that_failed() {
         let _daemon = sim.serve().start().await;
         let (first, _, id) = pod_with_disk(&sim, "db").await;
         sim.fault(json!({"operation": "vm.put", "do": "fail_operation", "code": "OSProvisioningTimedOut"})).await;
-        assert_contains(
-            first.try_run().await.err().unwrap().message(),
-            "OSProvisioningTimedOut",
-        );
+        assert_contains(first.try_run().await.err().unwrap().message(), "OSProvisioningTimedOut");
 
         let second = pod(&sim, "db").await;
         publish(&second, "data", &id);
@@ -249,11 +206,7 @@ fn a_zonal_disk_decides_the_zone() {
         let _daemon = sim.serve().env("AZURE_ZONES", "1,2").start().await;
         let pod = pod(&sim, "db").await;
         publish(&pod, "a", &disk(&sim, json!({"name": "anywhere"})).await);
-        publish(
-            &pod,
-            "b",
-            &disk(&sim, json!({"name": "zonal", "zone": "2"})).await,
-        );
+        publish(&pod, "b", &disk(&sim, json!({"name": "zonal", "zone": "2"})).await);
         let _agent = pod.run().await;
         assert_eq!(pod.vm().await.zone.as_deref(), Some("2"));
     });
@@ -264,23 +217,12 @@ fn disks_that_no_vm_could_take_fail_the_pod_with_the_reason() {
     rig::run(async |sim| {
         let _daemon = sim.serve().start().await;
         sim.post("/vms", json!({"name": "someone-elses"})).await;
-        let many: Vec<_> = (0..9)
-            .map(|n| json!({"name": format!("many{n}")}))
-            .collect();
+        let many: Vec<_> = (0..9).map(|n| json!({"name": format!("many{n}")})).collect();
         let cases = [
+            (vec![json!({"name": "taken", "holder": "someone-elses"})], ["taken", "someone-elses"]),
+            (vec![json!({"name": "abroad", "location": "japaneast"})], ["abroad", "japaneast"]),
             (
-                vec![json!({"name": "taken", "holder": "someone-elses"})],
-                ["taken", "someone-elses"],
-            ),
-            (
-                vec![json!({"name": "abroad", "location": "japaneast"})],
-                ["abroad", "japaneast"],
-            ),
-            (
-                vec![
-                    json!({"name": "one", "zone": "1"}),
-                    json!({"name": "two", "zone": "2"}),
-                ],
+                vec![json!({"name": "one", "zone": "1"}), json!({"name": "two", "zone": "2"})],
                 ["zone", "two"],
             ),
             (many, ["Standard_DC2as_v5", "9"]),
@@ -291,16 +233,13 @@ fn disks_that_no_vm_could_take_fail_the_pod_with_the_reason() {
                 publish(&pod, &index.to_string(), &disk(&sim, spec).await);
             }
             let message = refusal(&sim, &pod).await;
-            parts
-                .iter()
-                .for_each(|part| assert_contains(&message, part));
+            parts.iter().for_each(|part| assert_contains(&message, part));
         }
 
         let real = disk(&sim, json!({"name": "real"})).await;
-        for (id, part) in [
-            (real.replace("/real", "/absent"), "absent"),
-            ("/dev/sdb".into(), "/dev/sdb"),
-        ] {
+        for (id, part) in
+            [(real.replace("/real", "/absent"), "absent"), ("/dev/sdb".into(), "/dev/sdb")]
+        {
             let pod = pod(&sim, "db").await;
             publish(&pod, "data", &id);
             assert_contains(&refusal(&sim, &pod).await, part);
@@ -316,10 +255,7 @@ fn a_disk_that_a_running_pod_holds_is_an_error_that_names_its_vm() {
         let agent = holder.run().await;
         let rival = pod(&sim, "rival").await;
         publish(&rival, "data", &id);
-        assert_contains(
-            rival.try_run().await.err().unwrap().message(),
-            &holder.vm().await.name,
-        );
+        assert_contains(rival.try_run().await.err().unwrap().message(), &holder.vm().await.name);
         agent.check().await.unwrap();
     });
 }
@@ -331,8 +267,7 @@ fn of_two_pods_that_both_found_a_disk_free_azure_refuses_the_second() {
         let (winner, _, id) = pod_with_disk(&sim, "db").await;
         let loser = pod(&sim, "loser").await;
         publish(&loser, "data", &id);
-        sim.fault(json!({"operation": "vm.put", "path": "loser", "do": "hold", "times": 0}))
-            .await;
+        sim.fault(json!({"operation": "vm.put", "path": "loser", "do": "hold", "times": 0})).await;
         let (lost, _agent) = tokio::join!(loser.try_run(), async {
             sim.wait_until_held().await;
             let agent = winner.run().await;
@@ -350,10 +285,7 @@ fn a_pod_whose_uid_is_unknown_fails_on_a_node_with_direct_volumes() {
     rig::run(async |sim| {
         let _daemon = sim.serve().start().await;
         pod_with_disk(&sim, "db").await;
-        assert_contains(
-            &refusal(&sim, &sim.pod("under-containerd").await).await,
-            "UID",
-        );
+        assert_contains(&refusal(&sim, &sim.pod("under-containerd").await).await, "UID");
     });
 }
 
@@ -375,11 +307,7 @@ fn a_damaged_file_fails_only_its_own_pod() {
 #[test]
 fn create_container_is_logged_and_passes_untouched_unless_it_is_damaged() {
     rig::run(async |sim| {
-        let daemon = sim
-            .serve()
-            .env("RUST_LOG", "info,peerpod_azure=trace")
-            .start()
-            .await;
+        let daemon = sim.serve().env("RUST_LOG", "info,peerpod_azure=trace").start().await;
         let pod = sim.pod("web").await;
         let agent = pod.run().await;
         let storage = Storage {
@@ -387,11 +315,8 @@ fn create_container_is_logged_and_passes_untouched_unless_it_is_damaged() {
             driver_options: vec!["password=hunter2".into()],
             mount_point: "/run/kata-containers/c0ffee/rootfs".into(),
         };
-        let mut request = CreateContainer {
-            storages: vec![storage],
-            ..Default::default()
-        }
-        .encode_to_vec();
+        let mut request =
+            CreateContainer { storages: vec![storage], ..Default::default() }.encode_to_vec();
         // Field 99, with a number that is longer than it need be.
         request.extend([0x98, 0x06, 0x81, 0x80, 0x00]);
         agent.create_container(request.clone()).await.unwrap();

@@ -45,9 +45,7 @@ pub fn public_ip(placement: &Placement) -> Value {
 pub fn nat_gateway(placement: &Placement, address: &ResourceId) -> Value {
     json!(NatGateway {
         resource: placement.resource(),
-        sku: Some(NatGatewaySku {
-            name: Some(nat_gateway_sku::Name::Standard),
-        }),
+        sku: Some(NatGatewaySku { name: Some(nat_gateway_sku::Name::Standard) }),
         properties: Some(NatGatewayPropertiesFormat {
             public_ip_addresses: vec![reference(address)],
             ..NatGatewayPropertiesFormat::default()
@@ -60,10 +58,7 @@ pub fn nat_gateway(placement: &Placement, address: &ResourceId) -> Value {
 pub fn subnet(range: Ipv4Net, way_out: &ResourceId) -> Value {
     let is_gateway = way_out.is_a("Microsoft.Network/natGateways");
     let route_table = RouteTable {
-        resource: Resource {
-            id: Some(way_out.to_string()),
-            ..Resource::default()
-        },
+        resource: Resource { id: Some(way_out.to_string()), ..Resource::default() },
         ..RouteTable::default()
     };
     json!(Subnet {
@@ -79,7 +74,5 @@ pub fn subnet(range: Ipv4Net, way_out: &ResourceId) -> Value {
 }
 
 fn reference(id: &ResourceId) -> SubResource {
-    SubResource {
-        id: Some(id.to_string()),
-    }
+    SubResource { id: Some(id.to_string()) }
 }

@@ -80,10 +80,7 @@ pub async fn set_up(
         if !std::mem::replace(&mut announced, true) {
             announce(step);
         } else if matches!(step.action, Action::Retry(_)) || polls == MOST_POLLS {
-            return Err(Error::Unsettled {
-                id: step.id.clone(),
-                state: step.state.clone(),
-            });
+            return Err(Error::Unsettled { id: step.id.clone(), state: step.state.clone() });
         }
         polls += 1;
         match &step.action {
@@ -103,10 +100,7 @@ fn request(step: &Step, body: &Value) -> Request {
 /// An outcome that is unknown is no error here, since the next plan reads what became of it.
 async fn put(arm: &Arm, request: Request) -> Result<(), super::Error> {
     match arm.send(request).await.map(|answer| answer.operation()) {
-        Ok(Some(operation)) => arm
-            .follow(&operation, POLL_INTERVAL)
-            .await
-            .unwrap_or(Ok(())),
+        Ok(Some(operation)) => arm.follow(&operation, POLL_INTERVAL).await.unwrap_or(Ok(())),
         Ok(None) => Ok(()),
         // Somebody was quicker: a stranger, or our own request, whose answer was lost.
         Err(error) if error.status() == Some(StatusCode::PRECONDITION_FAILED) => Ok(()),

@@ -96,8 +96,7 @@ pub struct Route {
 
 impl Route {
     pub fn goes_to(&self, hops: &[&str]) -> bool {
-        hops.iter()
-            .any(|hop| hop.eq_ignore_ascii_case(&self.next_hop_type))
+        hops.iter().any(|hop| hop.eq_ignore_ascii_case(&self.next_hop_type))
     }
 
     /// Whether it hands traffic to a firewall or to another network.
@@ -126,6 +125,5 @@ pub fn name_of(id: &str) -> &str {
 
 /// Azure writes a region now as `eastus2`, and now as `East US 2`.
 pub fn same_region(one: &str, other: &str) -> bool {
-    one.replace(' ', "")
-        .eq_ignore_ascii_case(&other.replace(' ', ""))
+    one.replace(' ', "").eq_ignore_ascii_case(&other.replace(' ', ""))
 }

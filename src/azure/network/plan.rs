@@ -48,14 +48,8 @@ pub async fn plan(arm: &Arm, wish: &Wish) -> Result<Vec<Step>, Error> {
             table.clone()
         }
         None => {
-            let part = Part {
-                arm,
-                wish,
-                network: &network,
-            };
-            let address = part
-                .step("publicIPAddresses", "public IP", body::public_ip)
-                .await?;
+            let part = Part { arm, wish, network: &network };
+            let address = part.step("publicIPAddresses", "public IP", body::public_ip).await?;
             let body = |placement: &Placement| body::nat_gateway(placement, &address.id);
             let gateway = part.step("natGateways", "NAT gateway", body).await?;
             let id = gateway.id.clone();
@@ -75,12 +69,7 @@ pub async fn plan(arm: &Arm, wish: &Wish) -> Result<Vec<Step>, Error> {
             None => (choose_range(wish.range, &network.properties)?, None),
         };
     let description = format!("the subnet {} ({range})", wish.name);
-    steps.push(Step::new(
-        id,
-        description,
-        existing,
-        body::subnet(range, &way_out),
-    ));
+    steps.push(Step::new(id, description, existing, body::subnet(range, &way_out)));
     Ok(steps)
 }
 
@@ -90,9 +79,7 @@ fn get(id: &ResourceId) -> Request {
 
 impl Step {
     fn new(id: ResourceId, description: String, existing: Option<Value>, body: Value) -> Self {
-        let state = existing
-            .as_ref()
-            .and_then(|it| it["properties"]["provisioningState"].as_str());
+        let state = existing.as_ref().and_then(|it| it["properties"]["provisioningState"].as_str());
         let state = state.unwrap_or("not there").to_owned();
         let action = match existing {
             None => Action::Create(body),
@@ -100,12 +87,7 @@ impl Step {
             Some(as_it_is) if state.eq_ignore_ascii_case("Failed") => Action::Retry(as_it_is),
             Some(_) => Action::Wait,
         };
-        Self {
-            id,
-            description,
-            action,
-            state,
-        }
+        Self { id, description, action, state }
     }
 }
 
@@ -125,38 +107,24 @@ impl Part<'_> {
     ) -> Result<Step, Error> {
         let Self { arm, wish, network } = self;
         // A name may have 80 characters. Should two be cut alike, the tag tells them apart.
-        let name: String = format!("{}-{}", network.name, wish.name)
-            .chars()
-            .take(80)
-            .collect();
+        let name: String = format!("{}-{}", network.name, wish.name).chars().take(80).collect();
         let name = name.trim_end_matches(['-', '.']);
-        let id = wish
-            .network
-            .parent()
-            .and_then(|group| group.join(&format!("{kind}/{name}")).ok());
+        let id = wish.network.parent().and_then(|group| group.join(&format!("{kind}/{name}")).ok());
         let id = id.ok_or_else(|| Error::BadName(wish.name.clone()))?;
 
         let mark = format!("{}/{}", network.name, wish.name).to_lowercase();
         let existing: Option<Value> = arm.find(get(&id)).await?;
-        if existing
-            .as_ref()
-            .is_some_and(|existing| existing["tags"][TAG] != mark)
-        {
+        if existing.as_ref().is_some_and(|existing| existing["tags"][TAG] != mark) {
             return Err(Error::NotOurs(id));
         }
-        let body = body(&Placement {
-            location: &network.location,
-            tags: json!({TAG: mark}),
-        });
+        let body = body(&Placement { location: &network.location, tags: json!({TAG: mark}) });
         Ok(Step::new(id, format!("the {noun} {name}"), existing, body))
     }
 }
 
 /// A subnet counts as ours if it has the very way out that we would give it.
 fn check_existing(wish: &Wish, subnet: &Subnet, way_out: &ResourceId) -> Result<Ipv4Net, Error> {
-    let mut links = [&subnet.nat_gateway, &subnet.route_table]
-        .into_iter()
-        .flatten();
+    let mut links = [&subnet.nat_gateway, &subnet.route_table].into_iter().flatten();
     if !links.any(|Reference { id }| id.eq_ignore_ascii_case(way_out.as_str())) {
         return Err(Error::NotOurs(wish.subnet()?));
     }
@@ -167,10 +135,7 @@ fn check_existing(wish: &Wish, subnet: &Subnet, way_out: &ResourceId) -> Result<
         Range::Exactly(wanted) => *range == wanted,
     };
     let found = ranges.iter().copied().find(is_wanted);
-    found.ok_or_else(|| Error::OtherRange {
-        name: wish.name.clone(),
-        ranges: list(&ranges),
-    })
+    found.ok_or_else(|| Error::OtherRange { name: wish.name.clone(), ranges: list(&ranges) })
 }
 
 fn choose_range(wanted: Range, network: &VirtualNetwork) -> Result<Ipv4Net, Error> {
@@ -188,10 +153,7 @@ fn choose_range(wanted: Range, network: &VirtualNetwork) -> Result<Ipv4Net, Erro
                 ranges_of(subnet).iter().any(|&taken| overlap(taken, range))
             };
             return match network.subnets.iter().find(in_the_way) {
-                Some(subnet) => Err(Error::Overlap {
-                    range,
-                    subnet: subnet.name.clone(),
-                }),
+                Some(subnet) => Err(Error::Overlap { range, subnet: subnet.name.clone() }),
                 None => Ok(range),
             };
         }

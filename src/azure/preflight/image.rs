@@ -41,12 +41,10 @@ impl Preflight<'_> {
             }
             Image::Private(_) => self.gallery_image("", "galleries").await,
             Image::Community(_) => {
-                self.gallery_image(&self.region_path(), "locations/communityGalleries")
-                    .await
+                self.gallery_image(&self.region_path(), "locations/communityGalleries").await
             }
             Image::Shared(_) => {
-                self.gallery_image(&self.region_path(), "locations/sharedGalleries")
-                    .await
+                self.gallery_image(&self.region_path(), "locations/sharedGalleries").await
             }
         };
         [place.named("image"), security.named("image security")]
@@ -54,10 +52,7 @@ impl Preflight<'_> {
 
     async fn managed_image(&self, id: &ResourceId) -> Finding {
         let request = Request::get("get_image", id, api::COMPUTE);
-        match self
-            .read::<Resource<Definition>>(request, "Microsoft.Compute/images")
-            .await
-        {
+        match self.read::<Resource<Definition>>(request, "Microsoft.Compute/images").await {
             Ok(image) => self.region(&image),
             Err(why) => why.or_missing(|| self.no_image()),
         }
@@ -109,11 +104,8 @@ impl Preflight<'_> {
                 Ok(vec![self.read(request, &kind).await?])
             }
             None => {
-                let request = Request::get(
-                    "list_image_versions",
-                    format!("{path}/versions"),
-                    api::GALLERIES,
-                );
+                let request =
+                    Request::get("list_image_versions", format!("{path}/versions"), api::GALLERIES);
                 self.list(request, &kind).await
             }
         }
@@ -122,14 +114,10 @@ impl Preflight<'_> {
     fn replicated(&self, versions: &[Resource<Version>]) -> Finding {
         let (image, region) = (&self.options.image, &self.options.region);
         let is_here = |version: &Resource<Version>| {
-            version
-                .properties
-                .publishing_profile
-                .as_ref()
-                .is_none_or(|publishing| {
-                    let mut targets = publishing.target_regions.iter();
-                    targets.any(|target| same_region(&target.name, region))
-                })
+            version.properties.publishing_profile.as_ref().is_none_or(|publishing| {
+                let mut targets = publishing.target_regions.iter();
+                targets.any(|target| same_region(&target.name, region))
+            })
         };
         if versions.iter().any(is_here) {
             Finding::pass(format!("{image} is in {region}"))
@@ -147,10 +135,7 @@ impl Preflight<'_> {
 
     fn no_image(&self) -> Finding {
         Finding::failure(
-            format!(
-                "{} does not exist in {}",
-                self.options.image, self.options.region
-            ),
+            format!("{} does not exist in {}", self.options.image, self.options.region),
             "correct AZURE_IMAGE_ID, or choose a version that is published in this region",
         )
     }
@@ -158,10 +143,7 @@ impl Preflight<'_> {
     /// `declared` is a `SecurityType`. Those that end in `Supported` also allow ordinary VMs.
     fn security(&self, declared: Option<&str>) -> Finding {
         let folded = declared.unwrap_or_default().to_ascii_lowercase();
-        let detail = format!(
-            "the image's security type is {}",
-            declared.unwrap_or("not set")
-        );
+        let detail = format!("the image's security type is {}", declared.unwrap_or("not set"));
         match self.options.confidential {
             true if !folded.contains("confidentialvm") => Finding::failure(
                 format!("{detail}, so it cannot boot a confidential VM"),

@@ -20,17 +20,12 @@ use crate::clock;
 
 /// Runs every check, all at once after the login.
 pub async fn run(azure: &Azure) -> Report {
-    let preflight = Preflight {
-        azure,
-        options: &azure.options,
-    };
+    let preflight = Preflight { azure, options: &azure.options };
     let login = preflight.login().await.named("login");
     if login.verdict != Verdict::Pass {
         let rest = Finding::skipped("it needs the login").named("everything else");
         let checks = [login, rest].into_iter().chain(preflight.public_ip());
-        return Report {
-            checks: checks.collect(),
-        };
+        return Report { checks: checks.collect() };
     }
     let (group, network, security_group, pools, image, sizes) = tokio::join!(
         preflight.resource_group(),
@@ -60,12 +55,7 @@ impl Preflight<'_> {
         let login = &self.options.account.login;
         match in_time("the login", self.azure.arm.log_in()).await {
             Ok(()) => Finding::pass(format!("logged in with {login}")),
-            Err(Error::Login {
-                cause,
-                fix,
-                passing,
-                ..
-            }) => Finding {
+            Err(Error::Login { cause, fix, passing, .. }) => Finding {
                 stops_serve: !passing,
                 ..Finding::failure(format!("cannot log in with {login}: {cause}"), fix)
             },
@@ -77,16 +67,10 @@ impl Preflight<'_> {
         let (id, region) = (&self.options.resource_group, &self.options.region);
         let request = Request::get("get_resource_group", id, api::RESOURCES);
         let kind = "Microsoft.Resources/subscriptions/resourceGroups";
-        match self
-            .read::<Resource<serde_json::Value>>(request, kind)
-            .await
-        {
+        match self.read::<Resource<serde_json::Value>>(request, kind).await {
             Ok(_) => Finding::pass(format!("{} exists", id.name())),
             // Otherwise a machine with no route to Azure would have no failure to its name.
-            Err(Unread {
-                error: error @ Error::Unanswered { .. },
-                ..
-            }) => unreachable(&error),
+            Err(Unread { error: error @ Error::Unanswered { .. }, .. }) => unreachable(&error),
             Err(why) => why.or_missing(|| {
                 let fix = format!(
                     "correct AZURE_SUBSCRIPTION_ID and AZURE_RESOURCE_GROUP, or \
@@ -129,15 +113,13 @@ async fn in_time<T>(
     answer: impl Future<Output = Result<T, Error>>,
 ) -> Result<T, Error> {
     let patience = clock::scaled(Duration::from_secs(90)).max(Duration::from_secs(20));
-    tokio::time::timeout(patience, answer)
-        .await
-        .unwrap_or_else(|_| {
-            Err(Error::Unanswered {
-                call: call.to_owned(),
-                cause: format!("it was throttled or silent for {patience:?}"),
-                sent: true,
-            })
+    tokio::time::timeout(patience, answer).await.unwrap_or_else(|_| {
+        Err(Error::Unanswered {
+            call: call.to_owned(),
+            cause: format!("it was throttled or silent for {patience:?}"),
+            sent: true,
         })
+    })
 }
 
 fn unreachable(error: &Error) -> Finding {
@@ -163,11 +145,7 @@ impl Unread {
 
     /// `missing` if Azure says that there is no such thing, and otherwise "could not check".
     fn or_missing(&self, missing: impl FnOnce() -> Finding) -> Finding {
-        if self.is_missing() {
-            missing()
-        } else {
-            self.finding()
-        }
+        if self.is_missing() { missing() } else { self.finding() }
     }
 
     fn finding(&self) -> Finding {

@@ -37,12 +37,7 @@ pub(super) struct Finding {
 impl Finding {
     fn new(verdict: Verdict, detail: String, fix: Option<String>) -> Self {
         let stops_serve = verdict == Verdict::Failure;
-        Self {
-            verdict,
-            detail,
-            fix,
-            stops_serve,
-        }
+        Self { verdict, detail, fix, stops_serve }
     }
 
     pub fn pass(detail: impl Into<String>) -> Self {
@@ -68,10 +63,7 @@ impl Finding {
 
     /// Marks a failure that may pass by itself, or that leaves some pods able to start.
     pub fn survivable(self) -> Self {
-        Self {
-            stops_serve: false,
-            ..self
-        }
+        Self { stops_serve: false, ..self }
     }
 
     pub fn named(self, name: impl Into<String>) -> Check {
@@ -92,9 +84,7 @@ impl fmt::Display for Check {
             _ => "",
         };
         write!(f, "{lead}{}: {}", self.name, self.detail)?;
-        self.fix
-            .iter()
-            .try_for_each(|fix| write!(f, ". Fix: {fix}"))
+        self.fix.iter().try_for_each(|fix| write!(f, ". Fix: {fix}"))
     }
 }
 
@@ -105,10 +95,7 @@ pub struct Report {
 
 impl Report {
     pub fn count(&self, verdict: Verdict) -> usize {
-        self.checks
-            .iter()
-            .filter(|check| check.verdict == verdict)
-            .count()
+        self.checks.iter().filter(|check| check.verdict == verdict).count()
     }
 
     /// Why the daemon must take no pods, if there is a reason.

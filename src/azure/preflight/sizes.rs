@@ -38,9 +38,7 @@ impl Preflight<'_> {
         let mut checks = Vec::new();
         let mut some_size_may_do = false;
         for name in unlisted.then_some(default).into_iter().chain(listed) {
-            let Some(size) = catalogue
-                .iter()
-                .find(|size| size.name.eq_ignore_ascii_case(name))
+            let Some(size) = catalogue.iter().find(|size| size.name.eq_ignore_ascii_case(name))
             else {
                 checks.push(self.not_offered(name).named(format!("size {name}")));
                 continue;
@@ -50,16 +48,13 @@ impl Preflight<'_> {
             checks.push(offer);
             if !refused {
                 some_size_may_do = true;
-                let quota = usages
-                    .as_ref()
-                    .map_or_else(Unread::finding, |usages| self.quota(size, usages));
+                let quota =
+                    usages.as_ref().map_or_else(Unread::finding, |usages| self.quota(size, usages));
                 checks.push(quota.named(format!("quota {}", size.name)));
             }
         }
         if some_size_may_do {
-            checks
-                .iter_mut()
-                .for_each(|check| check.stops_serve = false);
+            checks.iter_mut().for_each(|check| check.stops_serve = false);
         }
         checks
     }
@@ -82,11 +77,7 @@ impl Preflight<'_> {
                 "ask Azure support for it, or choose another size",
             );
         }
-        let shape = format!(
-            "{} vCPUs, {} GiB",
-            size.vcpus,
-            size.memory_mib as f64 / 1024.0
-        );
+        let shape = format!("{} vCPUs, {} GiB", size.vcpus, size.memory_mib as f64 / 1024.0);
         let shape = match size.confidential {
             Some(true) => format!("{shape}, confidential"),
             Some(false) if self.options.confidential => {
@@ -105,18 +96,14 @@ impl Preflight<'_> {
         };
 
         let offered = size.zones.as_ref().unwrap_or(wanted);
-        let lacking: Vec<_> = wanted
-            .iter()
-            .filter(|zone| !offered.contains(zone))
-            .cloned()
-            .collect();
+        let lacking: Vec<_> =
+            wanted.iter().filter(|zone| !offered.contains(zone)).cloned().collect();
         let detail = format!("{name} is not offered in zone {}", lacking.join(" or "));
         let fix = match offered.is_empty() {
             true => "unset AZURE_ZONES, or choose another size".to_owned(),
-            false => format!(
-                "set AZURE_ZONES to some of {}, or choose another size",
-                offered.join(",")
-            ),
+            false => {
+                format!("set AZURE_ZONES to some of {}, or choose another size", offered.join(","))
+            }
         };
         match lacking.len() {
             0 => Finding::pass(shape),
@@ -138,25 +125,17 @@ impl Preflight<'_> {
         };
         let mut rooms = Vec::new();
         for (name, cost) in costs.into_iter().chain([("virtualMachines", 1)]) {
-            match usages
-                .iter()
-                .find(|usage| usage.name.value.eq_ignore_ascii_case(name))
-            {
-                Some(usage) => rooms.push((
-                    usage.limit.saturating_sub(usage.current_value) / cost,
-                    usage,
-                )),
+            match usages.iter().find(|usage| usage.name.value.eq_ignore_ascii_case(name)) {
+                Some(usage) => {
+                    rooms.push((usage.limit.saturating_sub(usage.current_value) / cost, usage))
+                }
                 None => return Finding::skipped(&format!("Azure lists no quota called {name}")),
             }
         }
         let Some((room, usage)) = rooms.into_iter().min_by_key(|&(room, _)| room) else {
             return Finding::skipped("Azure lists no quota");
         };
-        let Usage {
-            name,
-            current_value,
-            limit,
-        } = usage;
+        let Usage { name, current_value, limit } = usage;
         let used = format!("{current_value} of {limit} {} are in use", name.value);
         if room > 0 {
             return Finding::pass(format!("room for {room} more: {used}"));

@@ -115,8 +115,7 @@ impl Preflight<'_> {
         kind: &str,
     ) -> Result<Resource<P>, Unread> {
         let request = Request::get("get_network_resource", id, api::NETWORK);
-        self.read(request, &format!("Microsoft.Network/{kind}"))
-            .await
+        self.read(request, &format!("Microsoft.Network/{kind}")).await
     }
 
     pub(super) fn public_ip(&self) -> Option<Check> {
@@ -141,18 +140,13 @@ fn usable(subnet: &Resource<Subnet>, setup: &str) -> Finding {
             Finding::failure(format!("{name} is delegated to {service}"), fix)
         }
         None if ranges.is_empty() => Finding::failure(format!("{name} has no IPv4 range"), fix),
-        None => Finding::pass(format!(
-            "{name} is {}, and not delegated",
-            ranges.join(" and ")
-        )),
+        None => Finding::pass(format!("{name} is {}, and not delegated", ranges.join(" and "))),
     }
 }
 
 fn room(subnet: &Subnet, setup: &str) -> Finding {
     let ranges = subnet.ranges.ipv4();
-    let sizes = ranges
-        .iter()
-        .map(|range| 1_u64 << (32 - range.prefix_len()));
+    let sizes = ranges.iter().map(|range| 1_u64 << (32 - range.prefix_len()));
     let total: u64 = sizes.map(|size| size.saturating_sub(RESERVED)).sum();
     let free = total.saturating_sub(subnet.ip_configurations.len() as u64);
     let detail = format!("{free} of {total} are free");

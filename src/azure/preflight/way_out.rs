@@ -24,10 +24,7 @@ pub(super) async fn check(
         gateway(preflight, subnet),
         join_all(pools.map(|pool| outbound_rule(preflight, pool))),
     );
-    let public_ip = preflight
-        .options
-        .public_ip
-        .then(|| Finding::pass("each VM's own public IP"));
+    let public_ip = preflight.options.public_ip.then(|| Finding::pass("each VM's own public IP"));
     let others = [gateway, public_ip].into_iter().chain(pools);
     let others = first_that_works(others.flatten().collect());
 
@@ -43,16 +40,10 @@ pub(super) async fn check(
     if finding.verdict != Verdict::Failure {
         return finding;
     }
-    let detail = format!(
-        "the subnet {} has no way out: {}",
-        subnet.id, finding.detail
-    );
+    let detail = format!("the subnet {} has no way out: {}", subnet.id, finding.detail);
     let fix = finding.fix.unwrap_or_default();
     if preflight.options.require_way_out {
-        Finding::failure(
-            detail,
-            format!("{fix}. OUTBOUND_CHECK=warn goes on regardless"),
-        )
+        Finding::failure(detail, format!("{fix}. OUTBOUND_CHECK=warn goes on regardless"))
     } else {
         Finding::warning(detail, fix)
     }
@@ -64,18 +55,13 @@ fn first_that_works(ways: Vec<Finding>) -> Option<Finding> {
     let best = first(Verdict::Pass).or(first(Verdict::CouldNotCheck));
     let (preferred, rest) = ways.split_at(best.unwrap_or(0));
     let best = rest.first()?;
-    Some(
-        match preferred.iter().find(|way| way.verdict == Verdict::Failure) {
-            Some(broken) if best.verdict == Verdict::Pass => Finding::warning(
-                format!(
-                    "{}, but Azure prefers a way that is broken: {}",
-                    best.detail, broken.detail
-                ),
-                broken.fix.clone().unwrap_or_default(),
-            ),
-            _ => best.clone(),
-        },
-    )
+    Some(match preferred.iter().find(|way| way.verdict == Verdict::Failure) {
+        Some(broken) if best.verdict == Verdict::Pass => Finding::warning(
+            format!("{}, but Azure prefers a way that is broken: {}", best.detail, broken.detail),
+            broken.fix.clone().unwrap_or_default(),
+        ),
+        _ => best.clone(),
+    })
 }
 
 fn none(subnet: &Resource<Subnet>, setup: &str) -> Finding {
@@ -93,23 +79,14 @@ fn none(subnet: &Resource<Subnet>, setup: &str) -> Finding {
 /// `None` if the subnet's routes leave the choice to the other ways.
 async fn route(preflight: &Preflight<'_>, subnet: &Resource<Subnet>) -> Option<Finding> {
     let Reference { id } = subnet.properties.route_table.as_ref()?;
-    let table = match preflight
-        .read_network::<RouteTable>(id, "routeTables")
-        .await
-    {
+    let table = match preflight.read_network::<RouteTable>(id, "routeTables").await {
         Ok(table) => table,
         Err(why) if why.is_missing() => return None,
         Err(why) => return Some(why.finding()),
     };
-    let Resource {
-        id: route_id,
-        properties: route,
-        ..
-    } = table.properties.default_route()?;
-    let detail = format!(
-        "the route table {} sends 0.0.0.0/0 to {}",
-        table.name, route.next_hop_type
-    );
+    let Resource { id: route_id, properties: route, .. } = table.properties.default_route()?;
+    let detail =
+        format!("the route table {} sends 0.0.0.0/0 to {}", table.name, route.next_hop_type);
     if route.forwards() {
         return Some(Finding::pass(detail));
     }
@@ -126,9 +103,7 @@ async fn route(preflight: &Preflight<'_>, subnet: &Resource<Subnet>) -> Option<F
 async fn gateway(preflight: &Preflight<'_>, subnet: &Resource<Subnet>) -> Option<Finding> {
     let Reference { id } = subnet.properties.nat_gateway.as_ref()?;
     let name = format!("the NAT gateway {}", name_of(id));
-    let gateway = preflight
-        .read_network::<NatGateway>(id, "natGateways")
-        .await;
+    let gateway = preflight.read_network::<NatGateway>(id, "natGateways").await;
     Some(match gateway.map(|gateway| gateway.properties) {
         Err(why) => why.or_missing(|| {
             let fix = format!(
@@ -166,7 +141,5 @@ async fn outbound_rule(preflight: &Preflight<'_>, pool: &ResourceId) -> Option<F
         served.is_some_and(|served| served.id.eq_ignore_ascii_case(pool.as_str()))
     })?;
     let (rule, balancer) = (&rule.name, &balancer.name);
-    Some(Finding::pass(format!(
-        "the outbound rule {rule} of the load balancer {balancer}"
-    )))
+    Some(Finding::pass(format!("the outbound rule {rule} of the load balancer {balancer}")))
 }

@@ -6,27 +6,16 @@ use proptest::test_runner::RngSeed;
 use crate::azure::{Demand, Options, Size, placements};
 
 fn size(number: usize, (vcpus, gib, gpus): (u32, u64, u32)) -> Size {
-    Size {
-        name: format!("size-{number}"),
-        vcpus,
-        memory_mib: gib * 1024,
-        gpus,
-        ..Size::default()
-    }
+    Size { name: format!("size-{number}"), vcpus, memory_mib: gib * 1024, gpus, ..Size::default() }
 }
 
 fn chosen(sizes: &[Size], demand: &Demand) -> Vec<Size> {
-    let options = Options {
-        sizes: sizes.iter().map(|size| size.name.clone()).collect(),
-        ..super::options()
-    };
+    let options =
+        Options { sizes: sizes.iter().map(|size| size.name.clone()).collect(), ..super::options() };
     // Azure's order is not the operator's.
     let catalogue = Ok(sizes.iter().rev().cloned().collect());
     let placements = placements(&options, &catalogue, demand).unwrap_or_default();
-    placements
-        .into_iter()
-        .map(|placement| placement.size)
-        .collect()
+    placements.into_iter().map(|placement| placement.size).collect()
 }
 
 proptest! {

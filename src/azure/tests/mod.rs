@@ -9,9 +9,7 @@ use std::path::PathBuf;
 use super::{Account, Login, Options, ResourceId};
 
 fn id(path: &str) -> ResourceId {
-    format!("/subscriptions/s/resourceGroups/g/providers/{path}")
-        .parse()
-        .unwrap()
+    format!("/subscriptions/s/resourceGroups/g/providers/{path}").parse().unwrap()
 }
 
 fn options() -> Options {
@@ -29,9 +27,7 @@ fn options() -> Options {
         security_group: None,
         backend_pools: Vec::new(),
         public_ip: false,
-        image: "/CommunityGalleries/g/Images/i/Versions/1.0.0"
-            .parse()
-            .unwrap(),
+        image: "/CommunityGalleries/g/Images/i/Versions/1.0.0".parse().unwrap(),
         allowed_images: Vec::new(),
         default_size: "Standard_DC2as_v5".to_owned(),
         sizes: Vec::new(),

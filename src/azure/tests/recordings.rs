@@ -19,12 +19,7 @@ fn every_exchange_is_read_as_azure_meant_it() {
     for file in std::fs::read_dir(super::reference("recordings")).unwrap() {
         let path = file.unwrap().path();
         let recording: Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
-        for (index, exchange) in recording["exchanges"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .enumerate()
-        {
+        for (index, exchange) in recording["exchanges"].as_array().unwrap().iter().enumerate() {
             println!("{} #{index}", path.display());
             check(&exchange["request"], &exchange["response"]);
             count += 1;
@@ -37,10 +32,7 @@ fn every_exchange_is_read_as_azure_meant_it() {
 fn replay(recorded: &Value) -> Response {
     let headers = recorded["headers"].as_object().into_iter().flatten();
     let header = |(name, value): (&String, &Value)| {
-        (
-            name.parse::<HeaderName>().unwrap(),
-            value.as_str().unwrap().parse().unwrap(),
-        )
+        (name.parse::<HeaderName>().unwrap(), value.as_str().unwrap().parse().unwrap())
     };
     Response {
         status: StatusCode::from_u16(recorded["status"].as_u64().unwrap_or(200) as u16).unwrap(),
@@ -56,15 +48,10 @@ fn check(request: &Value, recorded: &Value) {
         Ok(answer) => answer,
         Err(error) => return check_error(&error, &body["error"]),
     };
-    assert_eq!(
-        answer.operation().is_some(),
-        answer.header("azure-asyncoperation").is_some()
-    );
+    assert_eq!(answer.operation().is_some(), answer.header("azure-asyncoperation").is_some());
     let properties = &body["properties"];
     // One recording of SKUs kept no URL.
-    let path = request["url"]
-        .as_str()
-        .map_or("/skus", |url| url.split('?').next().unwrap());
+    let path = request["url"].as_str().map_or("/skus", |url| url.split('?').next().unwrap());
     let mut segments = path.rsplit('/');
     match (segments.next().unwrap(), segments.next().unwrap()) {
         _ if request["method"] == "DELETE" => assert!(answer.operation().is_some()),
@@ -93,10 +80,7 @@ fn check(request: &Value, recorded: &Value) {
         }
         (_, "subnets") => {
             let subnet = answer.json::<Resource<Subnet>>().unwrap().properties;
-            assert_eq!(
-                json!(subnet.ranges.ipv4()),
-                json!([properties["addressPrefix"]])
-            );
+            assert_eq!(json!(subnet.ranges.ipv4()), json!([properties["addressPrefix"]]));
             assert_eq!(
                 json!(subnet.nat_gateway.map(|gateway| gateway.id)),
                 properties["natGateway"]["id"]
@@ -104,10 +88,7 @@ fn check(request: &Value, recorded: &Value) {
         }
         (_, "natGateways") => {
             let gateway = answer.json::<Resource<NatGateway>>().unwrap().properties;
-            assert_eq!(
-                gateway.has_address(),
-                properties["publicIpAddresses"].is_array()
-            );
+            assert_eq!(gateway.has_address(), properties["publicIpAddresses"].is_array());
             assert_eq!(gateway.provisioning_state, properties["provisioningState"]);
         }
         (_, "routeTables") => {
@@ -136,10 +117,7 @@ fn check(request: &Value, recorded: &Value) {
 }
 
 fn each<T: DeserializeOwned>(answer: &Response, body: &Value, check: impl Fn(T, &Value)) {
-    let (page, raw) = (
-        answer.json::<Page<T>>().unwrap(),
-        body["value"].as_array().unwrap(),
-    );
+    let (page, raw) = (answer.json::<Page<T>>().unwrap(), body["value"].as_array().unwrap());
     assert_eq!(page.value.len(), raw.len());
     for (item, raw) in page.value.into_iter().zip(raw) {
         check(item.0.expect("no item is skipped"), raw);
@@ -148,10 +126,7 @@ fn each<T: DeserializeOwned>(answer: &Response, body: &Value, check: impl Fn(T, 
 
 fn check_error(error: &Error, raw: &Value) {
     let text = error.to_string();
-    for fault in [raw]
-        .into_iter()
-        .chain(raw["details"].as_array().into_iter().flatten())
-    {
+    for fault in [raw].into_iter().chain(raw["details"].as_array().into_iter().flatten()) {
         assert!(error.has_code(fault["code"].as_str().unwrap()));
         assert!(text.contains(fault["message"].as_str().unwrap()), "{text}");
     }
@@ -172,10 +147,7 @@ fn check_vm(vm: Vm, raw: &Value) {
     assert_eq!(json!(vm.size), properties["hardwareProfile"]["vmSize"]);
     assert!(vm.created.is_some() && vm.owner().is_none());
     let parts = Parts::of(&vm, false);
-    assert_eq!(
-        json!(parts.nic),
-        properties["networkProfile"]["networkInterfaces"][0]["id"]
-    );
+    assert_eq!(json!(parts.nic), properties["networkProfile"]["networkInterfaces"][0]["id"]);
     if let Some(disk) = properties.pointer("/storageProfile/osDisk/managedDisk/id") {
         assert_eq!(&json!(parts.os_disk), disk);
     }
@@ -194,16 +166,8 @@ fn check_sku(sku: Sku, raw: &Value) {
     assert_eq!(size.is_some(), raw["resourceType"] == "virtualMachines");
     let Some(size) = size else { return };
     assert_eq!(size.confidential, Some(size.name == "Standard_DC2as_v5"));
-    assert_eq!(
-        size.restriction.is_some(),
-        size.name == "Standard_D13_v2_Promo"
-    );
-    let shape = (
-        size.vcpus,
-        size.memory_mib / 1024,
-        size.gpus,
-        size.zones.unwrap().len(),
-    );
+    assert_eq!(size.restriction.is_some(), size.name == "Standard_D13_v2_Promo");
+    let shape = (size.vcpus, size.memory_mib / 1024, size.gpus, size.zones.unwrap().len());
     match size.name.as_str() {
         "Standard_DC2as_v5" => assert_eq!(shape, (2, 8, 0, 1)),
         // Half of its vCPUs are withheld.

@@ -12,10 +12,7 @@ use crate::pod::PodName;
 
 /// The body as it goes on the wire.
 fn body(options: &Options, image: &Image, zone: Option<&str>, disks: &[Disk]) -> Value {
-    let pod = PodName {
-        namespace: "shop".to_owned(),
-        name: "cart".to_owned(),
-    };
+    let pod = PodName { namespace: "shop".to_owned(), name: "cart".to_owned() };
     let spec = VmSpec {
         id: &id("Microsoft.Compute/virtualMachines/podvm-cart-1"),
         owner: &Owner {
@@ -26,10 +23,7 @@ fn body(options: &Options, image: &Image, zone: Option<&str>, disks: &[Disk]) ->
             pod,
         },
         placement: &Placement {
-            size: Size {
-                name: options.default_size.clone(),
-                ..Size::default()
-            },
+            size: Size { name: options.default_size.clone(), ..Size::default() },
             zone: zone.map(str::to_owned),
         },
         image,
@@ -48,28 +42,16 @@ fn problems(bodies: Map<String, Value>) -> String {
         .stdout(Stdio::piped())
         .spawn()
         .unwrap();
-    python
-        .stdin
-        .take()
-        .unwrap()
-        .write_all(Value::from(bodies).to_string().as_bytes())
-        .unwrap();
+    python.stdin.take().unwrap().write_all(Value::from(bodies).to_string().as_bytes()).unwrap();
     let output = python.wait_with_output().unwrap();
-    assert_eq!(
-        output.status.success(),
-        output.stdout.is_empty(),
-        "the validator broke"
-    );
+    assert_eq!(output.status.success(), output.stdout.is_empty(), "the validator broke");
     String::from_utf8(output.stdout).unwrap()
 }
 
 #[test]
 fn the_operators_tags_cannot_override_ours() {
     let tags = &body(&options(), &options().image, None, &[])["tags"];
-    assert_eq!(
-        (&tags["peerpod-node"], &tags["PEERPOD-NODE"]),
-        (&json!("node-1"), &Value::Null)
-    );
+    assert_eq!((&tags["peerpod-node"], &tags["PEERPOD-NODE"]), (&json!("node-1"), &Value::Null));
 }
 
 #[test]
@@ -77,9 +59,7 @@ fn the_operators_tags_cannot_override_ours() {
 fn every_shape_of_request_is_valid() {
     let everything = Options {
         security_group: Some(id("Microsoft.Network/networkSecurityGroups/n")),
-        backend_pools: vec![id(
-            "Microsoft.Network/loadBalancers/l/backendAddressPools/p",
-        )],
+        backend_pools: vec![id("Microsoft.Network/loadBalancers/l/backendAddressPools/p")],
         public_ip: true,
         spot: true,
         secure_boot: true,
@@ -88,34 +68,15 @@ fn every_shape_of_request_is_valid() {
         vm_identity: Some(id("Microsoft.ManagedIdentity/userAssignedIdentities/i")),
         ..options()
     };
-    let disks = [0, 1].map(|lun| Disk {
-        lun,
-        id: id(&format!("Microsoft.Compute/disks/d{lun}")),
-    });
+    let disks = [0, 1].map(|lun| Disk { lun, id: id(&format!("Microsoft.Compute/disks/d{lun}")) });
     let private = id("Microsoft.Compute/galleries/g/images/i").to_string();
     let mut bodies = Map::new();
-    for image in [
-        options().image.to_string(),
-        "/SharedGalleries/g/Images/i".to_owned(),
-        private,
-    ] {
+    for image in [options().image.to_string(), "/SharedGalleries/g/Images/i".to_owned(), private] {
         let image = &image.parse().unwrap();
-        let ordinary = Options {
-            confidential: false,
-            ..options()
-        };
-        bodies.insert(
-            format!("default {image}"),
-            body(&options(), image, None, &[]),
-        );
-        bodies.insert(
-            format!("ordinary {image}"),
-            body(&ordinary, image, None, &[]),
-        );
-        bodies.insert(
-            format!("everything {image}"),
-            body(&everything, image, Some("2"), &disks),
-        );
+        let ordinary = Options { confidential: false, ..options() };
+        bodies.insert(format!("default {image}"), body(&options(), image, None, &[]));
+        bodies.insert(format!("ordinary {image}"), body(&ordinary, image, None, &[]));
+        bodies.insert(format!("everything {image}"), body(&everything, image, Some("2"), &disks));
     }
     assert_eq!(problems(bodies), "");
 

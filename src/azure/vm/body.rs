@@ -55,17 +55,12 @@ pub fn request_body(options: &Options, spec: &VmSpec<'_>) -> Result<Value, BodyE
             ..Default::default()
         }),
         diagnostics_profile: Some(m::DiagnosticsProfile {
-            boot_diagnostics: Some(m::BootDiagnostics {
-                enabled: Some(true),
-                storage_uri: None,
-            }),
+            boot_diagnostics: Some(m::BootDiagnostics { enabled: Some(true), storage_uri: None }),
         }),
         priority: options.spot.then_some(m::Priority::Spot),
         // The default keeps an evicted VM, and its quota, for ever.
         eviction_policy: options.spot.then_some(m::EvictionPolicy::Delete),
-        billing_profile: options.spot.then_some(m::BillingProfile {
-            max_price: Some(-1.0),
-        }),
+        billing_profile: options.spot.then_some(m::BillingProfile { max_price: Some(-1.0) }),
         user_data: Some(spec.user_data.expose().to_owned()),
         ..Default::default()
     };
@@ -91,9 +86,7 @@ pub(super) fn os_disk_name(vm: &str) -> String {
 }
 
 fn reference(id: &ResourceId) -> m::SubResource {
-    m::SubResource {
-        id: Some(id.to_string()),
-    }
+    m::SubResource { id: Some(id.to_string()) }
 }
 
 fn image(image: &Image) -> m::ImageReference {
@@ -141,22 +134,14 @@ fn data_disk(disk: &Disk) -> m::DataDisk {
 fn os_profile(options: &Options, vm: &str) -> Result<m::OsProfile, BodyError> {
     let key = m::SshPublicKey {
         path: Some(format!("/home/{}/.ssh/authorized_keys", options.ssh_user)),
-        key_data: Some(
-            options
-                .ssh_key
-                .clone()
-                .or_else(throwaway_key)
-                .ok_or(BodyError::Key)?,
-        ),
+        key_data: Some(options.ssh_key.clone().or_else(throwaway_key).ok_or(BodyError::Key)?),
     };
     Ok(m::OsProfile {
         computer_name: Some(vm.to_owned()),
         admin_username: Some(options.ssh_user.clone()),
         linux_configuration: Some(m::LinuxConfiguration {
             disable_password_authentication: Some(true),
-            ssh: Some(m::SshConfiguration {
-                public_keys: vec![key],
-            }),
+            ssh: Some(m::SshConfiguration { public_keys: vec![key] }),
             ..Default::default()
         }),
         ..Default::default()
@@ -167,9 +152,7 @@ fn os_profile(options: &Options, vm: &str) -> Result<m::OsProfile, BodyError> {
 fn throwaway_key() -> Option<String> {
     let pair = Ed25519KeyPair::generate().ok()?;
     let public = Ed25519PublicKey::try_from(pair.public_key().as_ref()).ok()?;
-    ssh_key::PublicKey::from(KeyData::Ed25519(public))
-        .to_openssh()
-        .ok()
+    ssh_key::PublicKey::from(KeyData::Ed25519(public)).to_openssh().ok()
 }
 
 fn network(options: &Options, vm: &str) -> m::NetworkProfile {

@@ -40,15 +40,10 @@ impl Azure {
     pub async fn create_vm(&self, spec: &VmSpec<'_>) -> Result<Creation, NotCreated> {
         let body = request_body(&self.options, spec).map_err(|error| {
             let call = format!("create vm {}", spec.id.name());
-            NotCreated::Refused(Error::Unanswered {
-                call,
-                cause: error.to_string(),
-                sent: false,
-            })
+            NotCreated::Refused(Error::Unanswered { call, cause: error.to_string(), sent: false })
         })?;
-        let put = Request::put("create_vm", spec.id, api::COMPUTE, body)
-            .only_if_absent()
-            .at_most_once();
+        let put =
+            Request::put("create_vm", spec.id, api::COMPUTE, body).only_if_absent().at_most_once();
         let accepted = |vm: &Vm, operation, in_doubt| Creation {
             parts: Parts::of(vm, self.options.public_ip),
             in_doubt,
@@ -74,12 +69,7 @@ impl Azure {
             }
 
             // What a repeated PUT does to an inline NIC is not known, so look before repeating it.
-            match self
-                .arm
-                .find_vm(spec.id)
-                .await
-                .map_err(NotCreated::InDoubt)?
-            {
+            match self.arm.find_vm(spec.id).await.map_err(NotCreated::InDoubt)? {
                 // The VM accounts for one unanswered PUT.
                 Some(vm) if vm.owner().as_ref() == Some(spec.owner) => {
                     return Ok(accepted(&vm, None, unanswered > 1));
@@ -122,9 +112,7 @@ impl Creation {
                 message: message.to_owned(),
                 ..Fault::default()
             };
-            match arm
-                .find::<Vm>(get(&self.id).query("$expand", "instanceView").background())
-                .await
+            match arm.find::<Vm>(get(&self.id).query("$expand", "instanceView").background()).await
             {
                 Ok(Some(vm)) => match vm.state.to_ascii_lowercase().as_str() {
                     "succeeded" => return Ok(()),
@@ -148,13 +136,6 @@ impl Creation {
             }
         };
         let call = format!("create vm {}", self.id.name());
-        Err(Refusal {
-            call,
-            status: None,
-            fault,
-            request_id: None,
-            retry_after: None,
-        }
-        .into())
+        Err(Refusal { call, status: None, fault, request_id: None, retry_after: None }.into())
     }
 }

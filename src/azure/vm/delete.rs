@@ -60,9 +60,7 @@ impl Arm {
         let mut next_wait = backoff(Duration::from_secs(2), Duration::from_secs(30));
         loop {
             // Asked before the look, so that the last look comes after the watch has run out.
-            let watching = doomed
-                .watch_until
-                .is_some_and(|until| Timestamp::now() < until);
+            let watching = doomed.watch_until.is_some_and(|until| Timestamp::now() < until);
             match self.try_destroy(&mut doomed, &mut report).await {
                 Ok(()) if watching => {}
                 Ok(()) => return,
@@ -99,15 +97,9 @@ impl Arm {
             return Ok(false);
         };
         if vm.owner().as_ref() != Some(&doomed.owner) {
-            warn!(
-                "VM {} is not this sandbox's, so it is left alone",
-                vm.id.name()
-            );
+            warn!("VM {} is not this sandbox's, so it is left alone", vm.id.name());
             // The OS disk's name follows from the VM's, so that id may now be the stranger's.
-            doomed
-                .parts
-                .iter_mut()
-                .for_each(|parts| parts.os_disk = None);
+            doomed.parts.iter_mut().for_each(|parts| parts.os_disk = None);
             return Ok(false);
         }
         doomed.has_data_disks = vm.has_data_disks;

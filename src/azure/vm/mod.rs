@@ -68,28 +68,14 @@ struct Wire {
 }
 
 impl From<Wire> for Vm {
-    fn from(
-        Wire {
-            id,
-            name,
-            tags,
-            zones,
-            properties,
-        }: Wire,
-    ) -> Self {
+    fn from(Wire { id, name, tags, zones, properties }: Wire) -> Self {
         let text = |path| properties.pointer(path).and_then(|value| value.as_str());
         let items = |path| properties.pointer(path).and_then(|value| value.as_array());
-        let failure = items("/instanceView/statuses")
-            .into_iter()
-            .flatten()
-            .find_map(|status| {
-                let status = Fault::deserialize(status).ok()?;
-                let code = status
-                    .code
-                    .strip_prefix("ProvisioningState/failed/")?
-                    .to_owned();
-                Some(Fault { code, ..status })
-            });
+        let failure = items("/instanceView/statuses").into_iter().flatten().find_map(|status| {
+            let status = Fault::deserialize(status).ok()?;
+            let code = status.code.strip_prefix("ProvisioningState/failed/")?.to_owned();
+            Some(Fault { code, ..status })
+        });
         Self {
             id,
             name,
@@ -140,18 +126,11 @@ impl Arm {
         }
         let path = format!("{id}/retrieveBootDiagnosticsData");
         let request = Request::new(Method::POST, "get_serial_log", path, api::COMPUTE);
-        let links: Links = self
-            .read(request.query("sasUriExpirationTimeInMinutes", "5"))
-            .await?;
+        let links: Links = self.read(request.query("sasUriExpirationTimeInMinutes", "5")).await?;
         let download = async {
-            let answer = self
-                .get_signed(&links.serial_console_log_blob_uri)
-                .send()
-                .await?;
+            let answer = self.get_signed(&links.serial_console_log_blob_uri).send().await?;
             answer.error_for_status()?.text().await
         };
-        download
-            .await
-            .map_err(|error| unanswered("download the serial log", error))
+        download.await.map_err(|error| unanswered("download the serial log", error))
     }
 }

@@ -20,21 +20,11 @@ pub fn vm_name(pod: &str, sandbox: &SandboxId, attempt: u32) -> String {
         id.chars().take(8).collect()
     } else {
         let hash = digest(&SHA256, format!("{id}/{attempt}").as_bytes());
-        hash.as_ref()
-            .iter()
-            .take(6)
-            .map(|byte| format!("{byte:02x}"))
-            .collect()
+        hash.as_ref().iter().take(6).map(|byte| format!("{byte:02x}")).collect()
     };
     let pod: String = pod
         .chars()
-        .map(|c| {
-            if c.is_ascii_alphanumeric() {
-                c.to_ascii_lowercase()
-            } else {
-                '-'
-            }
-        })
+        .map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' })
         .take(MAX_LEN - PREFIX.len() - 1 - suffix.len())
         .collect();
     format!("{PREFIX}{pod}-{suffix}")
@@ -57,10 +47,7 @@ mod tests {
     fn a_runtime_id_gets_upstreams_name() {
         let id = "0123456789abcdef".repeat(4);
         assert_eq!(name("Web.v2-0", &id, 0), "podvm-web-v2-0-01234567");
-        assert_eq!(
-            name(&"x".repeat(99), &id, 0),
-            format!("podvm-{}-01234567", "x".repeat(48))
-        );
+        assert_eq!(name(&"x".repeat(99), &id, 0), format!("podvm-{}-01234567", "x".repeat(48)));
     }
 
     proptest! {

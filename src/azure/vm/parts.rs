@@ -74,13 +74,12 @@ struct IpProperties {
 impl Nic {
     /// The private IPv4 address, and the id of the public IP in front of it.
     pub fn address(self) -> Option<(Ipv4Addr, Option<ResourceId>)> {
-        self.properties
-            .ip_configurations
-            .into_iter()
-            .find_map(|IpConfiguration { properties }| match properties.private? {
+        self.properties.ip_configurations.into_iter().find_map(|IpConfiguration { properties }| {
+            match properties.private? {
                 std::net::IpAddr::V4(address) => Some((address, properties.public.map(|ip| ip.id))),
                 std::net::IpAddr::V6(_) => None,
-            })
+            }
+        })
     }
 }
 
@@ -98,26 +97,17 @@ pub struct PublicIpProperties {
 impl Arm {
     /// A NIC's addresses, if it exists and has them all yet.
     pub async fn addresses(&self, nic: &ResourceId) -> Result<Option<Addresses>, Error> {
-        let nic: Option<Nic> = self
-            .find(Request::get("get_nic", nic, api::NETWORK))
-            .await?;
+        let nic: Option<Nic> = self.find(Request::get("get_nic", nic, api::NETWORK)).await?;
         let Some((private, public_ip)) = nic.and_then(Nic::address) else {
             return Ok(None);
         };
         let Some(public_ip) = public_ip else {
-            return Ok(Some(Addresses {
-                private,
-                public: None,
-            }));
+            return Ok(Some(Addresses { private, public: None }));
         };
-        let ip: Option<PublicIp> = self
-            .find(Request::get("get_public_ip", public_ip, api::NETWORK))
-            .await?;
+        let ip: Option<PublicIp> =
+            self.find(Request::get("get_public_ip", public_ip, api::NETWORK)).await?;
         let public = ip.and_then(|ip| ip.properties.ip_address);
-        Ok(public.map(|public| Addresses {
-            private,
-            public: Some(public),
-        }))
+        Ok(public.map(|public| Addresses { private, public: Some(public) }))
     }
 
     /// The addresses of every NIC in a resource group, by two lists however many there are.
@@ -132,27 +122,17 @@ impl Arm {
             resource: T,
         }
         let list = |label, kind| {
-            Request::get(
-                label,
-                format!("{group}/providers/Microsoft.Network/{kind}"),
-                api::NETWORK,
-            )
+            Request::get(label, format!("{group}/providers/Microsoft.Network/{kind}"), api::NETWORK)
         };
         let nics: Vec<Listed<Nic>> = self.list(list("list_nics", "networkInterfaces")).await?;
-        let nics = nics
-            .into_iter()
-            .filter_map(|nic| Some((nic.id, nic.resource.address()?)));
+        let nics = nics.into_iter().filter_map(|nic| Some((nic.id, nic.resource.address()?)));
         let nics: Vec<_> = nics.collect();
         // A role for private VMs may not read public IPs, and need not.
         let mut public = HashMap::new();
         if nics.iter().any(|(_, (_, public_ip))| public_ip.is_some()) {
-            let ips: Vec<Listed<PublicIp>> = self
-                .list(list("list_public_ips", "publicIPAddresses"))
-                .await?;
-            public.extend(
-                ips.into_iter()
-                    .map(|ip| (ip.id, ip.resource.properties.ip_address)),
-            );
+            let ips: Vec<Listed<PublicIp>> =
+                self.list(list("list_public_ips", "publicIPAddresses")).await?;
+            public.extend(ips.into_iter().map(|ip| (ip.id, ip.resource.properties.ip_address)));
         }
         let addresses = nics.into_iter().map(|(nic, (private, public_ip))| {
             let public = public_ip.and_then(|id| *public.get(&id)?);
@@ -195,19 +175,10 @@ impl Arm {
     pub(super) async fn remove_parts(&self, all: &[Parts]) -> Result<(), Error> {
         // One part that will not go must not keep the others on the bill.
         let mut outcome = Ok(());
-        for Parts {
-            nic,
-            os_disk,
-            public_ip,
-        } in all
-        {
-            let disk = self
-                .remove(os_disk, api::DISKS, ["get_disk", "delete_disk"])
-                .await;
+        for Parts { nic, os_disk, public_ip } in all {
+            let disk = self.remove(os_disk, api::DISKS, ["get_disk", "delete_disk"]).await;
             // The NIC comes before the public IP, which cannot go while a NIC refers to it.
-            let nic = self
-                .remove(nic, api::NETWORK, ["get_nic", "delete_nic"])
-                .await;
+            let nic = self.remove(nic, api::NETWORK, ["get_nic", "delete_nic"]).await;
             let labels = ["get_public_ip", "delete_public_ip"];
             let public_ip = match self.remove(public_ip, api::NETWORK, labels).await {
                 // A role for private VMs need not cover public IPs, and then cannot have made one.
@@ -229,11 +200,7 @@ impl Arm {
         [get, delete]: [&'static str; 2],
     ) -> Result<(), Error> {
         let Some(id) = part else { return Ok(()) };
-        if self
-            .find::<IgnoredAny>(Request::get(get, id, version).background())
-            .await?
-            .is_some()
-        {
+        if self.find::<IgnoredAny>(Request::get(get, id, version).background()).await?.is_some() {
             warn!("{} outlived its VM; deleting it", id.name());
             self.complete(Request::delete(delete, id, version)).await?;
         }

@@ -47,10 +47,7 @@ async fn check_ours(fleet: &Fleet, PodVm { vm, owner }: &PodVm) -> anyhow::Resul
     };
     let name = &vm.name;
     let theirs = owner.cluster.as_deref().unwrap_or_default();
-    ensure!(
-        theirs == ours,
-        "{name} is not this cluster's: it is tagged {theirs:?}, not {ours:?}"
-    );
+    ensure!(theirs == ours, "{name} is not this cluster's: it is tagged {theirs:?}, not {ours:?}");
     if let (Some(theirs), Some(ours)) = (&owner.cluster_uid, &uid) {
         ensure!(
             theirs == ours,

@@ -31,9 +31,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let (vms, addresses) = tokio::join!(fleet.list(), fleet.arm.addresses_in(&fleet.group));
     let mut vms = vms?;
     let is = |wanted: &Option<String>, actual: &str| {
-        wanted
-            .as_deref()
-            .is_none_or(|wanted| config::clean(wanted).eq_ignore_ascii_case(actual))
+        wanted.as_deref().is_none_or(|wanted| config::clean(wanted).eq_ignore_ascii_case(actual))
     };
     vms.retain(|vm| {
         is(&args.node, &vm.owner.node)
@@ -51,25 +49,13 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         return output::print_json(&vms);
     }
     if vms.is_empty() {
-        let cluster = fleet
-            .cluster_name
-            .map(|name| format!(" of the cluster {name}"));
+        let cluster = fleet.cluster_name.map(|name| format!(" of the cluster {name}"));
         let (cluster, group) = (cluster.unwrap_or_default(), fleet.group.name());
         output::note(&format!("No pod VMs{cluster} match in {group}."));
         return Ok(());
     }
-    let headings = [
-        "NAMESPACE",
-        "POD",
-        "NODE",
-        "VM",
-        "SIZE",
-        "ZONE",
-        "ADDRESSES",
-        "STATE",
-        "AGE",
-        "CLUSTER",
-    ];
+    let headings =
+        ["NAMESPACE", "POD", "NODE", "VM", "SIZE", "ZONE", "ADDRESSES", "STATE", "AGE", "CLUSTER"];
     let columns = headings.len() - usize::from(fleet.cluster_name.is_some());
     let mut table = Table::new(&headings[..columns]);
     for pod_vm @ PodVm { vm, owner } in &vms {

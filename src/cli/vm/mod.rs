@@ -93,14 +93,9 @@ impl Fleet {
             vms.retain(|vm| vm.pod() == name);
             if vms.len() > 1 {
                 let names: Vec<_> = vms.iter().map(|vm| vm.vm.name.as_str()).collect();
-                bail!(
-                    "the pod {name} has several VMs; name one of {}",
-                    names.join(", ")
-                );
+                bail!("the pod {name} has several VMs; name one of {}", names.join(", "));
             }
-            return vms
-                .pop()
-                .with_context(|| format!("the pod {name} has no VM in {group}"));
+            return vms.pop().with_context(|| format!("the pod {name} has no VM in {group}"));
         }
         let absent =
             || format!("there is no VM {name:?} in {group}; a pod is named as NAMESPACE/POD");
@@ -135,9 +130,7 @@ impl PodVm {
     fn age(&self) -> Option<String> {
         let seconds = self.age_seconds()?;
         let mut units = [(86_400, 'd'), (3600, 'h'), (60, 'm')].into_iter();
-        let (length, unit) = units
-            .find(|(length, _)| seconds >= 2 * length)
-            .unwrap_or((1, 's'));
+        let (length, unit) = units.find(|(length, _)| seconds >= 2 * length).unwrap_or((1, 's'));
         Some(format!("{}{unit}", seconds / length))
     }
 

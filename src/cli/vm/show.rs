@@ -36,10 +36,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     table.row(["Size", &or_dash(vm.size.as_ref())]);
     table.row(["Zone", &or_dash(vm.zone.as_ref())]);
     table.row(["Addresses", &addresses_cell(addresses)]);
-    table.row([
-        "Created",
-        &or_dash(vm.created.map(|time| format!("{time:.0}"))),
-    ]);
+    table.row(["Created", &or_dash(vm.created.map(|time| format!("{time:.0}")))]);
     table.row(["Age", &or_dash(pod_vm.age())]);
     table.row(["Id", vm.id.as_str()]);
     table.row(["NIC", &or_dash(vm.nic.as_ref().map(|id| id.name()))]);

@@ -56,21 +56,14 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 fn print_table(orphans: &[PodVm]) -> std::io::Result<()> {
     let mut table = Table::new(&["VM", "POD", "NODE", "AGE"]);
     for orphan in orphans {
-        table.row([
-            &orphan.vm.name,
-            &orphan.pod(),
-            &orphan.owner.node,
-            &or_dash(orphan.age()),
-        ]);
+        table.row([&orphan.vm.name, &orphan.pod(), &orphan.owner.node, &or_dash(orphan.age())]);
     }
     table.print()
 }
 
 /// One that will not go does not keep the others.
 async fn delete_all(fleet: &Fleet, orphans: &[PodVm]) -> anyhow::Result<()> {
-    let mut outcomes = stream::iter(orphans)
-        .map(|vm| delete(fleet, vm))
-        .buffer_unordered(AT_ONCE);
+    let mut outcomes = stream::iter(orphans).map(|vm| delete(fleet, vm)).buffer_unordered(AT_ONCE);
     let mut failures = 0;
     while let Some(outcome) = outcomes.next().await {
         if let Err(error) = outcome {
@@ -78,10 +71,6 @@ async fn delete_all(fleet: &Fleet, orphans: &[PodVm]) -> anyhow::Result<()> {
             failures += 1;
         }
     }
-    ensure!(
-        failures == 0,
-        "{failures} of {} could not be deleted",
-        orphans.len()
-    );
+    ensure!(failures == 0, "{failures} of {} could not be deleted", orphans.len());
     Ok(())
 }

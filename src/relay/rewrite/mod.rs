@@ -95,22 +95,15 @@ impl<'a> Spec<'a> {
     }
 
     fn wants_gpus(&self) -> bool {
-        let count = self
-            .annotation(GPUS)
-            .and_then(|count| str::from_utf8(count).ok());
-        count
-            .and_then(|count| count.trim().parse::<f64>().ok())
-            .is_some_and(|count| count > 0.0)
+        let count = self.annotation(GPUS).and_then(|count| str::from_utf8(count).ok());
+        count.and_then(|count| count.trim().parse::<f64>().ok()).is_some_and(|count| count > 0.0)
     }
 
     fn edits(&self, volumes: &[Volume]) -> Edits {
         let (mut paths, mut entries) = (Vec::new(), BTreeMap::new());
         for volume in volumes {
             let path = volume.target_path.as_str();
-            let mount = self
-                .mounts
-                .iter()
-                .find(|[_, source]| *source == path.as_bytes());
+            let mount = self.mounts.iter().find(|[_, source]| *source == path.as_bytes());
             let Some(Ok(mount_point)) = mount.map(|[destination, _]| str::from_utf8(destination))
             else {
                 continue;
@@ -130,10 +123,7 @@ impl<'a> Spec<'a> {
         // A pod's author can set any annotation, so ours are replaced or removed, never merged.
         let mounted = !paths.is_empty();
         let mut edits = Edits::from([
-            (
-                CLOUD_VOLUMES,
-                serde_json::to_string(&entries).ok().filter(|_| mounted),
-            ),
+            (CLOUD_VOLUMES, serde_json::to_string(&entries).ok().filter(|_| mounted)),
             (TARGET_PATHS, mounted.then(|| paths.join(","))),
         ]);
         if self.wants_gpus() {
@@ -170,10 +160,7 @@ fn apply(request: &[u8], edits: &Edits) -> Result<Vec<u8>, Malformed> {
 }
 
 fn count(message: &[u8], number: u32) -> usize {
-    wire::fields(message)
-        .flatten()
-        .filter_map(|field| field.bytes(number))
-        .count()
+    wire::fields(message).flatten().filter_map(|field| field.bytes(number)).count()
 }
 
 /// Copies `message`, giving `change` the chance to replace each occurrence of one field.

@@ -31,11 +31,7 @@ struct Annotated {
 
 fn annotations(envelope: &[u8]) -> HashMap<String, String> {
     let payload = Envelope::decode(envelope).unwrap().payload;
-    Request::decode(&payload[..])
-        .unwrap()
-        .spec
-        .unwrap_or_default()
-        .annotations
+    Request::decode(&payload[..]).unwrap().spec.unwrap_or_default().annotations
 }
 
 fn field(number: u32, value: impl AsRef<[u8]>) -> Vec<u8> {
@@ -65,24 +61,16 @@ fn volumes() -> Vec<Volume> {
 }
 
 fn rewritten(spec: &[Vec<u8>]) -> Option<HashMap<String, String>> {
-    create_container(&envelope(spec), &volumes())
-        .unwrap()
-        .map(|out| annotations(&out))
+    create_container(&envelope(spec), &volumes()).unwrap().map(|out| annotations(&out))
 }
 
 #[test]
 fn mounted_volumes_keep_their_luns_and_take_their_first_destination() {
-    let spec = [
-        pair(5, "/b", "/csi/2"),
-        pair(5, "/a", "/csi/1"),
-        pair(5, "/again", "/csi/1"),
-    ];
+    let spec = [pair(5, "/b", "/csi/2"), pair(5, "/a", "/csi/1"), pair(5, "/again", "/csi/1")];
     let annotations = rewritten(&spec).unwrap();
     assert_eq!(annotations[TARGET_PATHS], "/csi/1,/csi/2");
     assert_eq!(
-        annotations[CLOUD_VOLUMES]
-            .parse::<serde_json::Value>()
-            .unwrap(),
+        annotations[CLOUD_VOLUMES].parse::<serde_json::Value>().unwrap(),
         json!({
             "vol-1": {"mount_point": "/a", "fs_type": "ext4", "lun": "1", "disk_id": "/disks/d1"},
             "vol-2": {
@@ -111,35 +99,18 @@ fn gpus_are_passed_only_when_some_are_asked_for() {
 
 #[test]
 fn a_request_that_needs_nothing_is_left_alone() {
-    assert_eq!(
-        rewritten(&[pair(5, "/etc/hosts", "/elsewhere"), pair(7, "a", "b")]),
-        None
-    );
-    assert_eq!(
-        create_container(&field(3, field(1, "no-spec")), &volumes()),
-        Ok(None)
-    );
+    assert_eq!(rewritten(&[pair(5, "/etc/hosts", "/elsewhere"), pair(7, "a", "b")]), None);
+    assert_eq!(create_container(&field(3, field(1, "no-spec")), &volumes()), Ok(None));
 }
 
 #[test]
 fn damage_at_any_depth_is_an_error() {
     let cut = [0x0a, 0x05, b'x'];
-    let requests = [
-        cut.to_vec(),
-        field(3, cut),
-        field(3, field(5, cut)),
-        envelope(&[cut.to_vec()]),
-    ];
+    let requests =
+        [cut.to_vec(), field(3, cut), field(3, field(5, cut)), envelope(&[cut.to_vec()])];
     let specs = [field(5, cut), field(7, cut), field(5, field(1, [0xff]))];
-    for request in requests
-        .into_iter()
-        .chain(specs.map(|spec| envelope(&[spec])))
-    {
-        assert_eq!(
-            create_container(&request, &[]),
-            Err(Malformed),
-            "{request:x?}"
-        );
+    for request in requests.into_iter().chain(specs.map(|spec| envelope(&[spec]))) {
+        assert_eq!(create_container(&request, &[]), Err(Malformed), "{request:x?}");
     }
 }
 
@@ -166,17 +137,11 @@ fn spec_field() -> impl Strategy<Value = (Vec<u8>, bool)> {
     prop_oneof![
         unknown().prop_map(|bytes| (bytes, false)),
         ("/[a-z]{1,5}", "/csi/[0-4]", unknown()).prop_map(|(to, from, rest)| {
-            (
-                field(5, [field(1, to), rest, field(2, from)].concat()),
-                false,
-            )
+            (field(5, [field(1, to), rest, field(2, from)].concat()), false)
         }),
         ("[a-z]{0,5}", ".{0,20}").prop_map(|(key, value)| (pair(7, &key, &value), false)),
         "[0-2]".prop_map(|count| (pair(7, GPUS, &count), false)),
-        (
-            prop_oneof![Just(CLOUD_VOLUMES), Just(TARGET_PATHS)],
-            "forged.{0,9}"
-        )
+        (prop_oneof![Just(CLOUD_VOLUMES), Just(TARGET_PATHS)], "forged.{0,9}")
             .prop_map(|(key, value)| (pair(7, key, &value), true)),
     ]
 }

@@ -50,20 +50,11 @@ struct Limit {
 
 impl Limit {
     fn smooth(size: u32, refill: u32, period: u32) -> Self {
-        Self {
-            size: size.into(),
-            refill: refill.into(),
-            period: period.into(),
-            stepwise: false,
-        }
+        Self { size: size.into(), refill: refill.into(), period: period.into(), stepwise: false }
     }
 
     fn times(self, factor: f64) -> Self {
-        Self {
-            size: (self.size * factor).max(1.0),
-            refill: self.refill * factor,
-            ..self
-        }
+        Self { size: (self.size * factor).max(1.0), refill: self.refill * factor, ..self }
     }
 }
 
@@ -76,21 +67,13 @@ pub struct Bucket {
 
 impl Bucket {
     fn full(limit: Limit, now: f64) -> Self {
-        Self {
-            tokens: limit.size,
-            refilled: now,
-            closed_until: now,
-        }
+        Self { tokens: limit.size, refilled: now, closed_until: now }
     }
 
     /// Returns the tokens that remain, or else the seconds to wait.
     fn take(&mut self, limit: Limit, now: f64) -> Result<u64, u64> {
         let periods = (now - self.refilled) / limit.period;
-        let periods = if limit.stepwise {
-            periods.floor()
-        } else {
-            periods
-        };
+        let periods = if limit.stepwise { periods.floor() } else { periods };
         self.tokens = limit.size.min(self.tokens + periods * limit.refill);
         self.refilled += periods * limit.period;
 
@@ -100,11 +83,7 @@ impl Bucket {
                 return Ok(self.tokens as u64);
             }
             let periods = (1.0 - self.tokens) / limit.refill;
-            let periods = if limit.stepwise {
-                periods.ceil()
-            } else {
-                periods
-            };
+            let periods = if limit.stepwise { periods.ceil() } else { periods };
             self.closed_until = now + (self.refilled + periods * limit.period - now).ceil();
         }
         // Rounding in the sum above must not add a second.
@@ -158,10 +137,7 @@ impl State {
         let global = left + 14 * limit.times(self.scenario.buckets).size as u64;
         let mut headers = vec![
             (header, left.to_string()),
-            (
-                format!("{REMAINING}-subscription-global-{kind}"),
-                global.to_string(),
-            ),
+            (format!("{REMAINING}-subscription-global-{kind}"), global.to_string()),
         ];
 
         if request.path.to_lowercase().contains("/microsoft.network/") {
@@ -185,8 +161,7 @@ impl State {
         let each = each.map(|(id, size)| ("Resource", id, size));
         let mut counts = Vec::new();
         for (scope, id, size) in
-            each.into_iter()
-                .chain([("SubscriptionMaximum", String::new(), all)])
+            each.into_iter().chain([("SubscriptionMaximum", String::new(), all)])
         {
             let name = format!("Microsoft.Compute/{policy}{scope}");
             let limit = Limit {
@@ -218,10 +193,7 @@ mod tests {
 
     /// When a client that polls an operation at this interval is first refused, within an hour.
     fn runs_dry(interval: u32, stepwise: bool) -> Option<u32> {
-        let limit = Limit {
-            stepwise,
-            ..Limit::smooth(45, 15, 60)
-        };
+        let limit = Limit { stepwise, ..Limit::smooth(45, 15, 60) };
         let mut bucket = Bucket::full(limit, 0.0);
         let mut times = (0..3600).step_by(interval as usize);
         times.find(|&now| bucket.take(limit, now.into()).is_err())

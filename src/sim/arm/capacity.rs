@@ -46,18 +46,13 @@ impl State {
     fn used(&self, usage: &str) -> u32 {
         let vms = self.vms.values().filter(|vm| vm.uses_quota);
         let costs = vms.flat_map(|vm| vm.plan.placement.costs());
-        costs
-            .filter(|cost| cost.0 == usage)
-            .map(|cost| cost.2)
-            .sum()
+        costs.filter(|cost| cost.0 == usage).map(|cost| cost.2).sum()
     }
 
     pub fn list_usages(&self, request: &Request, location: &str) -> Answer {
         sizes::check_location(location)?;
         let families: BTreeSet<_> = SIZES.iter().map(|size| size.family).collect();
-        let names = ["cores", "virtualMachines", "lowPriorityCores"]
-            .into_iter()
-            .chain(families);
+        let names = ["cores", "virtualMachines", "lowPriorityCores"].into_iter().chain(families);
         let usages = names.map(|name| {
             json!({
                 "limit": self.limit(name),
@@ -76,9 +71,7 @@ impl State {
             restriction.size.eq_ignore_ascii_case(size.name)
                 && (zones.is_empty() || zone.as_ref().is_some_and(|zone| zones.contains(zone)))
         });
-        let in_zone = zone
-            .as_deref()
-            .is_none_or(|zone| size.zones.contains(&zone));
+        let in_zone = zone.as_deref().is_none_or(|zone| size.zones.contains(&zone));
         require(!restricted && in_zone && (size.spot || !spot), || {
             let message = format!(
                 "The requested VM size {} is currently not available in location '{REGION}' zones '{}'.",
@@ -106,10 +99,7 @@ impl State {
     pub fn check_allocation(&self, placement: &Placement) -> Result<(), Refusal> {
         let Placement { size, zone, spot } = placement;
         let shortage = self.scenario.shortages.iter().find(|shortage| {
-            shortage
-                .size
-                .as_ref()
-                .is_none_or(|name| name.eq_ignore_ascii_case(size.name))
+            shortage.size.as_ref().is_none_or(|name| name.eq_ignore_ascii_case(size.name))
                 && (shortage.zone.is_none() || shortage.zone == *zone)
                 && shortage.spot.is_none_or(|short| short == *spot)
         });
@@ -120,14 +110,7 @@ impl State {
             Some(_) => "ZonalAllocationFailed",
             None => "AllocationFailed",
         };
-        let message = format!(
-            "Allocation failed. There is not enough capacity for {}.",
-            size.name
-        );
-        Err(Refusal::new(
-            409,
-            shortage.code.as_deref().unwrap_or(usual),
-            message,
-        ))
+        let message = format!("Allocation failed. There is not enough capacity for {}.", size.name);
+        Err(Refusal::new(409, shortage.code.as_deref().unwrap_or(usual), message))
     }
 }

@@ -26,10 +26,7 @@ pub fn router(cloud: Cloud) -> Router {
         .route("/requests", get(requests))
         .route("/violations", get(violations))
         .route("/scenario", get(scenario).patch(change_scenario))
-        .route(
-            "/faults",
-            get(faults).post(order_fault).delete(withdraw_faults),
-        )
+        .route("/faults", get(faults).post(order_fault).delete(withdraw_faults))
         .route("/held", get(held))
         .route("/held/release", post(release))
         .route("/held/discard", post(discard))
@@ -37,10 +34,7 @@ pub fn router(cloud: Cloud) -> Router {
         .route("/vms", post(seed_vm))
         .route("/vms/{name}/evict", post(evict))
         .route("/disks", post(seed_disk))
-        .route(
-            "/resources",
-            get(resource).post(merge_resource).delete(remove_resource),
-        )
+        .route("/resources", get(resource).post(merge_resource).delete(remove_resource))
         .with_state(cloud)
 }
 
@@ -76,10 +70,8 @@ async fn inventory(Shared(cloud): Shared<Cloud>) -> Json<Value> {
 fn summary(state: &State, vm: &Vm) -> Value {
     let plan = &vm.plan;
     let addresses = state.addresses(&plan.nic.id);
-    let disks = plan
-        .data_disks
-        .iter()
-        .map(|(lun, disk)| json!({ "lun": lun, "name": disk.id.name() }));
+    let disks =
+        plan.data_disks.iter().map(|(lun, disk)| json!({ "lun": lun, "name": disk.id.name() }));
     json!({
         "name": vm.id.name(),
         "id": vm.id,
@@ -104,14 +96,7 @@ struct Since {
 }
 
 async fn requests(Shared(cloud): Shared<Cloud>, Query(query): Query<Since>) -> Json<Value> {
-    Json(json!(
-        cloud
-            .lock()
-            .log
-            .entries
-            .get(query.since..)
-            .unwrap_or_default()
-    ))
+    Json(json!(cloud.lock().log.entries.get(query.since..).unwrap_or_default()))
 }
 
 async fn violations(Shared(cloud): Shared<Cloud>) -> Json<Vec<String>> {
@@ -161,12 +146,7 @@ async fn withdraw_faults(Shared(cloud): Shared<Cloud>) -> Outcome {
 
 async fn held(Shared(cloud): Shared<Cloud>) -> Json<Value> {
     let log = &cloud.lock().log;
-    Json(
-        log.held
-            .iter()
-            .map(|(seq, _)| json!(log.entries.get(*seq)))
-            .collect(),
-    )
+    Json(log.held.iter().map(|(seq, _)| json!(log.entries.get(*seq))).collect())
 }
 
 async fn release(Shared(cloud): Shared<Cloud>) -> Outcome {
@@ -193,22 +173,14 @@ async fn expire_tokens(Shared(cloud): Shared<Cloud>) -> Outcome {
 }
 
 async fn seed_vm(Shared(cloud): Shared<Cloud>, Json(vm): Json<SeededVm>) -> Outcome {
-    let id = cloud
-        .lock()
-        .seed_vm(vm)
-        .map_err(|refusal| mistake(refusal.message))?;
+    let id = cloud.lock().seed_vm(vm).map_err(|refusal| mistake(refusal.message))?;
     Ok(Json(json!({ "id": id })))
 }
 
 async fn evict(Shared(cloud): Shared<Cloud>, Path(name): Path<String>) -> Outcome {
     let mut state = cloud.lock();
-    let id = state
-        .vms
-        .keys()
-        .find(|id| id.name().eq_ignore_ascii_case(&name));
-    let id = id
-        .cloned()
-        .ok_or_else(|| missing(format_args!("VM {name}")))?;
+    let id = state.vms.keys().find(|id| id.name().eq_ignore_ascii_case(&name));
+    let id = id.cloned().ok_or_else(|| missing(format_args!("VM {name}")))?;
     state.evict(&id);
     done()
 }
@@ -224,9 +196,7 @@ struct SeededDisk {
 
 async fn seed_disk(Shared(cloud): Shared<Cloud>, Json(seeded): Json<SeededDisk>) -> Outcome {
     let id = Id::from(names::compute(&format!("disks/{}", seeded.name)));
-    let holder = seeded
-        .holder
-        .map(|vm| Id::from(names::compute(&format!("virtualMachines/{vm}"))));
+    let holder = seeded.holder.map(|vm| Id::from(names::compute(&format!("virtualMachines/{vm}"))));
     let mut state = cloud.lock();
     if let Some(holder) = &holder {
         state.seed_attachment(holder, &id);
@@ -248,11 +218,7 @@ struct ById {
 }
 
 async fn resource(Shared(cloud): Shared<Cloud>, Query(ById { id }): Query<ById>) -> Outcome {
-    cloud
-        .lock()
-        .document(&id)
-        .map(Json)
-        .ok_or_else(|| missing(id))
+    cloud.lock().document(&id).map(Json).ok_or_else(|| missing(id))
 }
 
 async fn merge_resource(Shared(cloud): Shared<Cloud>, Json(document): Json<Value>) -> Outcome {
@@ -261,10 +227,5 @@ async fn merge_resource(Shared(cloud): Shared<Cloud>, Json(document): Json<Value
 }
 
 async fn remove_resource(Shared(cloud): Shared<Cloud>, Query(ById { id }): Query<ById>) -> Outcome {
-    cloud
-        .lock()
-        .store
-        .remove(&id)
-        .map(Json)
-        .ok_or_else(|| missing(id))
+    cloud.lock().store.remove(&id).map(Json).ok_or_else(|| missing(id))
 }

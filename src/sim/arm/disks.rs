@@ -50,10 +50,7 @@ impl State {
     /// Checks that a VM in `zone` can attach the disk.
     pub fn check_data_disk(&self, id: &Id, zone: Option<&str>) -> Result<(), Refusal> {
         const TARGET: &str = "dataDisk.managedDisk.id";
-        let disk = self
-            .disks
-            .get(id)
-            .filter(|disk| is_our_region(&disk.location));
+        let disk = self.disks.get(id).filter(|disk| is_our_region(&disk.location));
         let disk = disk.ok_or_else(|| Refusal::not_found(id.as_str()).target(TARGET))?;
         require(disk.zone.is_none() || disk.zone.as_deref() == zone, || {
             let message = format!("Disk {id} cannot be attached: it is not in the VM's zone.");
@@ -83,8 +80,7 @@ impl State {
         if self.disks.get(id).is_some_and(|disk| disk.holder.is_none())
             && self.disks.remove(id).is_some_and(|disk| disk.is_data)
         {
-            self.violations
-                .push(format!("data disk {} was deleted", id.name()));
+            self.violations.push(format!("data disk {} was deleted", id.name()));
         }
     }
 

@@ -40,9 +40,7 @@ impl State {
             let message = "The api-version query parameter is required for all requests.";
             Refusal::new(400, "MissingApiVersionParameter", message)
         })?;
-        let date = version
-            .trim_end_matches("-preview")
-            .parse::<jiff::civil::Date>();
+        let date = version.trim_end_matches("-preview").parse::<jiff::civil::Date>();
         require(date.is_ok(), || {
             let message = format!("The api-version '{version}' is invalid.");
             Refusal::new(400, "InvalidApiVersionParameter", message)
@@ -62,13 +60,10 @@ impl State {
             Refusal::new(403, "AuthorizationFailed", message)
         })?;
         let group = Id::from(request.path.as_str()).group();
-        require(
-            !group.is_a("resourceGroups") || self.store.get(&group).is_some(),
-            || {
-                let message = format!("Resource group '{}' could not be found.", group.name());
-                Refusal::new(404, "ResourceGroupNotFound", message)
-            },
-        )
+        require(!group.is_a("resourceGroups") || self.store.get(&group).is_some(), || {
+            let message = format!("Resource group '{}' could not be found.", group.name());
+            Refusal::new(404, "ResourceGroupNotFound", message)
+        })
     }
 
     fn permits(&self, action: &str) -> bool {
@@ -117,10 +112,7 @@ impl State {
 }
 
 pub fn unsupported(request: &Request) -> Refusal {
-    let message = format!(
-        "The simulator does not serve {} {}.",
-        request.method, request.path
-    );
+    let message = format!("The simulator does not serve {} {}.", request.method, request.path);
     Refusal::new(400, "NotSimulated", message)
 }
 

@@ -14,14 +14,8 @@ const JWT_BEARER: &str = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer
 /// Each cloud's ARM host, and the other name by which a token can be asked for it.
 const CLOUDS: [[&str; 2]; 3] = [
     ["management.azure.com", "management.core.windows.net"],
-    [
-        "management.usgovcloudapi.net",
-        "management.core.usgovcloudapi.net",
-    ],
-    [
-        "management.chinacloudapi.cn",
-        "management.core.chinacloudapi.cn",
-    ],
+    ["management.usgovcloudapi.net", "management.core.usgovcloudapi.net"],
+    ["management.chinacloudapi.cn", "management.core.chinacloudapi.cn"],
 ];
 
 pub struct Token {
@@ -48,12 +42,7 @@ impl State {
             return unknown_tenant(tenant);
         }
         if field("grant_type") != "client_credentials" {
-            return error(
-                400,
-                "unsupported_grant_type",
-                70003,
-                "The grant type is not supported.",
-            );
+            return error(400, "unsupported_grant_type", 70003, "The grant type is not supported.");
         }
         if !field("client_id").eq_ignore_ascii_case(CLIENT_ID) {
             let text = "The application was not found in the directory.";
@@ -65,12 +54,7 @@ impl State {
                 return error(401, "invalid_client", 700213, text);
             }
         } else if field("client_secret") != CLIENT_SECRET {
-            return error(
-                401,
-                "invalid_client",
-                7000215,
-                "Invalid client secret provided.",
-            );
+            return error(401, "invalid_client", 7000215, "Invalid client secret provided.");
         }
         let Some(cloud) = cloud else {
             return error(400, "invalid_scope", 70011, "The scope is not valid.");
@@ -107,17 +91,11 @@ impl State {
             .get(token)
             .ok_or_else(|| refuse("InvalidAuthenticationToken", "The access token is invalid."))?;
         require(token.issued.elapsed() < token.lifetime, || {
-            refuse(
-                "ExpiredAuthenticationToken",
-                "The access token has expired.",
-            )
+            refuse("ExpiredAuthenticationToken", "The access token has expired.")
         })?;
         let cloud = cloud_of(&request.host);
         require(cloud.is_none_or(|cloud| cloud == token.cloud), || {
-            refuse(
-                "InvalidAuthenticationTokenAudience",
-                "The access token is for another cloud.",
-            )
+            refuse("InvalidAuthenticationTokenAudience", "The access token is for another cloud.")
         })
     }
 }
@@ -146,12 +124,7 @@ pub fn instance_discovery(request: &Request) -> Reply {
 }
 
 fn unknown_tenant(tenant: &str) -> Reply {
-    error(
-        400,
-        "invalid_request",
-        90002,
-        &format!("Tenant '{tenant}' not found."),
-    )
+    error(400, "invalid_request", 90002, &format!("Tenant '{tenant}' not found."))
 }
 
 /// Unlike ARM's, Entra's `error` is a string, and its description runs over several lines.

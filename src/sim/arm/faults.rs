@@ -88,11 +88,7 @@ impl Doom {
 
 impl From<Refusal> for Doom {
     fn from(refusal: Refusal) -> Self {
-        Self {
-            code: refusal.code,
-            message: Some(refusal.message),
-            ..Self::default()
-        }
+        Self { code: refusal.code, message: Some(refusal.message), ..Self::default() }
     }
 }
 
@@ -116,17 +112,9 @@ pub fn refusal(status: u16, code: Option<String>, message: Option<String>) -> Re
 impl Order {
     fn matches(&self, request: &Request, route: &Route) -> bool {
         let (method, path) = (request.method.as_str(), request.path.to_lowercase());
-        self.operation
-            .as_ref()
-            .is_none_or(|o| *o == route.operation)
-            && self
-                .method
-                .as_ref()
-                .is_none_or(|m| m.eq_ignore_ascii_case(method))
-            && self
-                .path
-                .as_ref()
-                .is_none_or(|p| path.contains(&p.to_lowercase()))
+        self.operation.as_ref().is_none_or(|o| *o == route.operation)
+            && self.method.as_ref().is_none_or(|m| m.eq_ignore_ascii_case(method))
+            && self.path.as_ref().is_none_or(|p| path.contains(&p.to_lowercase()))
     }
 }
 
@@ -154,12 +142,8 @@ impl State {
     }
 
     fn random_fault(&mut self, request: &Request, route: &Route) -> Fault {
-        const SHAPES: [Shape; 4] = [
-            Shape::Arm,
-            Shape::Compute,
-            Shape::ComputeBare,
-            Shape::NetworkBusy,
-        ];
+        const SHAPES: [Shape; 4] =
+            [Shape::Arm, Shape::Compute, Shape::ComputeBare, Shape::NetworkBusy];
         let random = &mut self.random;
         let status = |status, code: Option<&str>, message: Option<&str>, applied| Fault::Status {
             status,
@@ -169,12 +153,7 @@ impl State {
             applied,
         };
         let fail = |code: &str, canceled, boots| {
-            Fault::FailOperation(Doom {
-                code: code.to_owned(),
-                message: None,
-                canceled,
-                boots,
-            })
+            Fault::FailOperation(Doom { code: code.to_owned(), message: None, canceled, boots })
         };
         // Each kind of call can meet the faults of the kinds before it too.
         let kinds = match request.method {
@@ -183,25 +162,14 @@ impl State {
             _ => 6,
         };
         match random.u8(..kinds) {
-            0 | 1 => status(
-                [500, 502, 503, 504][random.usize(..4)],
-                None,
-                None,
-                random.bool(),
-            ),
-            2 | 3 => Fault::Lose {
-                applied: random.bool(),
-            },
+            0 | 1 => status([500, 502, 503, 504][random.usize(..4)], None, None, random.bool()),
+            2 | 3 => Fault::Lose { applied: random.bool() },
             4 => Fault::Throttle {
                 shape: SHAPES[random.usize(..SHAPES.len())],
                 retry_after: random.bool().then(|| random.u64(1..=10)),
             },
-            5 => Fault::Delay {
-                seconds: random.f64() * 20.0,
-            },
-            6 => Fault::Late {
-                seconds: random.f64() * 120.0,
-            },
+            5 => Fault::Delay { seconds: random.f64() * 20.0 },
+            6 => Fault::Late { seconds: random.f64() * 120.0 },
             7 => fail("InternalExecutionError", random.bool(), false),
             8 => fail("AllocationFailed", false, false),
             9 => fail("OSProvisioningTimedOut", false, random.bool()),

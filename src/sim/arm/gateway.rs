@@ -63,13 +63,7 @@ async fn play(
     let answer = || cloud.lock().answer(&request, &route, None);
     match fault {
         Fault::ForeignOrigin { .. } => Outcome::Reply(answer()),
-        Fault::Status {
-            status,
-            code,
-            message,
-            retry_after,
-            applied,
-        } => {
+        Fault::Status { status, code, message, retry_after, applied } => {
             applied.then(answer);
             let reply = Reply::from(faults::refusal(status, code, message));
             Outcome::Reply(reply.retry_after(retry_after))

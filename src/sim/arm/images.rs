@@ -36,11 +36,7 @@ impl State {
         };
         if id.is_a("images") && id.parent().is_a("providers") {
             self.store.get(id).ok_or_else(missing)?;
-            return Ok(Image {
-                version: None,
-                security_type: String::new(),
-                nvme: false,
-            });
+            return Ok(Image { version: None, security_type: String::new(), nvme: false });
         }
         let (id, version) = self.image_version(id).ok_or_else(missing)?;
         let is_here = |location: &Value| location.as_str().is_some_and(is_our_region);
@@ -85,10 +81,7 @@ impl State {
             .ok_or_else(|| Refusal::not_found(id.as_str()))?
             .clone();
         document["identifier"] = json!({ "uniqueId": document["id"].take() });
-        super::wire::merge(
-            &mut document,
-            json!({ "properties": { "provisioningState": null } }),
-        );
+        super::wire::merge(&mut document, json!({ "properties": { "provisioningState": null } }));
         Ok(document)
     }
 }

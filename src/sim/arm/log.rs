@@ -44,9 +44,7 @@ impl Log {
         };
         // An operation's certificate would be most of the log.
         let query = request.query.iter().filter(|(name, _)| *name != "c");
-        let query: Vec<_> = query
-            .map(|(name, value)| format!("{name}={value}"))
-            .collect();
+        let query: Vec<_> = query.map(|(name, value)| format!("{name}={value}")).collect();
         let seq = self.entries.len();
         self.entries.push(Entry {
             seq,

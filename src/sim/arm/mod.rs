@@ -67,16 +67,12 @@ pub struct Cloud {
 
 impl Cloud {
     pub fn new(scenario: Scenario, machines: Arc<dyn Machines>) -> Self {
-        Self {
-            state: State::shared(scenario, machines),
-        }
+        Self { state: State::shared(scenario, machines) }
     }
 
     /// Entra and ARM, to be served over TLS and HTTP/1.1 under any host name.
     pub fn router(&self) -> Router {
-        Router::new()
-            .fallback(gateway::handle)
-            .with_state(self.clone())
+        Router::new().fallback(gateway::handle).with_state(self.clone())
     }
 
     /// The control API.

@@ -45,10 +45,7 @@ pub fn compute(path: &str) -> String {
 
 /// The id of a Network resource in [`NETWORK_GROUP`], such as `natGateways/egress`.
 pub fn network(path: &str) -> String {
-    format!(
-        "{}/providers/Microsoft.Network/{path}",
-        group(NETWORK_GROUP)
-    )
+    format!("{}/providers/Microsoft.Network/{path}", group(NETWORK_GROUP))
 }
 
 pub fn virtual_network() -> String {

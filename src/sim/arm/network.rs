@@ -15,9 +15,8 @@ use super::{rules, sizes};
 /// A subnet's IPv4 range, from either member that can hold it.
 pub fn prefix(subnet: &Value) -> Option<Ipv4Net> {
     let properties = &subnet["properties"];
-    let mut prefixes = [&properties["addressPrefix"]]
-        .into_iter()
-        .chain(items(&properties["addressPrefixes"]));
+    let mut prefixes =
+        [&properties["addressPrefix"]].into_iter().chain(items(&properties["addressPrefixes"]));
     prefixes.find_map(|prefix| prefix.as_str()?.parse().ok())
 }
 
@@ -30,22 +29,16 @@ impl State {
             merge(document, json!({ "properties": { "subnets": subnets } }));
         } else if id.is_a("subnets") {
             let users = self.nics.values().filter(|nic| nic.subnet == *id);
-            let users: Vec<_> = users
-                .map(|nic| json!({ "id": nic.ip_configuration.shouted() }))
-                .collect();
+            let users: Vec<_> =
+                users.map(|nic| json!({ "id": nic.ip_configuration.shouted() })).collect();
             if !users.is_empty() {
-                merge(
-                    document,
-                    json!({ "properties": { "ipConfigurations": users } }),
-                );
+                merge(document, json!({ "properties": { "ipConfigurations": users } }));
             }
         }
     }
 
     pub fn network_usages(&self, network: &Id) -> Answer {
-        self.store
-            .get(network)
-            .ok_or_else(|| Refusal::no_resource(network.as_str()))?;
+        self.store.get(network).ok_or_else(|| Refusal::no_resource(network.as_str()))?;
         let usage = |(id, subnet): (&Id, &Value)| {
             let addresses = prefix(subnet).map_or(0, |prefix| 1_u64 << (32 - prefix.prefix_len()));
             json!({
@@ -56,11 +49,7 @@ impl State {
                 "unit": "Count",
             })
         };
-        let usages: Vec<_> = self
-            .store
-            .list(network.join("subnets"))
-            .map(usage)
-            .collect();
+        let usages: Vec<_> = self.store.list(network.join("subnets")).map(usage).collect();
         Ok(Reply::json(200, &json!({ "value": usages })))
     }
 
@@ -71,10 +60,7 @@ impl State {
         doom: Option<Doom>,
     ) -> Answer {
         let exists = self.store.get(id).is_some();
-        require(
-            !exists || request.header("if-none-match") != Some("*"),
-            Refusal::exists,
-        )?;
+        require(!exists || request.header("if-none-match") != Some("*"), Refusal::exists)?;
         let mut document = Value::Object(request.json()?);
         rules::network_name(id.name())?;
         if !id.is_a("subnets") {
@@ -95,9 +81,8 @@ impl State {
         merge(&mut document, state(id, "Updating"));
 
         if exists && !self.store.created.contains(id) {
-            self.violations.push(format!(
-                "{id} was overwritten by a client that did not create it"
-            ));
+            self.violations
+                .push(format!("{id} was overwritten by a client that did not create it"));
         }
         self.store.remove(id);
         self.store.merge(document);
@@ -105,14 +90,7 @@ impl State {
         let operation = self.begin(Kind::Network);
         let reply = Reply::json(if exists { 200 } else { 201 }, &json!(self.document(id)));
         let reply = self.announce(reply, request, &operation);
-        let ended = state(
-            id,
-            if doom.is_some() {
-                "Failed"
-            } else {
-                "Succeeded"
-            },
-        );
+        let ended = state(id, if doom.is_some() { "Failed" } else { "Succeeded" });
         self.after(self.scenario.timing.network, move |state| {
             state.store.merge(ended);
             state.end(&operation, doom);
@@ -124,10 +102,9 @@ impl State {
     pub fn linked(&self, id: &Id, kind: &str) -> Result<&Value, Refusal> {
         let document = self.store.get(id).filter(|_| id.is_a(kind));
         let document = document.ok_or_else(|| Refusal::bad_reference(id.as_str()))?;
-        require(
-            document["properties"]["provisioningState"] == "Succeeded",
-            || Refusal::busy("ReferencedResourceNotProvisioned"),
-        )?;
+        require(document["properties"]["provisioningState"] == "Succeeded", || {
+            Refusal::busy("ReferencedResourceNotProvisioned")
+        })?;
         Ok(document)
     }
 
@@ -144,27 +121,17 @@ impl State {
         let mut spaces = items(&network["properties"]["addressSpace"]["addressPrefixes"])
             .filter_map(|space| space.as_str()?.parse::<Ipv4Net>().ok());
         require(spaces.any(|space| space.contains(&range)), || {
-            refuse(
-                "NetcfgSubnetRangeOutsideVnet",
-                "is outside the virtual network's address space",
-            )
+            refuse("NetcfgSubnetRangeOutsideVnet", "is outside the virtual network's address space")
         })?;
         for (other, document) in self.store.list(id.collection()) {
-            require(
-                document["properties"]["provisioningState"] != "Updating",
-                || {
-                    let message =
-                        "Another operation on this or a dependent resource is in progress.";
-                    Refusal::new(409, "AnotherOperationInProgress", message)
-                },
-            )?;
+            require(document["properties"]["provisioningState"] != "Updating", || {
+                let message = "Another operation on this or a dependent resource is in progress.";
+                Refusal::new(409, "AnotherOperationInProgress", message)
+            })?;
             let overlaps =
                 prefix(document).is_some_and(|p| p.contains(&range) || range.contains(&p));
             require(other == id || !overlaps, || {
-                refuse(
-                    "NetcfgSubnetRangesOverlap",
-                    &format!("overlaps {}", other.name()),
-                )
+                refuse("NetcfgSubnetRangesOverlap", &format!("overlaps {}", other.name()))
             })?;
         }
         for member in ["natGateway", "routeTable", "networkSecurityGroup"] {
@@ -183,13 +150,10 @@ impl State {
         })?;
         let addresses = |gateway| items(gateway).filter_map(referenced);
         for address in addresses(&gateway["properties"]["publicIpAddresses"]) {
-            require(
-                self.linked(&address, "publicIPAddresses")?["sku"]["name"] == *sku,
-                || {
-                    let message = format!("{address} and the NAT gateway have different SKUs.");
-                    Refusal::new(400, "NatGatewaySkuAndPublicIpSkuMismatch", message)
-                },
-            )?;
+            require(self.linked(&address, "publicIPAddresses")?["sku"]["name"] == *sku, || {
+                let message = format!("{address} and the NAT gateway have different SKUs.");
+                Refusal::new(400, "NatGatewaySkuAndPublicIpSkuMismatch", message)
+            })?;
             let taken = self.store.all().any(|(other, document)| {
                 other != id
                     && addresses(&document["properties"]["publicIpAddresses"]).any(|a| a == address)

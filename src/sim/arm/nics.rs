@@ -95,12 +95,7 @@ impl Nic {
 
 impl PublicIp {
     pub fn document(&self) -> Value {
-        let PublicIpPlan {
-            id,
-            sku,
-            allocation,
-            ..
-        } = &self.plan;
+        let PublicIpPlan { id, sku, allocation, .. } = &self.plan;
         json!({
             "id": id,
             "name": id.name(),
@@ -126,19 +121,12 @@ impl State {
         };
         let subnet = self.linked(&plan.subnet, "subnets")?;
         let network = self.linked(&plan.subnet.parent(), "virtualNetworks")?;
-        require(
-            network["location"].as_str().is_some_and(is_our_region),
-            || Refusal::bad_reference(plan.subnet.as_str()),
-        )?;
-        require(
-            items(&subnet["properties"]["delegations"]).next().is_none(),
-            || {
-                refuse(
-                    "SubnetWithExternalResourcesCannotBeUsedByOtherResources",
-                    "is delegated",
-                )
-            },
-        )?;
+        require(network["location"].as_str().is_some_and(is_our_region), || {
+            Refusal::bad_reference(plan.subnet.as_str())
+        })?;
+        require(items(&subnet["properties"]["delegations"]).next().is_none(), || {
+            refuse("SubnetWithExternalResourcesCannotBeUsedByOtherResources", "is delegated")
+        })?;
         if let Some(group) = &plan.security_group {
             self.linked(group, "networkSecurityGroups")?;
         }
@@ -148,24 +136,19 @@ impl State {
         let mut public = None;
         if let Some(ip) = &plan.public_ip {
             let standard = self.check_public_ip_sku(ip.sku.as_deref(), ip.allocation.as_deref())?;
-            require(
-                standard || referenced(&subnet["properties"]["natGateway"]).is_none(),
-                || {
-                    refuse(
-                        "SubnetWithNatGatewayAndBasicSkuResourceNotAllowed",
-                        "has a NAT gateway, and cannot hold a Basic public IP",
-                    )
-                },
-            )?;
+            require(standard || referenced(&subnet["properties"]["natGateway"]).is_none(), || {
+                refuse(
+                    "SubnetWithNatGatewayAndBasicSkuResourceNotAllowed",
+                    "has a NAT gateway, and cannot hold a Basic public IP",
+                )
+            })?;
             public = Some(self.free_public_address()?);
         }
 
         // The lowest free address, so that a new VM gets the address of the last one to go.
         // Azure keeps the first four and the last.
         let taken: BTreeSet<_> = self.nics.values().map(|nic| nic.address).collect();
-        let mut hosts = prefix(subnet)
-            .into_iter()
-            .flat_map(|range| range.hosts().skip(3));
+        let mut hosts = prefix(subnet).into_iter().flat_map(|range| range.hosts().skip(3));
         let private = hosts.find(|host| !taken.contains(host) && !NODE_ADDRESSES.contains(host));
         let private = private.ok_or_else(|| refuse("SubnetIsFull", "has no free address"))?;
         Ok((private, public))
@@ -182,13 +165,10 @@ impl State {
             let message = "A Standard public IP must have the allocation method Static.";
             Refusal::new(400, "StandardSkuPublicIPAddressesMustBeStatic", message)
         })?;
-        require(
-            standard || !self.scenario.quirks.refuses_basic_public_ips,
-            || {
-                let message = "Cannot create more than 0 IPv4 Basic SKU public IP addresses.";
-                Refusal::new(400, "IPv4BasicSkuPublicIpCountLimitReached", message)
-            },
-        )?;
+        require(standard || !self.scenario.quirks.refuses_basic_public_ips, || {
+            let message = "Cannot create more than 0 IPv4 Basic SKU public IP addresses.";
+            Refusal::new(400, "IPv4BasicSkuPublicIpCountLimitReached", message)
+        })?;
         Ok(standard)
     }
 
@@ -197,16 +177,9 @@ impl State {
             .store
             .all()
             .filter_map(|(_, ip)| ip["properties"]["ipAddress"].as_str()?.parse().ok());
-        let taken: BTreeSet<_> = self
-            .public_ips
-            .values()
-            .map(|ip| ip.address)
-            .chain(stored)
-            .collect();
-        let free = PUBLIC_RANGE
-            .hosts()
-            .skip(1)
-            .find(|host| !taken.contains(host));
+        let taken: BTreeSet<_> =
+            self.public_ips.values().map(|ip| ip.address).chain(stored).collect();
+        let free = PUBLIC_RANGE.hosts().skip(1).find(|host| !taken.contains(host));
         free.ok_or_else(|| {
             let message = "Cannot create more public IP addresses for this subscription.";
             Refusal::new(400, "PublicIPCountLimitReached", message)
@@ -215,9 +188,7 @@ impl State {
 
     /// Takes the addresses at once. Nobody can read them until [`Self::reveal_nic`].
     pub fn create_nic(&mut self, plan: &NicPlan, vm: &Id, addresses: (Ipv4Addr, Option<Ipv4Addr>)) {
-        let ip_configuration = plan
-            .id
-            .join(&format!("ipConfigurations/{}", plan.ip_configuration));
+        let ip_configuration = plan.id.join(&format!("ipConfigurations/{}", plan.ip_configuration));
         if let (Some(plan), Some(address)) = (&plan.public_ip, addresses.1) {
             let ip = PublicIp {
                 plan: plan.clone(),
@@ -247,11 +218,7 @@ impl State {
             return;
         };
         nic.readable = true;
-        if let Some(ip) = nic
-            .public_ip
-            .as_ref()
-            .and_then(|ip| self.public_ips.get_mut(ip))
-        {
+        if let Some(ip) = nic.public_ip.as_ref().and_then(|ip| self.public_ips.get_mut(ip)) {
             ip.readable = true;
         }
     }
@@ -259,10 +226,7 @@ impl State {
     /// The NIC's private and public addresses.
     pub fn addresses(&self, nic: &Id) -> Option<(Ipv4Addr, Option<Ipv4Addr>)> {
         let nic = self.nics.get(nic)?;
-        let public = nic
-            .public_ip
-            .as_ref()
-            .and_then(|ip| self.public_ips.get(ip));
+        let public = nic.public_ip.as_ref().and_then(|ip| self.public_ips.get(ip));
         Some((nic.address, public.map(|ip| ip.address)))
     }
 
@@ -292,11 +256,7 @@ impl State {
 
     /// Returns the operation.
     pub fn delete_public_ip(&mut self, id: &Id, doom: Option<Doom>) -> Result<String, Refusal> {
-        if let Some(user) = self
-            .public_ips
-            .get(id)
-            .and_then(|ip| ip.ip_configuration.as_ref())
-        {
+        if let Some(user) = self.public_ips.get(id).and_then(|ip| ip.ip_configuration.as_ref()) {
             let message = format!("Public IP address {id} is still allocated to {user}.");
             return Err(Refusal::new(400, "PublicIPAddressCannotBeDeleted", message));
         }

@@ -32,12 +32,7 @@ impl State {
     /// Returns the new operation's id.
     pub fn begin(&mut self, kind: Kind) -> String {
         let id = self.guid();
-        let operation = Operation {
-            kind,
-            started: Timestamp::now(),
-            polls: 0,
-            ended: None,
-        };
+        let operation = Operation { kind, started: Timestamp::now(), polls: 0, ended: None };
         self.operations.insert(id.clone(), operation);
         id
     }
@@ -84,9 +79,7 @@ impl State {
             202 => reply.header("location", format!("{url}&monitor=true")),
             _ => reply,
         };
-        reply
-            .header("azure-asyncoperation", url)
-            .retry_after(Some(10))
+        reply.header("azure-asyncoperation", url).retry_after(Some(10))
     }
 
     pub fn poll(&mut self, request: &Request, id: &str) -> Answer {
@@ -95,10 +88,7 @@ impl State {
         wire::require(signed, || {
             Refusal::new(400, "BadRequest", "The operation's URL has been altered.")
         })?;
-        let operation = self
-            .operations
-            .get_mut(id)
-            .ok_or_else(|| Refusal::not_found(id))?;
+        let operation = self.operations.get_mut(id).ok_or_else(|| Refusal::not_found(id))?;
         operation.polls += 1;
         let hint = match (operation.kind, operation.polls) {
             _ if operation.ended.is_some() => None,

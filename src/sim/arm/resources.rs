@@ -36,11 +36,7 @@ impl State {
     }
 
     pub fn list_resources(&self, request: &Request, collection: &Id) -> Reply {
-        let parts = self
-            .nics
-            .keys()
-            .chain(self.public_ips.keys())
-            .chain(self.disks.keys());
+        let parts = self.nics.keys().chain(self.public_ips.keys()).chain(self.disks.keys());
         let ids = parts.chain(self.store.all().map(|(id, _)| id));
         let listed = ids.filter(|id| id.collection() == *collection);
         let documents = listed.filter_map(|id| self.document(id));
@@ -58,9 +54,8 @@ impl State {
         } else if self.disks.contains_key(id) {
             self.delete_disk(id, doom)?
         } else {
-            self.violations.push(format!(
-                "{id}, which is no part of a VM, was asked to be deleted"
-            ));
+            self.violations
+                .push(format!("{id}, which is no part of a VM, was asked to be deleted"));
             return Err(unsupported(request));
         };
         Ok(self.announce(Reply::empty(202), request, &operation))

@@ -57,10 +57,7 @@ const KINDS: &[(&str, &str)] = &[
     ("Microsoft.Compute/images", "image"),
     ("Microsoft.Compute/galleries", "gallery"),
     ("Microsoft.Compute/galleries/images", "image"),
-    (
-        "Microsoft.Compute/galleries/images/versions",
-        "image_version",
-    ),
+    ("Microsoft.Compute/galleries/images/versions", "image_version"),
     ("Microsoft.Network/networkInterfaces", "nic"),
     ("Microsoft.Network/publicIPAddresses", "public_ip"),
     ("Microsoft.Network/publicIPPrefixes", "public_ip_prefix"),
@@ -70,18 +67,9 @@ const KINDS: &[(&str, &str)] = &[
     ("Microsoft.Network/routeTables", "route_table"),
     ("Microsoft.Network/networkSecurityGroups", "nsg"),
     ("Microsoft.Network/loadBalancers", "load_balancer"),
-    (
-        "Microsoft.Network/loadBalancers/backendAddressPools",
-        "pool",
-    ),
-    (
-        "Microsoft.Network/loadBalancers/outboundRules",
-        "outbound_rule",
-    ),
-    (
-        "Microsoft.ManagedIdentity/userAssignedIdentities",
-        "identity",
-    ),
+    ("Microsoft.Network/loadBalancers/backendAddressPools", "pool"),
+    ("Microsoft.Network/loadBalancers/outboundRules", "outbound_rule"),
+    ("Microsoft.ManagedIdentity/userAssignedIdentities", "identity"),
 ];
 
 /// The type of a resource or collection in a resource group, and its name in the request log.
@@ -125,15 +113,9 @@ impl Route {
                 "group.get",
                 "Microsoft.Resources/subscriptions/resourceGroups/read",
             ),
-            [
-                "subscriptions",
-                _,
-                "resourcegroups",
-                _,
-                "providers",
-                _,
-                ref rest @ ..,
-            ] => Self::in_group(method, path.into(), rest),
+            ["subscriptions", _, "resourcegroups", _, "providers", _, ref rest @ ..] => {
+                Self::in_group(method, path.into(), rest)
+            }
             _ => Self::unknown(),
         }
     }
@@ -161,12 +143,7 @@ impl Route {
                 let location = location.to_owned();
                 read(Arm::Usages { location }, "usages", "locations/usages")
             }
-            [
-                "locations",
-                location,
-                gallery @ ("communitygalleries" | "sharedgalleries"),
-                ..,
-            ] => {
+            ["locations", location, gallery @ ("communitygalleries" | "sharedgalleries"), ..] => {
                 let id = Id::from(format!("/{}", rest[2..].join("/")));
                 let (operation, kind) = match id.is_a("versions") {
                     _ if id.name() == "versions" => ("image_version.list", "images/versions"),
@@ -218,11 +195,7 @@ impl Route {
             (_, true) => Arm::Collection(id),
             (_, false) => Arm::Resource(id),
         };
-        Self::arm(
-            target,
-            &format!("{short}.{verb}"),
-            &format!("{kind}/{access}"),
-        )
+        Self::arm(target, &format!("{short}.{verb}"), &format!("{kind}/{access}"))
     }
 
     fn arm(target: Arm, operation: &str, action: &str) -> Self {

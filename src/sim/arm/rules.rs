@@ -17,9 +17,7 @@ fn is_name(name: &str, longest: usize, others: &str) -> bool {
     name.len() <= longest
         && name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && !name.ends_with(['-', '.'])
-        && name
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || others.contains(c))
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || others.contains(c))
 }
 
 fn name(target: &'static str, name: &str, longest: usize, others: &str) -> Result<(), Refusal> {
@@ -47,34 +45,21 @@ pub fn network_name(text: &str) -> Result<(), Refusal> {
 }
 
 pub fn user_name(text: &str) -> Result<(), Refusal> {
-    let reserved = RESERVED_USERS
-        .split(' ')
-        .any(|user| user.eq_ignore_ascii_case(text));
+    let reserved = RESERVED_USERS.split(' ').any(|user| user.eq_ignore_ascii_case(text));
     require(!reserved && (1..=64).contains(&text.len()), || {
-        Refusal::invalid(
-            "adminUsername",
-            format!("The user name '{text}' is not allowed."),
-        )
+        Refusal::invalid("adminUsername", format!("The user name '{text}' is not allowed."))
     })
 }
 
 pub fn tags(tags: &BTreeMap<String, String>) -> Result<(), Refusal> {
     let refuse = |code, message: String| Refusal::new(400, code, message);
-    require(tags.len() <= 50, || {
-        refuse("InvalidTagCount", "At most 50 tags are allowed.".into())
-    })?;
+    require(tags.len() <= 50, || refuse("InvalidTagCount", "At most 50 tags are allowed.".into()))?;
     let mut seen = BTreeSet::new();
     for (name, value) in tags {
         let forbidden = |c: char| c.is_control() || "<>%&\\?/".contains(c);
-        require(
-            (1..=512).contains(&name.chars().count()) && !name.contains(forbidden),
-            || {
-                refuse(
-                    "InvalidTagNameCharacters",
-                    format!("The tag name '{name}' is invalid."),
-                )
-            },
-        )?;
+        require((1..=512).contains(&name.chars().count()) && !name.contains(forbidden), || {
+            refuse("InvalidTagNameCharacters", format!("The tag name '{name}' is invalid."))
+        })?;
         require(value.chars().count() <= 256, || {
             refuse(
                 "InvalidTagValueLength",
@@ -82,10 +67,7 @@ pub fn tags(tags: &BTreeMap<String, String>) -> Result<(), Refusal> {
             )
         })?;
         require(seen.insert(name.to_lowercase()), || {
-            refuse(
-                "DuplicateTagName",
-                format!("The tag name '{name}' is given twice."),
-            )
+            refuse("DuplicateTagName", format!("The tag name '{name}' is given twice."))
         })?;
     }
     Ok(())
@@ -93,10 +75,9 @@ pub fn tags(tags: &BTreeMap<String, String>) -> Result<(), Refusal> {
 
 /// The limit is taken to apply after encoding, which is the stricter reading.
 pub fn user_data(encoded: &str) -> Result<(), Refusal> {
-    require(
-        encoded.len() <= 64 * 1024 && STANDARD.decode(encoded).is_ok(),
-        || Refusal::invalid("userData", "userData must be base64, and 64 KB at most."),
-    )
+    require(encoded.len() <= 64 * 1024 && STANDARD.decode(encoded).is_ok(), || {
+        Refusal::invalid("userData", "userData must be base64, and 64 KB at most.")
+    })
 }
 
 /// Ed25519, or RSA of 2048 bits or more, in OpenSSH's format.

@@ -12,12 +12,7 @@ pub fn store(scenario: &Scenario) -> Store {
         |name| json!({ "id": names::group(name), "type": "Microsoft.Resources/resourceGroups" }),
     );
     let identity = json!({ "id": names::vm_identity() });
-    for document in groups
-        .into_iter()
-        .chain([identity])
-        .chain(cluster_network())
-        .chain(images())
-    {
+    for document in groups.into_iter().chain([identity]).chain(cluster_network()).chain(images()) {
         store.merge(document);
     }
     lay_way_out(&mut store, scenario.way_out);
@@ -55,10 +50,7 @@ fn cluster_network() -> Vec<Value> {
             "firewall",
             json!({ "addressPrefix": "0.0.0.0/0", "nextHopType": "VirtualAppliance", "nextHopIpAddress": "10.224.0.250" }),
         ),
-        route_table(
-            "blackhole",
-            json!({ "addressPrefix": "0.0.0.0/0", "nextHopType": "None" }),
-        ),
+        route_table("blackhole", json!({ "addressPrefix": "0.0.0.0/0", "nextHopType": "None" })),
         standard_ip("outbound", "203.0.113.253"),
         json!({
             "id": balancer,

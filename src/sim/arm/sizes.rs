@@ -88,9 +88,7 @@ pub static SIZES: [Size; 20] = [
 ];
 
 pub fn find(name: &str) -> Option<&'static Size> {
-    SIZES
-        .iter()
-        .find(|size| size.name.eq_ignore_ascii_case(name))
+    SIZES.iter().find(|size| size.name.eq_ignore_ascii_case(name))
 }
 
 pub fn check_location(location: &str) -> Result<(), Refusal> {
@@ -140,10 +138,7 @@ impl State {
             });
         // Backwards, so that the default size is on the last page and a client has to get there.
         let sizes = SIZES.iter().rev().map(|size| self.sku(size));
-        let skus = others
-            .into_iter()
-            .chain(sizes)
-            .filter(|_| is_our_region(location));
+        let skus = others.into_iter().chain(sizes).filter(|_| is_our_region(location));
         Ok(request.page(skus.collect(), self.scenario.page_size))
     }
 
@@ -159,14 +154,8 @@ impl State {
             ("CpuArchitectureType", Some("x64".into())),
             ("PremiumIO", flag(size.premium)),
             ("LowPriorityCapable", flag(size.spot)),
-            (
-                "AcceleratedNetworkingEnabled",
-                flag(size.confidential.is_none()),
-            ),
-            (
-                "ConfidentialComputingType",
-                size.confidential.map(str::to_owned),
-            ),
+            ("AcceleratedNetworkingEnabled", flag(size.confidential.is_none())),
+            ("ConfidentialComputingType", size.confidential.map(str::to_owned)),
             ("DiskControllerTypes", size.nvme_only.then(|| "NVMe".into())),
         ]
         .into_iter()

@@ -114,8 +114,6 @@ impl State {
 
     pub fn guid(&mut self) -> String {
         let bytes = self.random.u128(..).to_be_bytes();
-        uuid::Builder::from_random_bytes(bytes)
-            .into_uuid()
-            .to_string()
+        uuid::Builder::from_random_bytes(bytes).into_uuid().to_string()
     }
 }

@@ -54,8 +54,7 @@ impl Store {
     }
 
     pub fn list(&self, collection: Id) -> impl Iterator<Item = (&Id, &Value)> {
-        self.all()
-            .filter(move |(id, _)| id.collection() == collection)
+        self.all().filter(move |(id, _)| id.collection() == collection)
     }
 }
 

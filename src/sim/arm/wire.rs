@@ -74,9 +74,8 @@ impl Request {
         if more {
             let mut query = self.query.clone();
             query.insert("$skiptoken".into(), end.to_string());
-            let query = url::form_urlencoded::Serializer::new(String::new())
-                .extend_pairs(query)
-                .finish();
+            let query =
+                url::form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
             body["nextLink"] = format!("{}{}?{query}", self.origin, self.path).into();
         }
         Reply::json(200, &body)
@@ -95,11 +94,7 @@ pub struct Reply {
 
 impl Reply {
     pub fn empty(status: u16) -> Self {
-        Self {
-            status,
-            headers: Vec::new(),
-            body: String::new(),
-        }
+        Self { status, headers: Vec::new(), body: String::new() }
     }
 
     pub fn text(status: u16, body: String) -> Self {
@@ -163,13 +158,7 @@ pub struct Refusal {
 
 impl Refusal {
     pub fn new(status: u16, code: impl Into<String>, message: impl Into<String>) -> Self {
-        Self {
-            status,
-            code: code.into(),
-            message: message.into(),
-            target: None,
-            detail: None,
-        }
+        Self { status, code: code.into(), message: message.into(), target: None, detail: None }
     }
 
     pub fn invalid(target: &'static str, message: impl Into<String>) -> Self {

@@ -65,10 +65,9 @@ impl Agent {
         let request = ProcessRequest::read(request)?;
         let mut containers = self.containers.lock();
         let container = containers.entry(request.container_id);
-        Ok(act(container.or_insert_with(|| Container {
-            lines: 0,
-            exited: self.sandbox.child_token(),
-        })))
+        Ok(act(
+            container.or_insert_with(|| Container { lines: 0, exited: self.sandbox.child_token() })
+        ))
     }
 }
 

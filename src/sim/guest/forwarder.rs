@@ -175,10 +175,8 @@ fn response(id: u32, outcome: Result<Bytes, Status>) -> Result<Vec<u8>> {
         Ok(payload) => (Status::ok(""), payload),
         Err(status) => (status, Bytes::new()),
     };
-    let status = Some(ttrpc::Status {
-        code: status.code().into(),
-        message: status.message().to_owned(),
-    });
+    let status =
+        Some(ttrpc::Status { code: status.code().into(), message: status.message().to_owned() });
     let response = Response { status, payload };
     let Ok(length @ ..=MAX_BODY) = u32::try_from(response.encoded_len()) else {
         bail!("a response is over 4 MiB");

@@ -107,9 +107,7 @@ impl Guest {
     }
 
     async fn boot(self: &Arc<Self>, vm: &Netns, user_data: &str, booted: Instant) -> Result<()> {
-        let user_data = BASE64_STANDARD
-            .decode(user_data)
-            .context("userData is not base64")?;
+        let user_data = BASE64_STANDARD.decode(user_data).context("userData is not base64")?;
         if let Some(command) = &self.image.command {
             sleep_until(booted).await;
             return command::run(self, vm, command, &user_data).await;

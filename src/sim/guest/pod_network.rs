@@ -26,8 +26,7 @@ pub fn build(vm: &Netns, network: &PodNetwork) -> Result<Netns> {
         .port(network.vxlan_port)
         .learning(false)
         .setns_by_fd(pod.as_raw_fd());
-    vm.configure(|netlink| netlink.add_link(link.build()))
-        .context("cannot make the VXLAN link")?;
+    vm.configure(|netlink| netlink.add_link(link.build())).context("cannot make the VXLAN link")?;
     pod.configure(|netlink| configure(netlink, network))?;
     Ok(pod)
 }
@@ -37,9 +36,7 @@ fn configure(netlink: &Netlink, network: &PodNetwork) -> Result<()> {
     let settings = LinkUnspec::new_with_index(link)
         .address(parse_mac(&network.pod_hw_addr)?.to_vec())
         .mtu(network.mtu.min(MAX_MTU));
-    netlink
-        .set_link(settings.up().build())
-        .context("cannot set the pod's MAC and MTU")?;
+    netlink.set_link(settings.up().build()).context("cannot set the pod's MAC and MTU")?;
     netlink.add_address(link, network.podip)?;
     if network.podip.prefix_len() < 32 {
         let implied = route(network.podip.trunc(), link, None).protocol(RouteProtocol::Kernel);

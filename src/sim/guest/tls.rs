@@ -49,10 +49,7 @@ pub fn acceptor(config: &ForwarderConfig, image: &Image) -> Result<Option<TlsAcc
     let chain = CertificateDer::pem_slice_iter(chain.context("there is no server certificate")?);
     let key = pem(&config.tls_server_key, &image.server_key).context("there is no server key")?;
     let config = builder
-        .with_single_cert(
-            chain.collect::<Result<_, _>>()?,
-            PrivateKeyDer::from_pem_slice(key)?,
-        )
+        .with_single_cert(chain.collect::<Result<_, _>>()?, PrivateKeyDer::from_pem_slice(key)?)
         .context("bad server certificate or key")?;
     Ok(Some(Arc::new(config).into()))
 }

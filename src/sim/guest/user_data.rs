@@ -11,14 +11,8 @@ use ipnet::Ipv4Net;
 use serde::Deserialize;
 
 const DIRECTORY: &str = "/run/peerpod/";
-const ALLOWED: [&str; 6] = [
-    "apf.json",
-    "auth.json",
-    "initdata",
-    "scratch-space.marker",
-    "aa.toml",
-    "cdh.toml",
-];
+const ALLOWED: [&str; 6] =
+    ["apf.json", "auth.json", "initdata", "scratch-space.marker", "aa.toml", "cdh.toml"];
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

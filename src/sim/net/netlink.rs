@@ -57,8 +57,7 @@ impl Netlink {
         let near = LinkVeth::new(name, "eth0")
             .set_info_data(InfoData::Veth(InfoVeth::Peer(far.build())))
             .address(mac.to_vec());
-        self.add_link(near.up().build())
-            .context("cannot make a veth pair")?;
+        self.add_link(near.up().build()).context("cannot make a veth pair")?;
         index(name)
     }
 

@@ -72,16 +72,10 @@ impl Pods {
             sysctl("ipv4/ip_forward", "1")?;
             // Left to itself, a bridge changes its MAC as ports come and go.
             let bridge = LinkBridge::new(BRIDGE).address(mac_of(BRIDGED.addr()).to_vec());
-            netlink
-                .add_link(bridge.build())
-                .context("cannot make a bridge")?;
+            netlink.add_link(bridge.build()).context("cannot make a bridge")?;
             netlink.add_address(index(BRIDGE)?, BRIDGED)
         })?;
-        Ok(Self {
-            node,
-            pods: BTreeMap::new(),
-            made: 0,
-        })
+        Ok(Self { node, pods: BTreeMap::new(), made: 0 })
     }
 
     pub fn add(&mut self, spec: PodSpec) -> Result<Pod> {
@@ -118,11 +112,7 @@ impl Pods {
             address_pod(netlink, spec.shape, ip)
         })?;
 
-        let pod = Pod {
-            netns: PathBuf::from(format!("/run/netns/{name}")),
-            name,
-            ip,
-        };
+        let pod = Pod { netns: PathBuf::from(format!("/run/netns/{name}")), name, ip };
         netns.mount_at(&pod.netns)?;
         self.pods.insert(pod.name.clone(), pod.clone());
         Ok(pod)

@@ -31,10 +31,7 @@ impl Vnet {
             let the_rest = RouteMessageBuilder::<Ipv4Addr>::new().kind(RouteType::BlackHole);
             netlink.add_route(the_rest.build())
         })?;
-        Ok(Self {
-            router: Arc::new(router),
-            ports: AtomicU32::new(0),
-        })
+        Ok(Self { router: Arc::new(router), ports: AtomicU32::new(0) })
     }
 
     /// Gives `machine` an `eth0` and a default route. No packet passes until the port is opened.
@@ -68,13 +65,7 @@ impl Vnet {
             let default = route(Ipv4Net::default(), eth0, Some(GATEWAY));
             netlink.add_route(default.onlink().build())
         })?;
-        Ok(Port {
-            router: Arc::clone(&self.router),
-            name,
-            link,
-            addresses,
-            open: false,
-        })
+        Ok(Port { router: Arc::clone(&self.router), name, link, addresses, open: false })
     }
 }
 

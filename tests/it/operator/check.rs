@@ -9,10 +9,8 @@ const SIZE: &str = "size Standard_DC2as_v5";
 const QUOTA: &str = "quota Standard_DC2as_v5";
 
 fn compute_id(sim: &Sim, path: &str) -> String {
-    let (subscription, group) = (
-        sim.setting("AZURE_SUBSCRIPTION_ID"),
-        sim.setting("AZURE_RESOURCE_GROUP"),
-    );
+    let (subscription, group) =
+        (sim.setting("AZURE_SUBSCRIPTION_ID"), sim.setting("AZURE_RESOURCE_GROUP"));
     format!(
         "/subscriptions/{subscription}/resourceGroups/{group}/providers/Microsoft.Compute/{path}"
     )
@@ -43,10 +41,7 @@ fn the_table_has_a_line_per_check_and_a_fix_per_problem_and_no_colour() {
         sim.scenario(json!({"way_out": "none"})).await;
         let output = sim.command(&["check"]).output().await;
         assert_eq!(output.code, 1);
-        let mut lines = output
-            .stdout
-            .lines()
-            .skip_while(|line| !line.starts_with("failure"));
+        let mut lines = output.stdout.lines().skip_while(|line| !line.starts_with("failure"));
         assert_contains(lines.next().unwrap(), "way out");
         assert_contains(lines.next().unwrap(), "fix: ");
         assert_contains(&output.stdout, "9 passed, 0 warned, 1 failed");
@@ -58,17 +53,9 @@ fn the_table_has_a_line_per_check_and_a_fix_per_problem_and_no_colour() {
 #[test]
 fn the_checks_run_at_once() {
     rig::run(async |sim| {
-        let first_reads = [
-            "group.get",
-            "subnet.get",
-            "vnet.get",
-            "image.get",
-            "skus",
-            "usages",
-        ];
+        let first_reads = ["group.get", "subnet.get", "vnet.get", "image.get", "skus", "usages"];
         for operation in first_reads {
-            sim.fault(json!({"operation": operation, "do": "hold"}))
-                .await;
+            sim.fault(json!({"operation": operation, "do": "hold"})).await;
         }
         let release = async {
             rig::eventually("every check has a request in flight", async || {
@@ -94,10 +81,9 @@ fn a_wrong_secret_or_resource_group_fails() {
 #[test]
 fn an_azure_that_cannot_be_reached_does_not_pass() {
     rig::run(async |sim| {
-        for (setting, name) in [
-            ("AZURE_AUTHORITY_HOST", "login"),
-            ("AZURE_ARM_ENDPOINT", "resource group"),
-        ] {
+        for (setting, name) in
+            [("AZURE_AUTHORITY_HOST", "login"), ("AZURE_ARM_ENDPOINT", "resource group")]
+        {
             let report = check(&sim, &[(setting, "https://127.0.0.1:1")]).await;
             report.assert(name, "failure", "HTTPS_PROXY");
             assert_eq!(report.find("checks", name)["stops_serve"], false);
@@ -109,26 +95,18 @@ fn an_azure_that_cannot_be_reached_does_not_pass() {
 fn a_subnet_that_is_missing_elsewhere_or_delegated_fails() {
     rig::run(async |sim| {
         let network = network_id(&sim, "virtualNetworks/aks-vnet");
-        check(
-            &sim,
-            &[("AZURE_SUBNET_ID", &format!("{network}/subnets/typo"))],
-        )
-        .await
-        .assert("subnet", "failure", "network setup")
-        .assert("way out", "could_not_check", "needs the subnet");
+        check(&sim, &[("AZURE_SUBNET_ID", &format!("{network}/subnets/typo"))])
+            .await
+            .assert("subnet", "failure", "network setup")
+            .assert("way out", "could_not_check", "needs the subnet");
 
         let delegation = json!({"properties": {"serviceName": "Microsoft.Web/serverFarms"}});
         let subnet = json!({"id": sim.setting("AZURE_SUBNET_ID"), "properties": {"delegations": [delegation]}});
         sim.post("/resources", subnet).await;
-        sim.post("/resources", json!({"id": network, "location": "westus"}))
-            .await;
+        sim.post("/resources", json!({"id": network, "location": "westus"})).await;
         check(&sim, &[])
             .await
-            .assert(
-                "subnet",
-                "failure",
-                "delegated to Microsoft.Web/serverFarms",
-            )
+            .assert("subnet", "failure", "delegated to Microsoft.Web/serverFarms")
             .assert("subnet region", "failure", "AZURE_REGION=westus");
     });
 }
@@ -138,18 +116,10 @@ fn free_addresses_are_counted() {
     rig::run(async |sim| {
         let ranges =
             json!({"addressPrefix": null, "addressPrefixes": ["10.225.0.0/29", "fd00::/64"]});
-        sim.post(
-            "/resources",
-            json!({"id": sim.setting("AZURE_SUBNET_ID"), "properties": ranges}),
-        )
-        .await;
-        for (vm, verdict, free) in [
-            ("a", "warning", 2),
-            ("b", "warning", 1),
-            ("c", "failure", 0),
-        ] {
-            sim.post("/vms", json!({"name": vm, "foreign": false}))
-                .await;
+        sim.post("/resources", json!({"id": sim.setting("AZURE_SUBNET_ID"), "properties": ranges}))
+            .await;
+        for (vm, verdict, free) in [("a", "warning", 2), ("b", "warning", 1), ("c", "failure", 0)] {
+            sim.post("/vms", json!({"name": vm, "foreign": false})).await;
             let report = check(&sim, &[]).await;
             report.assert("free addresses", verdict, &format!("{free} of 3"));
         }
@@ -159,25 +129,16 @@ fn free_addresses_are_counted() {
 #[test]
 fn what_the_nic_would_join_must_exist() {
     rig::run(async |sim| {
-        for (group, pool, verdict) in [
-            ("pod-vms", "kubernetes", "pass"),
-            ("typo", "typo", "failure"),
-        ] {
+        for (group, pool, verdict) in
+            [("pod-vms", "kubernetes", "pass"), ("typo", "typo", "failure")]
+        {
             let group_id = network_id(&sim, &format!("networkSecurityGroups/{group}"));
-            let pool_id = network_id(
-                &sim,
-                &format!("loadBalancers/kubernetes/backendAddressPools/{pool}"),
-            );
-            check(
-                &sim,
-                &[
-                    ("AZURE_NSG_ID", &group_id),
-                    ("AZURE_LB_BACKEND_POOL_IDS", &pool_id),
-                ],
-            )
-            .await
-            .assert("security group", verdict, group)
-            .assert(&format!("pool {pool}"), verdict, "kubernetes");
+            let pool_id =
+                network_id(&sim, &format!("loadBalancers/kubernetes/backendAddressPools/{pool}"));
+            check(&sim, &[("AZURE_NSG_ID", &group_id), ("AZURE_LB_BACKEND_POOL_IDS", &pool_id)])
+                .await
+                .assert("security group", verdict, group)
+                .assert(&format!("pool {pool}"), verdict, "kubernetes");
         }
     });
 }
@@ -186,31 +147,17 @@ fn what_the_nic_would_join_must_exist() {
 fn an_image_must_exist_and_suit_the_security_type_in_each_kind_of_gallery() {
     rig::run(async |sim| {
         let private = compute_id(&sim, "galleries/podvms");
-        for gallery in [
-            "/CommunityGalleries/podvms",
-            "/sharedgalleries/podvms",
-            &private,
-        ] {
+        for gallery in ["/CommunityGalleries/podvms", "/sharedgalleries/podvms", &private] {
             let image = async |path: &str, disable_cvm| {
                 let id = format!("{gallery}/images/{path}");
-                check(
-                    &sim,
-                    &[("AZURE_IMAGE_ID", &id), ("DISABLECVM", disable_cvm)],
-                )
-                .await
+                check(&sim, &[("AZURE_IMAGE_ID", &id), ("DISABLECVM", disable_cvm)]).await
             };
             for good in ["podvm", "podvm/versions/latest", "podvm/versions/2.0.0"] {
                 image(good, "no").await.assert_all_pass();
             }
-            image("typo", "no")
-                .await
-                .assert("image", "failure", "AZURE_IMAGE_ID");
-            image("podvm/versions/9.9.9", "no")
-                .await
-                .assert("image", "failure", "9.9.9");
-            image("plain", "no")
-                .await
-                .assert("image security", "failure", "DISABLECVM");
+            image("typo", "no").await.assert("image", "failure", "AZURE_IMAGE_ID");
+            image("podvm/versions/9.9.9", "no").await.assert("image", "failure", "9.9.9");
+            image("plain", "no").await.assert("image security", "failure", "DISABLECVM");
             image("plain", "yes").await.assert_all_pass();
         }
     });
@@ -222,17 +169,9 @@ fn an_image_must_be_replicated_here_and_may_insist_on_being_confidential() {
         let image = compute_id(&sim, "galleries/podvms/images/podvm");
         let version = format!("{image}/versions/1.0.0");
         let elsewhere = json!({"publishingProfile": {"targetRegions": [{"name": "West US"}]}});
-        sim.post(
-            "/resources",
-            json!({"id": version, "properties": elsewhere}),
-        )
-        .await;
+        sim.post("/resources", json!({"id": version, "properties": elsewhere})).await;
         let features = json!([{"name": "SecurityType", "value": "ConfidentialVM"}]);
-        sim.post(
-            "/resources",
-            json!({"id": image, "properties": {"features": features}}),
-        )
-        .await;
+        sim.post("/resources", json!({"id": image, "properties": {"features": features}})).await;
         check(&sim, &[("AZURE_IMAGE_ID", &version), ("DISABLECVM", "1")])
             .await
             .assert("image", "failure", "not replicated to eastus2")
@@ -244,38 +183,28 @@ fn an_image_must_be_replicated_here_and_may_insist_on_being_confidential() {
 fn a_managed_image_suits_only_ordinary_vms_in_its_own_region() {
     rig::run(async |sim| {
         let id = compute_id(&sim, "images/managed");
-        check(&sim, &[("AZURE_IMAGE_ID", &id), ("DISABLECVM", "1")])
-            .await
-            .assert_all_pass();
-        sim.post("/resources", json!({"id": id, "location": "westus"}))
-            .await;
-        check(&sim, &[("AZURE_IMAGE_ID", &id)])
-            .await
-            .assert("image", "failure", "westus")
-            .assert("image security", "failure", "DISABLECVM");
+        check(&sim, &[("AZURE_IMAGE_ID", &id), ("DISABLECVM", "1")]).await.assert_all_pass();
+        sim.post("/resources", json!({"id": id, "location": "westus"})).await;
+        check(&sim, &[("AZURE_IMAGE_ID", &id)]).await.assert("image", "failure", "westus").assert(
+            "image security",
+            "failure",
+            "DISABLECVM",
+        );
     });
 }
 
 #[test]
 fn each_size_must_be_offered_and_confidential() {
     rig::run(async |sim| {
-        sim.scenario(json!({"restrictions": [{"size": "Standard_DC4as_v5"}]}))
-            .await;
+        sim.scenario(json!({"restrictions": [{"size": "Standard_DC4as_v5"}]})).await;
         let sizes = "standard_dc2as_v5, Standard_DC4as_v5, Standard_DC2s_v3, Standard_Typo, Standard_DC2es_v5";
-        check(
-            &sim,
-            &[("AZURE_INSTANCE_SIZES", sizes), ("AZURE_ZONES", "2,3")],
-        )
-        .await
-        .assert(SIZE, "pass", "confidential")
-        .assert("size Standard_DC4as_v5", "failure", "subscription")
-        .assert(
-            "size Standard_DC2s_v3",
-            "failure",
-            "not a confidential size",
-        )
-        .assert("size Standard_Typo", "failure", "not offered in eastus2")
-        .assert("size Standard_DC2es_v5", "failure", "AZURE_ZONES");
+        check(&sim, &[("AZURE_INSTANCE_SIZES", sizes), ("AZURE_ZONES", "2,3")])
+            .await
+            .assert(SIZE, "pass", "confidential")
+            .assert("size Standard_DC4as_v5", "failure", "subscription")
+            .assert("size Standard_DC2s_v3", "failure", "not a confidential size")
+            .assert("size Standard_Typo", "failure", "not offered in eastus2")
+            .assert("size Standard_DC2es_v5", "failure", "AZURE_ZONES");
     });
 }
 
@@ -289,17 +218,12 @@ fn each_size_needs_quota_in_its_family_and_in_the_region() {
             ("lowPriorityCores", 1, "yes"),
         ] {
             sim.scenario(json!({"quota": {name: limit}})).await;
-            check(&sim, &[("AZURE_SPOT", spot)])
-                .await
-                .assert(QUOTA, "failure", name);
+            check(&sim, &[("AZURE_SPOT", spot)]).await.assert(QUOTA, "failure", name);
             sim.scenario(json!({"quota": {name: 100}})).await;
         }
         // Spot VMs have a quota of their own, and draw on no other.
-        sim.scenario(json!({"quota": {"standardDCASv5Family": 0}}))
-            .await;
-        check(&sim, &[("AZURE_SPOT", "yes")])
-            .await
-            .assert(QUOTA, "pass", "room for 50");
+        sim.scenario(json!({"quota": {"standardDCASv5Family": 0}})).await;
+        check(&sim, &[("AZURE_SPOT", "yes")]).await.assert(QUOTA, "pass", "room for 50");
     });
 }
 
@@ -307,20 +231,11 @@ fn each_size_needs_quota_in_its_family_and_in_the_region() {
 fn a_missing_permission_is_named_and_fails_nothing() {
     rig::run(async |sim| {
         for (action, name) in [
-            (
-                "Microsoft.Resources/subscriptions/resourceGroups/read",
-                "resource group",
-            ),
+            ("Microsoft.Resources/subscriptions/resourceGroups/read", "resource group"),
             ("Microsoft.Network/virtualNetworks/read", "subnet region"),
             ("Microsoft.Network/natGateways/read", "way out"),
-            (
-                "Microsoft.Compute/locations/communityGalleries/images/read",
-                "image security",
-            ),
-            (
-                "Microsoft.Compute/locations/communityGalleries/images/versions/read",
-                "image",
-            ),
+            ("Microsoft.Compute/locations/communityGalleries/images/read", "image security"),
+            ("Microsoft.Compute/locations/communityGalleries/images/versions/read", "image"),
             ("Microsoft.Compute/locations/usages/read", QUOTA),
             ("Microsoft.Compute/skus/read", SIZE),
         ] {
@@ -330,8 +245,7 @@ fn a_missing_permission_is_named_and_fails_nothing() {
             assert_eq!(report.0["passed"], true);
         }
         // Virtual Machine Contributor cannot read a subnet, but sees it in its network.
-        sim.scenario(json!({"denied": ["Microsoft.Network/virtualNetworks/subnets/read"]}))
-            .await;
+        sim.scenario(json!({"denied": ["Microsoft.Network/virtualNetworks/subnets/read"]})).await;
         check(&sim, &[]).await.assert_all_pass();
     });
 }

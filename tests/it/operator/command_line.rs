@@ -5,11 +5,7 @@ use std::process::{Command, Stdio};
 use crate::rig::{self, BINARY, assert_contains, eventually};
 
 fn stdout(args: &[&str]) -> String {
-    let output = Command::new(BINARY)
-        .args(args)
-        .env_clear()
-        .output()
-        .unwrap();
+    let output = Command::new(BINARY).args(args).env_clear().output().unwrap();
     assert!(output.status.success(), "{args:?}: {output:?}");
     String::from_utf8(output.stdout).unwrap()
 }
@@ -36,20 +32,14 @@ fn help_offers_only_the_settings_that_a_command_reads() {
 #[test]
 fn the_version_is_a_flag_and_a_command() {
     let expected = format!("peerpod-azure {}\n", env!("CARGO_PKG_VERSION"));
-    assert_eq!(
-        [stdout(&["--version"]), stdout(&["version"])],
-        [expected.clone(), expected]
-    );
+    assert_eq!([stdout(&["--version"]), stdout(&["version"])], [expected.clone(), expected]);
 }
 
 #[test]
 fn completions_know_the_commands_and_the_settings() {
     for shell in ["bash", "zsh", "fish"] {
         let script = stdout(&["completions", shell]);
-        assert!(
-            script.contains("console") && script.contains("subnetid"),
-            "{shell}"
-        );
+        assert!(script.contains("console") && script.contains("subnetid"), "{shell}");
     }
 }
 
@@ -59,10 +49,7 @@ fn upstreams_chart_and_command_line_both_start_the_daemon() {
         std::os::unix::fs::symlink(BINARY, "/run/entrypoint.sh").unwrap();
         let mut entry_point = tokio::process::Command::new("/run/entrypoint.sh");
         entry_point.env("CLOUD_PROVIDER", "azure");
-        entry_point.env(
-            "optionals",
-            "-socket /run/one.sock -vxlan-min-id=7 -disable-tls",
-        );
+        entry_point.env("optionals", "-socket /run/one.sock -vxlan-min-id=7 -disable-tls");
         let mut go_style = tokio::process::Command::new(BINARY);
         go_style.args(
             "azure -socket=/run/two.sock -peerpods-limit-per-node -1 --disable-cvm=false"

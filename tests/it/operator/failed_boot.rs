@@ -24,37 +24,13 @@ async fn failure(pod: &Pod) -> String {
 #[test]
 fn the_error_says_how_far_it_got_and_the_serial_log_is_saved() {
     rig::run(async |sim| {
-        let daemon = sim
-            .serve()
-            .env("PROXY_TIMEOUT", PROXY_TIMEOUT)
-            .start()
-            .await;
+        let daemon = sim.serve().env("PROXY_TIMEOUT", PROXY_TIMEOUT).start().await;
         sim.fault(json!({"operation": "nic.get", "path": "nameless", "do": "status", "status": 404, "times": 0})).await;
         let cases = [
-            (
-                "nameless",
-                Condition::Healthy,
-                "no address",
-                "subnet is full",
-            ),
-            (
-                "blocked",
-                Condition::Unreachable,
-                "no answer",
-                "network security group",
-            ),
-            (
-                "closed",
-                Condition::PortClosed,
-                "port closed",
-                "pod VM image",
-            ),
-            (
-                "impostor",
-                Condition::WrongCertificate,
-                "TLS refused",
-                "certificates",
-            ),
+            ("nameless", Condition::Healthy, "no address", "subnet is full"),
+            ("blocked", Condition::Unreachable, "no answer", "network security group"),
+            ("closed", Condition::PortClosed, "port closed", "pod VM image"),
+            ("impostor", Condition::WrongCertificate, "TLS refused", "certificates"),
             ("mute", Condition::SilentAgent, "agent silent", "kata-agent"),
         ];
         join_all(cases.map(async |(name, condition, stage, cause)| {
@@ -69,9 +45,7 @@ fn the_error_says_how_far_it_got_and_the_serial_log_is_saved() {
                 _ => "Booting",
             };
             let vm = format!("podvm-{name}-{}", &pod.id[..8]);
-            daemon
-                .wait_for_log(&format!("serial log of {vm}: {line}"))
-                .await;
+            daemon.wait_for_log(&format!("serial log of {vm}: {line}")).await;
             pod.stop().await.unwrap();
         }))
         .await;
@@ -89,11 +63,7 @@ fn a_subnet_that_the_node_cannot_reach_is_told_apart() {
         let route = pod_vm_subnet.kind(RouteType::Unreachable).build();
         netlink.route().add(route).execute().await.unwrap();
 
-        let _daemon = sim
-            .serve()
-            .env("PROXY_TIMEOUT", PROXY_TIMEOUT)
-            .start()
-            .await;
+        let _daemon = sim.serve().env("PROXY_TIMEOUT", PROXY_TIMEOUT).start().await;
         let message = failure(&sim.pod("web").await).await;
         assert_contains(&message, "no route");
         assert_contains(&message, "peered");
@@ -114,25 +84,15 @@ fn a_kept_vm_outlives_its_pod_and_its_daemon_but_not_its_time() {
         let (message, vm) = tokio::join!(failure(&pod), pod.vm());
         assert_contains(&message, &format!("vm console {}", vm.name));
         pod.stop().await.unwrap();
-        eventually("the PeerPod is released", async || {
-            cluster.has_released(&vm.name)
-        })
-        .await;
+        eventually("the PeerPod is released", async || cluster.has_released(&vm.name)).await;
         daemon.kill().await;
 
-        assert_exit(
-            &sim.command(&["vm", "console", &vm.name]).output().await,
-            0,
-            "",
-        );
+        assert_exit(&sim.command(&["vm", "console", &vm.name]).output().await, 0, "");
         let _daemon = serve.start().await;
         sim.assert_nothing_left().await;
         // A slow machine can only make the deletion later.
         let log: Vec<serde_json::Value> = sim.get("/requests").await;
-        let delete = log
-            .iter()
-            .find(|request| request["operation"] == "vm.delete")
-            .unwrap();
+        let delete = log.iter().find(|request| request["operation"] == "vm.delete").unwrap();
         assert!(delete["at"].as_f64().unwrap() >= vm.created_at + KEEP_SECONDS);
     });
 }

@@ -35,9 +35,7 @@ impl Kubernetes {
         let answer = async move |method: Method, uri: Uri, body: String| {
             let list = |name| json!({"metadata": {}, "items": [object(name)]});
             if method == Method::PATCH {
-                noted
-                    .lock()
-                    .push((uri.path().into(), serde_json::from_str(&body).unwrap()));
+                noted.lock().push((uri.path().into(), serde_json::from_str(&body).unwrap()));
             }
             Ok::<_, StatusCode>(axum::Json(match uri.path() {
                 "/api/v1/namespaces/kube-system" => object("kube-system"),
@@ -57,10 +55,7 @@ impl Kubernetes {
             "clusters": [{"name": "test", "cluster": {"server": server}}],
         });
         let kubeconfig = file("kubeconfig", config.to_string());
-        Self {
-            kubeconfig,
-            patches,
-        }
+        Self { kubeconfig, patches }
     }
 
     /// Whether the PeerPod of that VM has been relieved of its finalizer.

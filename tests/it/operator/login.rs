@@ -45,15 +45,11 @@ impl Proxy {
         seen.lock().extend(head.split(' ').nth(1).map(String::from));
         let mut simulator = TcpStream::connect("127.0.0.1:443").await?;
         client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
-        copy_bidirectional(&mut client, &mut simulator)
-            .await
-            .map(drop)
+        copy_bidirectional(&mut client, &mut simulator).await.map(drop)
     }
 
     fn take_targets(&self) -> Vec<String> {
-        std::mem::take(&mut *self.targets.lock())
-            .into_iter()
-            .collect()
+        std::mem::take(&mut *self.targets.lock()).into_iter().collect()
     }
 }
 
@@ -78,21 +74,13 @@ fn each_cloud_is_reached_at_its_own_hosts_through_the_proxy() {
         ] {
             // The simulator refuses a token that was issued for another cloud.
             check(&sim, &settings(cloud, "")).await.assert_all_pass();
-            let hosts = [
-                format!("login.{entra}:443"),
-                format!("management.{arm}:443"),
-            ];
+            let hosts = [format!("login.{entra}:443"), format!("management.{arm}:443")];
             assert_eq!(proxy.take_targets(), hosts);
         }
-        check(&sim, &settings("public", ".azure.com"))
-            .await
-            .assert_all_pass();
+        check(&sim, &settings("public", ".azure.com")).await.assert_all_pass();
         assert_eq!(proxy.take_targets(), ["login.microsoftonline.com:443"]);
 
-        let unknown = sim
-            .command(&["check", "--cloud", "AzureGermanCloud"])
-            .output()
-            .await;
+        let unknown = sim.command(&["check", "--cloud", "AzureGermanCloud"]).output().await;
         assert_exit(&unknown, 2, "public, usgovernment or china");
     });
 }
@@ -100,18 +88,10 @@ fn each_cloud_is_reached_at_its_own_hosts_through_the_proxy() {
 #[test]
 fn workload_identity_is_named_as_the_login() {
     rig::run(async |sim| {
-        for (token, verdict) in [
-            ("simulated-federated-token", "pass"),
-            ("expired", "failure"),
-        ] {
+        for (token, verdict) in [("simulated-federated-token", "pass"), ("expired", "failure")] {
             let path = file("token", token);
-            let settings = [
-                ("AZURE_CLIENT_SECRET", ""),
-                ("AZURE_FEDERATED_TOKEN_FILE", &path),
-            ];
-            check(&sim, &settings)
-                .await
-                .assert("login", verdict, "workload identity");
+            let settings = [("AZURE_CLIENT_SECRET", ""), ("AZURE_FEDERATED_TOKEN_FILE", &path)];
+            check(&sim, &settings).await.assert("login", verdict, "workload identity");
         }
     });
 }
@@ -119,44 +99,21 @@ fn workload_identity_is_named_as_the_login() {
 #[test]
 fn a_persons_commands_use_the_azure_cli_and_the_daemon_does_not() {
     rig::run(async |sim| {
-        let settings = [
-            ("AZURE_CLIENT_SECRET", ""),
-            ("AZURE_CLIENT_ID", ""),
-            ("PATH", "/run"),
-        ];
-        check(&sim, &settings)
-            .await
-            .assert("login", "failure", "az login");
+        let settings = [("AZURE_CLIENT_SECRET", ""), ("AZURE_CLIENT_ID", ""), ("PATH", "/run")];
+        check(&sim, &settings).await.assert("login", "failure", "az login");
 
         let token = sim.post("/tokens", json!({})).await["access_token"].take();
         let answer = json!({"accessToken": token, "expires_on": u32::MAX, "tokenType": "Bearer"});
-        let az = file(
-            "az",
-            format!("#!/bin/sh\necho \"$@\" >>/run/calls\necho '{answer}'\n"),
-        );
+        let az = file("az", format!("#!/bin/sh\necho \"$@\" >>/run/calls\necho '{answer}'\n"));
         fs::set_permissions(az, Permissions::from_mode(0o755)).unwrap();
 
-        check(&sim, &settings)
-            .await
-            .assert_all_pass()
-            .assert("login", "pass", "Azure CLI");
+        check(&sim, &settings).await.assert_all_pass().assert("login", "pass", "Azure CLI");
         let calls = fs::read_to_string("/run/calls").unwrap();
-        assert_eq!(
-            calls.lines().count(),
-            1,
-            "az takes a second to start: {calls}"
-        );
-        assert_contains(
-            &calls,
-            &format!("--tenant {}", sim.setting("AZURE_TENANT_ID")),
-        );
+        assert_eq!(calls.lines().count(), 1, "az takes a second to start: {calls}");
+        assert_contains(&calls, &format!("--tenant {}", sim.setting("AZURE_TENANT_ID")));
 
         let list = super::with(sim.command(&["vm", "list"]), &settings);
         assert_exit(&list.output().await, 0, "No pod VMs");
-        assert_exit(
-            &super::with(sim.serve(), &settings).output().await,
-            2,
-            "no login is set",
-        );
+        assert_exit(&super::with(sim.serve(), &settings).output().await, 2, "no login is set");
     });
 }

@@ -25,8 +25,7 @@ fn run(body: impl AsyncFnOnce(&Sim)) {
 }
 
 async fn resource(sim: &Sim, path: &str) -> Value {
-    sim.get(&format!("/resources?id={}", network_id(sim, path)))
-        .await
+    sim.get(&format!("/resources?id={}", network_id(sim, path))).await
 }
 
 async fn puts(sim: &Sim) -> Vec<usize> {
@@ -47,9 +46,7 @@ async fn undo(sim: &Sim) {
 #[test]
 fn check_fails_then_setup_mends_it_then_a_pod_runs() {
     run(async |sim| {
-        check(sim, &[])
-            .await
-            .assert("subnet", "failure", "network setup");
+        check(sim, &[]).await.assert("subnet", "failure", "network setup");
 
         let network = network_id(sim, "virtualNetworks/aks-vnet");
         let setup = setup(sim, &["--vnet", &network, "--prefix-length", "16"]);
@@ -60,14 +57,9 @@ fn check_fails_then_setup_mends_it_then_a_pod_runs() {
         assert_eq!(resource(sim, ADDRESS).await["sku"]["name"], "Standard");
 
         let report = check(sim, &[]).await;
-        report
-            .assert_all_pass()
-            .assert("subnet", "pass", "10.225.0.0/16");
+        report.assert_all_pass().assert("subnet", "pass", "10.225.0.0/16");
 
-        let serve = sim
-            .serve()
-            .env("AZURE_SUBNET_ID", "")
-            .env("SUBNET_ID", subnet);
+        let serve = sim.serve().env("AZURE_SUBNET_ID", "").env("SUBNET_ID", subnet);
         let _daemon = serve.start().await;
         let pod = sim.pod("web").await;
         let _agent = pod.run().await;
@@ -95,8 +87,7 @@ fn a_dry_run_and_a_second_run_change_nothing() {
 fn it_resumes_after_a_kill_or_a_failure_at_each_step() {
     run(async |sim| {
         for operation in STEPS {
-            sim.fault(json!({"operation": operation, "do": "hold", "applied": true}))
-                .await;
+            sim.fault(json!({"operation": operation, "do": "hold", "applied": true})).await;
             let mut interrupted = setup(sim, &[]).spawn_process();
             sim.wait_until_held().await;
             interrupted.kill().await;
@@ -112,10 +103,7 @@ fn it_resumes_after_a_kill_or_a_failure_at_each_step() {
                 .await;
             assert_exit(&setup(sim, &[]).output().await, 1, "Mishap");
             assert_exit(&setup(sim, &[]).output().await, 0, "Retrying");
-            assert_eq!(
-                resource(sim, path).await["properties"]["provisioningState"],
-                "Succeeded"
-            );
+            assert_eq!(resource(sim, path).await["properties"]["provisioningState"], "Succeeded");
             undo(sim).await;
         }
     });
@@ -125,8 +113,7 @@ fn it_resumes_after_a_kill_or_a_failure_at_each_step() {
 fn lost_answers_do_not_stop_it() {
     run(async |sim| {
         for operation in STEPS {
-            sim.fault(json!({"operation": operation, "do": "lose", "applied": true}))
-                .await;
+            sim.fault(json!({"operation": operation, "do": "lose", "applied": true})).await;
         }
         assert_exit(&setup(sim, &[]).output().await, 0, "Creating the subnet");
         check(sim, &[]).await.assert_all_pass();
@@ -139,14 +126,9 @@ fn it_touches_nothing_that_is_not_its_own() {
         let nodes =
             resource(sim, "virtualNetworks/aks-vnet").await["properties"]["subnets"][0].take();
         let name = nodes["name"].as_str().unwrap();
-        assert_exit(
-            &setup(sim, &["--name", name]).output().await,
-            1,
-            "another --name",
-        );
+        assert_exit(&setup(sim, &["--name", name]).output().await, 1, "another --name");
 
-        sim.post("/resources", json!({"id": network_id(sim, GATEWAY)}))
-            .await;
+        sim.post("/resources", json!({"id": network_id(sim, GATEWAY)})).await;
         assert_exit(&setup(sim, &[]).output().await, 1, "was not made by");
         assert_eq!(puts(sim).await, [0, 0, 0]);
     });
@@ -155,12 +137,10 @@ fn it_touches_nothing_that_is_not_its_own() {
 #[test]
 fn a_namesake_that_appears_meanwhile_is_not_overwritten() {
     run(async |sim| {
-        sim.fault(json!({"operation": "nat_gateway.put", "do": "hold"}))
-            .await;
+        sim.fault(json!({"operation": "nat_gateway.put", "do": "hold"})).await;
         let rival = async {
             sim.wait_until_held().await;
-            sim.post("/resources", json!({"id": network_id(sim, GATEWAY)}))
-                .await;
+            sim.post("/resources", json!({"id": network_id(sim, GATEWAY)})).await;
             sim.release_held().await;
         };
         let setup = setup(sim, &[]);
@@ -182,14 +162,8 @@ fn a_range_must_be_free_and_inside_the_network() {
         }
         assert_eq!(puts(sim).await, [0, 0, 0]);
 
-        assert_exit(
-            &setup(sim, &["--cidr", "10.230.0.0/24"]).output().await,
-            0,
-            "10.230.0.0/24",
-        );
-        check(sim, &[])
-            .await
-            .assert("subnet", "pass", "10.230.0.0/24");
+        assert_exit(&setup(sim, &["--cidr", "10.230.0.0/24"]).output().await, 0, "10.230.0.0/24");
+        check(sim, &[]).await.assert("subnet", "pass", "10.230.0.0/24");
         let other = setup(sim, &["--cidr", "10.231.0.0/24"]).output().await;
         assert_exit(&other, 1, "already exists as 10.230.0.0/24");
     });
@@ -204,18 +178,14 @@ fn a_route_table_takes_the_gateways_place() {
         assert_exit(&with_table("firewall").await, 0, "Creating the subnet");
         assert_exit(&with_table("firewall").await, 0, "already");
         assert_eq!(puts(sim).await, [0, 0, 1]);
-        check(sim, &[])
-            .await
-            .assert("way out", "pass", "route table firewall");
+        check(sim, &[]).await.assert("way out", "pass", "route table firewall");
     });
 }
 
 #[test]
 fn the_network_may_come_from_azure_json() {
     run(async |sim| {
-        let bare = setup(sim, &[])
-            .env("AZURE_SUBNET_ID", "")
-            .env("AZURE_IMAGE_ID", "");
+        let bare = setup(sim, &[]).env("AZURE_SUBNET_ID", "").env("AZURE_IMAGE_ID", "");
         assert_exit(&bare.output().await, 2, "--vnet");
 
         let cloud = json!({
@@ -227,9 +197,6 @@ fn the_network_may_come_from_azure_json() {
         });
         let path = file("azure.json", cloud.to_string());
         let output = bare.arg("--cloud-config").arg(&path).output().await;
-        assert_eq!(
-            output.stdout,
-            format!("SUBNET_ID={}\n", network_id(sim, SUBNET))
-        );
+        assert_eq!(output.stdout, format!("SUBNET_ID={}\n", network_id(sim, SUBNET)));
     });
 }

@@ -29,10 +29,7 @@ fn untidy_settings_make_the_same_vm_as_clean_ones() {
         let clean = [
             ("AZURE_NSG_ID", &*group),
             ("AZURE_INSTANCE_SIZE", "Standard_DC4as_v5"),
-            (
-                "AZURE_INSTANCE_SIZES",
-                "Standard_DC4as_v5,Standard_DC8as_v5",
-            ),
+            ("AZURE_INSTANCE_SIZES", "Standard_DC4as_v5,Standard_DC8as_v5"),
             ("AZURE_ZONES", "2,1"),
             ("AZURE_SPOT", "true"),
             ("ENABLE_SECURE_BOOT", "true"),
@@ -43,33 +40,21 @@ fn untidy_settings_make_the_same_vm_as_clean_ones() {
         let clean = with(sim.serve(), &clean).arg("--ssh-key-path").arg(&key);
 
         let pad = |name, before, after| (name, format!("{before}{}{after}", sim.setting(name)));
-        file(
-            "untidy.pub",
-            format!("\u{feff}ssh-ed25519  {SSH_KEY} me@laptop\r\n\r\n"),
-        );
+        file("untidy.pub", format!("\u{feff}ssh-ed25519  {SSH_KEY} me@laptop\r\n\r\n"));
         let untidy = [
             pad("AZURE_CLIENT_SECRET", "", "\n"),
             pad("AZURE_CLIENT_ID", " ", "\r\n"),
             pad("AZURE_TENANT_ID", "{", "}"),
             pad("AZURE_SUBSCRIPTION_ID", "\"", "\""),
             pad("AZURE_RESOURCE_GROUP", "'", "' "),
-            (
-                "AZURE_SUBNET_ID",
-                sim.setting("AZURE_SUBNET_ID").to_uppercase() + "/",
-            ),
-            (
-                "AZURE_IMAGE_ID",
-                sim.setting("AZURE_IMAGE_ID").to_lowercase() + "/",
-            ),
+            ("AZURE_SUBNET_ID", sim.setting("AZURE_SUBNET_ID").to_uppercase() + "/"),
+            ("AZURE_IMAGE_ID", sim.setting("AZURE_IMAGE_ID").to_lowercase() + "/"),
             ("AZURE_NSG_ID", group.to_lowercase()),
         ];
         let untidy = untidy.iter().map(|(name, value)| (*name, &**value)).chain([
             ("AZURE_REGION", "East US 2"),
             ("AZURE_INSTANCE_SIZE", "standard_dc4AS_V5"),
-            (
-                "AZURE_INSTANCE_SIZES",
-                "STANDARD_DC4AS_V5, standard_dc8as_v5,",
-            ),
+            ("AZURE_INSTANCE_SIZES", "STANDARD_DC4AS_V5, standard_dc8as_v5,"),
             ("AZURE_ZONES", "2, 1,"),
             ("AZURE_SPOT", "yes"),
             ("ENABLE_SECURE_BOOT", "True"),
@@ -85,13 +70,7 @@ fn untidy_settings_make_the_same_vm_as_clean_ones() {
             with(sim.serve(), &untidy.collect::<Vec<_>>()).arg("-ssh-key-path=$KEYS/untidy.pub");
 
         let expected = request_made_by(&sim, clean).await;
-        for part in [
-            "dc4as_v5",
-            "\"spot\"",
-            "standardssd",
-            "\"shop\"",
-            &SSH_KEY.to_lowercase(),
-        ] {
+        for part in ["dc4as_v5", "\"spot\"", "standardssd", "\"shop\"", &SSH_KEY.to_lowercase()] {
             assert_contains(&expected, part);
         }
         assert_eq!(request_made_by(&sim, untidy).await, expected);
@@ -106,33 +85,19 @@ fn bad_settings_are_reported_together_with_name_value_and_expectation() {
             ("PROXY_TIMEOUT", "300", "a duration with a unit"),
             ("DISABLECVM", "ture", "true or false"),
             ("TAGS", "team=a,production", "name=value pairs"),
-            (
-                "AZURE_SUBNET_ID",
-                &network,
-                "a subnet's id, but this is a virtual network's",
-            ),
+            ("AZURE_SUBNET_ID", &network, "a subnet's id, but this is a virtual network's"),
             ("VXLAN_PORT", "10x", "a whole number from 1 to 65535"),
             ("AZURE_ARM_ENDPOINT", "http://127.0.0.1", "https://"),
-            (
-                "SSH_USERNAME",
-                "root",
-                "a user name that Azure does not reserve",
-            ),
+            ("SSH_USERNAME", "root", "a user name that Azure does not reserve"),
             ("CACERT_FILE", "/run/absent.pem", "a file that can be read"),
             ("RUST_LOG", "degub", "error, warn, info"),
         ];
         let settings = bad.map(|(name, value, _)| (name, value));
-        let serve = with(sim.serve(), &settings)
-            .env("AZURE_REGION", "")
-            .env("INITDATA", "hunter2");
+        let serve = with(sim.serve(), &settings).env("AZURE_REGION", "").env("INITDATA", "hunter2");
         let output = serve.arg("-vxlan-min-id=0").output().await;
 
         for (name, value, expected) in bad {
-            assert_exit(
-                &output,
-                2,
-                &format!("{name} is {value:?}: expected {expected}"),
-            );
+            assert_exit(&output, 2, &format!("{name} is {value:?}: expected {expected}"));
         }
         assert_contains(&output.stderr, "AZURE_REGION (--region) is not set");
         assert_contains(&output.stderr, "INITDATA is <hidden>: expected");
@@ -140,11 +105,7 @@ fn bad_settings_are_reported_together_with_name_value_and_expectation() {
         assert_eq!(output.stderr.lines().count(), 1 + bad.len() + 3);
         assert!(sim.get::<Vec<Value>>("/requests").await.is_empty());
 
-        let label = sim
-            .serve()
-            .env("TAGS", "app.kubernetes.io/name=web")
-            .output()
-            .await;
+        let label = sim.serve().env("TAGS", "app.kubernetes.io/name=web").output().await;
         assert_exit(&label, 2, "Azure refuses");
     });
 }
@@ -170,9 +131,7 @@ fn cloud_file(sim: &Sim) -> Value {
 fn check_with_file(sim: &Sim, contents: impl AsRef<[u8]>) -> Launch {
     let names = "TENANT_ID SUBSCRIPTION_ID CLIENT_ID CLIENT_SECRET RESOURCE_GROUP REGION SUBNET_ID";
     let launch = sim.command(&["check", "--cloud-config", &file("azure.json", contents)]);
-    names.split(' ').fold(launch, |launch, name| {
-        launch.env(&format!("AZURE_{name}"), "")
-    })
+    names.split(' ').fold(launch, |launch, name| launch.env(&format!("AZURE_{name}"), ""))
 }
 
 #[test]
@@ -181,24 +140,16 @@ fn azure_json_is_read_however_it_was_saved() {
         let cloud = cloud_file(&sim);
         let pretty = format!("{cloud:#}\n");
         let entries = || cloud.as_object().unwrap().iter();
-        let yaml: String = entries()
-            .map(|(key, value)| format!("{key}: {value} # why\n"))
-            .collect();
-        let shouted: Value = entries()
-            .map(|(key, value)| (key.to_uppercase(), value.clone()))
-            .collect();
+        let yaml: String =
+            entries().map(|(key, value)| format!("{key}: {value} # why\n")).collect();
+        let shouted: Value =
+            entries().map(|(key, value)| (key.to_uppercase(), value.clone())).collect();
         let windows = format!("\u{feff}{}", pretty.replace('\n', "\r\n"));
         let utf16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
         let trailing_comma = pretty.replace("\n}", ",\n}");
 
         let expected = check(&sim, &[]).await;
-        let texts = [
-            pretty,
-            yaml.replace('"', ""),
-            shouted.to_string(),
-            windows,
-            trailing_comma,
-        ];
+        let texts = [pretty, yaml.replace('"', ""), shouted.to_string(), windows, trailing_comma];
         for contents in texts.map(String::into_bytes).into_iter().chain([utf16]) {
             let report = Report::of(check_with_file(&sim, contents)).await;
             assert_eq!(report.assert_all_pass().0["checks"], expected.0["checks"]);
@@ -225,16 +176,8 @@ fn check_says_which_layer_each_value_came_from() {
         for (name, value, source) in [
             ("AZURE_RESOURCE_GROUP", "peerpods", "flag --resourcegroup"),
             ("AZURE_REGION", "eastus2", "variable AZURE_REGION"),
-            (
-                "AZURE_SUBNET_ID",
-                &sim.setting("AZURE_SUBNET_ID"),
-                "azure.json subnetName",
-            ),
-            (
-                "AZURE_CLIENT_SECRET",
-                "<hidden>",
-                "azure.json aadClientSecret",
-            ),
+            ("AZURE_SUBNET_ID", &sim.setting("AZURE_SUBNET_ID"), "azure.json subnetName"),
+            ("AZURE_CLIENT_SECRET", "<hidden>", "azure.json aadClientSecret"),
             ("PROXY_TIMEOUT", "5m", "default"),
         ] {
             let expected = json!({"name": name, "value": value, "source": source});

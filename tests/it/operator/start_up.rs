@@ -25,15 +25,8 @@ fn a_public_ip_is_a_way_out_and_draws_a_warning() {
     rig::run(async |sim| {
         sim.scenario(json!({"way_out": "none"})).await;
         let log = sim.serve().env("USE_PUBLIC_IP", "true").start().await.log();
-        let warning = log
-            .lines()
-            .find(|line| line.contains("WARN preflight"))
-            .unwrap();
-        for words in [
-            "for development",
-            "exposes each pod VM",
-            "without an NSG rule",
-        ] {
+        let warning = log.lines().find(|line| line.contains("WARN preflight")).unwrap();
+        for words in ["for development", "exposes each pod VM", "without an NSG rule"] {
             assert_contains(warning, words);
         }
     });
@@ -56,10 +49,8 @@ fn a_403_is_a_warning_that_names_the_permission() {
 fn a_passing_fault_is_retried_and_hides_nothing() {
     rig::run(async |sim| {
         sim.scenario(json!({"way_out": "empty_nat_gateway"})).await;
-        sim.fault(json!({"operation": "nat_gateway.get", "do": "status", "status": 503}))
-            .await;
-        sim.fault(json!({"operation": "nat_gateway.get", "do": "lose"}))
-            .await;
+        sim.fault(json!({"operation": "nat_gateway.get", "do": "status", "status": 503})).await;
+        sim.fault(json!({"operation": "nat_gateway.get", "do": "lose"})).await;
         assert_exit(&sim.serve().output().await, 1, "no public address");
         assert_eq!(sim.requests("nat_gateway.get").await.len(), 3);
     });
@@ -85,16 +76,8 @@ fn only_a_failure_that_no_pod_could_get_past_stops_it() {
         for (setting, value, words) in [
             ("AZURE_CLIENT_SECRET", "stale", "AADSTS"),
             ("AZURE_RESOURCE_GROUP", "typo", "az group create"),
-            (
-                "AZURE_IMAGE_ID",
-                "/CommunityGalleries/podvms/Images/plain",
-                "image security",
-            ),
-            (
-                "AZURE_INSTANCE_SIZE",
-                "Standard_D2as_v5",
-                "not a confidential size",
-            ),
+            ("AZURE_IMAGE_ID", "/CommunityGalleries/podvms/Images/plain", "image security"),
+            ("AZURE_INSTANCE_SIZE", "Standard_D2as_v5", "not a confidential size"),
         ] {
             assert_exit(&sim.serve().env(setting, value).output().await, 1, words);
         }

@@ -9,16 +9,9 @@ use crate::rig::{self, Launch, Sim, assert_contains};
 /// `vm ARGS`, without the settings that only a daemon needs.
 fn vm(sim: &Sim, args: &str) -> Launch {
     let args: Vec<_> = ["vm"].into_iter().chain(args.split(' ')).collect();
-    let unneeded = [
-        "AZURE_REGION",
-        "AZURE_SUBNET_ID",
-        "AZURE_IMAGE_ID",
-        "NODE_NAME",
-    ];
+    let unneeded = ["AZURE_REGION", "AZURE_SUBNET_ID", "AZURE_IMAGE_ID", "NODE_NAME"];
     let laptop = sim.command(&args).env("HOME", "/run/home");
-    unneeded
-        .iter()
-        .fold(laptop, |launch, name| launch.env(name, ""))
+    unneeded.iter().fold(laptop, |launch, name| launch.env(name, ""))
 }
 
 /// An hour-old VM for the pod `default/NAME` of `node-1`, with `changes` merged into that.
@@ -50,10 +43,7 @@ async fn names(list: Launch) -> Vec<String> {
 #[test]
 fn a_running_pods_vm_is_listed_and_shown_with_its_console() {
     rig::run(async |sim| {
-        let serve = sim
-            .serve()
-            .env("USE_PUBLIC_IP", "true")
-            .env("AZURE_ZONES", "2");
+        let serve = sim.serve().env("USE_PUBLIC_IP", "true").env("AZURE_ZONES", "2");
         let group = super::network_id(&sim, "networkSecurityGroups/pod-vms");
         let _daemon = serve.env("AZURE_NSG_ID", group).start().await;
         let pod = sim.pod("web").await;
@@ -66,23 +56,12 @@ fn a_running_pods_vm_is_listed_and_shown_with_its_console() {
 
         let table = vm(&sim, "list").output().await.stdout;
         let row: Vec<_> = table.lines().nth(1).unwrap().split_whitespace().collect();
-        let expected = [
-            "default",
-            "web",
-            "node-1",
-            &real.name,
-            &real.size,
-            "2",
-            &addresses,
-            "Succeeded",
-        ];
+        let expected =
+            ["default", "web", "node-1", &real.name, &real.size, "2", &addresses, "Succeeded"];
         assert_eq!(row[..8], expected);
 
         for name in [&real.name, "default/web"] {
-            assert_contains(
-                &vm(&sim, &format!("show {name}")).output().await.stdout,
-                &addresses,
-            );
+            assert_contains(&vm(&sim, &format!("show {name}")).output().await.stdout, &addresses);
             let shown = json(&vm(&sim, &format!("show {name} -o json")).output().await);
             assert_eq!(shown["sandbox"], pod.id);
             assert_eq!(shown["tags"]["peerpod-node"], "node-1");
@@ -90,11 +69,7 @@ fn a_running_pods_vm_is_listed_and_shown_with_its_console() {
         let console = vm(&sim, "console default/web").output().await.stdout;
         assert_contains(&console, pod.guest().await.console.lines().next().unwrap());
 
-        assert_exit(
-            &vm(&sim, "show default/other").output().await,
-            1,
-            "has no VM",
-        );
+        assert_exit(&vm(&sim, "show default/other").output().await, 1, "has no VM");
         assert_exit(&vm(&sim, "console web").output().await, 1, "NAMESPACE/POD");
     });
 }
@@ -122,8 +97,7 @@ fn the_list_is_filtered_by_cluster_node_namespace_and_tag() {
         assert_eq!(names(all.clone()).await, ["a", "b", "d", "c"]);
         assert_contains(&all.output().await.stdout, "60m  elsewhere");
 
-        sim.scenario(json!({"denied": ["Microsoft.Network/*"]}))
-            .await;
+        sim.scenario(json!({"denied": ["Microsoft.Network/*"]})).await;
         assert_exit(&all.output().await, 0, "addresses are left out");
     });
 }
@@ -132,45 +106,26 @@ fn the_list_is_filtered_by_cluster_node_namespace_and_tag() {
 fn control_characters_from_azure_do_not_reach_the_terminal() {
     rig::run(async |sim| {
         let odd = "a\x1b[2J\x07\r\n\u{9b}1m\u{202e}b";
-        seed(
-            &sim,
-            "odd",
-            json!({"peerpod-pod": odd, "peerpod-node": odd, odd: odd}),
-        )
-        .await;
+        seed(&sim, "odd", json!({"peerpod-pod": odd, "peerpod-node": odd, odd: odd})).await;
         let network = super::network_id(&sim, "virtualNetworks/aks-vnet");
-        sim.post("/resources", json!({"id": network, "name": odd}))
-            .await;
+        sim.post("/resources", json!({"id": network, "name": odd})).await;
         let fault =
             json!({"operation": "vm.console", "do": "status", "status": 400, "message": odd});
         sim.fault(fault).await;
 
-        let commands = [
-            "list",
-            "list -ojson",
-            "show odd",
-            "show odd -ojson",
-            "delete odd",
-            "console odd",
-        ];
+        let commands =
+            ["list", "list -ojson", "show odd", "show odd -ojson", "delete odd", "console odd"];
         let commands = commands.map(|args| vm(&sim, args)).into_iter();
         for command in commands.chain([sim.command(&["check"])]) {
             // With colour forced on, nothing is stripped on the way out, as on a terminal.
-            let output = command
-                .env("CLICOLOR_FORCE", "1")
-                .env("NO_COLOR", "")
-                .output()
-                .await;
+            let output = command.env("CLICOLOR_FORCE", "1").env("NO_COLOR", "").output().await;
             let text = output.stdout + &output.stderr;
             assert_contains(&text, "[2J");
             for obeyed in ["\x1b[2J", "\x07", "\r", "\u{9b}", "\u{202e}"] {
                 assert!(!text.contains(obeyed), "{obeyed:?} in {text:?}");
             }
         }
-        assert_eq!(
-            json(&vm(&sim, "show odd -ojson").output().await)["pod"],
-            odd
-        );
+        assert_eq!(json(&vm(&sim, "show odd -ojson").output().await)["pod"], odd);
     });
 }
 
@@ -189,23 +144,11 @@ fn delete_asks_first_and_leaves_no_part_behind() {
         assert!(sim.requests("vm.delete").await.is_empty());
 
         sim.scenario(json!({"denied": ["*/delete"]})).await;
-        assert_exit(
-            &vm(&sim, "delete a --yes").output().await,
-            1,
-            "AuthorizationFailed",
-        );
+        assert_exit(&vm(&sim, "delete a --yes").output().await, 1, "AuthorizationFailed");
         sim.scenario(json!({"denied": []})).await;
 
-        assert_exit(
-            &vm(&sim, "delete a").output_with_input("Y\r\n").await,
-            0,
-            "a is deleted",
-        );
-        assert_exit(
-            &vm(&sim, "delete default/b --yes").output().await,
-            0,
-            "b is deleted",
-        );
+        assert_exit(&vm(&sim, "delete a").output_with_input("Y\r\n").await, 0, "a is deleted");
+        assert_exit(&vm(&sim, "delete default/b --yes").output().await, 0, "b is deleted");
         assert_eq!(sim.inventory().await.resources(), [""; 0]);
     });
 }
@@ -219,27 +162,17 @@ fn delete_refuses_what_is_not_this_clusters() {
         seed(&sim, "untagged", json!({"tags": {}})).await;
         seed(&sim, "elsewhere", json!({"peerpod-cluster": "elsewhere"})).await;
         seed(&sim, "namesake", json!({"peerpod-cluster-uid": "another"})).await;
-        seed(
-            &sim,
-            "unnamed",
-            json!({"peerpod-cluster": CLUSTER_UID, "foreign": false}),
-        )
-        .await;
+        seed(&sim, "unnamed", json!({"peerpod-cluster": CLUSTER_UID, "foreign": false})).await;
 
         assert_exit(&delete("untagged").output().await, 1, "not a pod VM");
         assert_exit(&delete("elsewhere").output().await, 1, "not this cluster's");
         assert_exit(&delete("namesake").output().await, 1, "not this cluster's");
-        let unreachable = std::fs::read_to_string(&kubeconfig)
-            .unwrap()
-            .replace("127.0.0.1", "127.0.0.2");
+        let unreachable =
+            std::fs::read_to_string(&kubeconfig).unwrap().replace("127.0.0.1", "127.0.0.2");
         let unsure = delete("namesake").env("KUBECONFIG", file("unreachable", unreachable));
         assert_exit(&unsure.output().await, 1, "cannot tell which cluster");
         let nameless = delete("unnamed").env("CLUSTER_NAME", "");
-        assert_exit(
-            &nameless.clone().env("KUBECONFIG", "").output().await,
-            2,
-            "set CLUSTER_NAME",
-        );
+        assert_exit(&nameless.clone().env("KUBECONFIG", "").output().await, 2, "set CLUSTER_NAME");
         assert!(sim.requests("vm.delete").await.is_empty());
 
         assert_exit(&nameless.output().await, 0, "unnamed is deleted");
@@ -253,45 +186,23 @@ fn delete_refuses_what_is_not_this_clusters() {
 #[test]
 fn sweep_reports_and_on_request_deletes_only_vms_whose_node_and_pod_are_gone() {
     rig::run(async |sim| {
-        seed(
-            &sim,
-            "orphan",
-            json!({"peerpod-node": "gone", "foreign": false}),
-        )
-        .await;
+        seed(&sim, "orphan", json!({"peerpod-node": "gone", "foreign": false})).await;
         seed(&sim, "on-a-living-node", json!({})).await;
         seed(&sim, "stranded", json!({"peerpod-node": "gone"})).await;
         seed(&sim, "young", json!({"peerpod-node": "gone", "age": 0})).await;
-        seed(
-            &sim,
-            "ageless",
-            json!({"peerpod-node": "gone", "age": null}),
-        )
-        .await;
-        seed(
-            &sim,
-            "namesake",
-            json!({"peerpod-node": "gone", "peerpod-cluster-uid": "another"}),
-        )
-        .await;
+        seed(&sim, "ageless", json!({"peerpod-node": "gone", "age": null})).await;
+        seed(&sim, "namesake", json!({"peerpod-node": "gone", "peerpod-cluster-uid": "another"}))
+            .await;
         seed(&sim, "untagged", json!({"tags": {}})).await;
 
-        assert_exit(
-            &vm(&sim, "sweep --delete").output().await,
-            1,
-            "needs the cluster",
-        );
+        assert_exit(&vm(&sim, "sweep --delete").output().await, 1, "needs the cluster");
         let sweep = vm(&sim, "sweep").env("KUBECONFIG", Kubernetes::start().await.kubeconfig);
         assert_eq!(names(sweep.clone()).await, ["orphan"]);
         assert_eq!(names(sweep.clone().arg("--sweep-grace=2h")).await, [""; 0]);
         assert_exit(&sweep.output().await, 0, "--delete");
         assert!(sim.requests("vm.delete").await.is_empty());
 
-        assert_exit(
-            &sweep.arg("--delete").output().await,
-            0,
-            "orphan is deleted",
-        );
+        assert_exit(&sweep.arg("--delete").output().await, 0, "orphan is deleted");
         sim.assert_nothing_left().await;
     });
 }

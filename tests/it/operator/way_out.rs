@@ -9,10 +9,7 @@ const PUBLIC_IP: (&str, &str) = ("USE_PUBLIC_IP", "true");
 const POOLS: &str = "AZURE_LB_BACKEND_POOL_IDS";
 
 fn pool(sim: &Sim, name: &str) -> String {
-    network_id(
-        sim,
-        &format!("loadBalancers/kubernetes/backendAddressPools/{name}"),
-    )
+    network_id(sim, &format!("loadBalancers/kubernetes/backendAddressPools/{name}"))
 }
 
 async fn change(sim: &Sim, path: &str, properties: Value) {
@@ -27,39 +24,17 @@ fn the_way_that_azure_prefers_is_the_one_reported() {
         let all = [(POOLS, &*pool), PUBLIC_IP];
         for (way_out, settings, verdict, words) in [
             ("blackhole", &all[..], "failure", "sends 0.0.0.0/0 to None"),
-            (
-                "firewall",
-                &all,
-                "pass",
-                "sends 0.0.0.0/0 to VirtualAppliance",
-            ),
+            ("firewall", &all, "pass", "sends 0.0.0.0/0 to VirtualAppliance"),
             ("nat_gateway", &all, "pass", "NAT gateway egress"),
-            (
-                "empty_nat_gateway",
-                &all,
-                "warning",
-                "prefers a way that is broken",
-            ),
-            (
-                "empty_nat_gateway",
-                &[],
-                "failure",
-                "no public address or prefix",
-            ),
+            ("empty_nat_gateway", &all, "warning", "prefers a way that is broken"),
+            ("empty_nat_gateway", &[], "failure", "no public address or prefix"),
             ("none", &all, "pass", "public IP"),
             ("none", &all[..1], "pass", "outbound rule aksOutboundRule"),
             ("none", &[], "failure", "no NAT gateway"),
-            (
-                "none",
-                &[("OUTBOUND_CHECK", "warn")],
-                "warning",
-                "no NAT gateway",
-            ),
+            ("none", &[("OUTBOUND_CHECK", "warn")], "warning", "no NAT gateway"),
         ] {
             sim.scenario(json!({"way_out": way_out})).await;
-            check(&sim, settings)
-                .await
-                .assert("way out", verdict, words);
+            check(&sim, settings).await.assert("way out", verdict, words);
         }
     });
 }
@@ -80,24 +55,14 @@ fn a_gateway_must_exist_and_have_succeeded_and_may_have_only_a_prefix() {
     rig::run(async |sim| {
         let gateway = "natGateways/egress";
         let prefix = json!([{"id": network_id(&sim, "publicIPPrefixes/egress")}]);
-        change(
-            &sim,
-            gateway,
-            json!({"publicIpAddresses": null, "publicIpPrefixes": prefix}),
-        )
-        .await;
+        change(&sim, gateway, json!({"publicIpAddresses": null, "publicIpPrefixes": prefix})).await;
         check(&sim, &[]).await.assert_all_pass();
 
         change(&sim, gateway, json!({"provisioningState": "Failed"})).await;
-        check(&sim, &[])
-            .await
-            .assert("way out", "failure", "is Failed");
+        check(&sim, &[]).await.assert("way out", "failure", "is Failed");
 
-        sim.delete(&format!("/resources?id={}", network_id(&sim, gateway)))
-            .await;
-        check(&sim, &[])
-            .await
-            .assert("way out", "failure", "does not exist");
+        sim.delete(&format!("/resources?id={}", network_id(&sim, gateway))).await;
+        check(&sim, &[]).await.assert("way out", "failure", "does not exist");
     });
 }
 
@@ -109,11 +74,7 @@ fn only_a_default_route_that_goes_elsewhere_overrides_the_gateway() {
             ("10.0.0.0/8", "None", "NAT gateway"),
             ("AzureCloud", "VirtualAppliance", "NAT gateway"),
             ("0.0.0.0/0", "Internet", "NAT gateway"),
-            (
-                "0.0.0.0/0",
-                "VirtualNetworkGateway",
-                "VirtualNetworkGateway",
-            ),
+            ("0.0.0.0/0", "VirtualNetworkGateway", "VirtualNetworkGateway"),
         ] {
             let route = json!({"properties": {"addressPrefix": prefix, "nextHopType": hop}});
             change(&sim, "routeTables/blackhole", json!({"routes": [route]})).await;
@@ -132,8 +93,7 @@ fn what_cannot_be_read_proves_nothing_either_way() {
             ("none", "loadBalancers", &pool),
         ] {
             let action = format!("Microsoft.Network/{kind}/read");
-            sim.scenario(json!({"way_out": way_out, "denied": [action]}))
-                .await;
+            sim.scenario(json!({"way_out": way_out, "denied": [action]})).await;
             let report = check(&sim, &[(POOLS, pools)]).await;
             report.assert("way out", "could_not_check", &action);
         }

@@ -118,10 +118,7 @@ fn run_inside(test: &str, case: usize) -> (bool, String) {
 
 fn run_here(limit: Duration, body: impl AsyncFnOnce(Sim)) {
     let _logs = LogsOnPanic;
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     runtime
         .block_on(async { tokio::time::timeout(limit, body(Sim::new())).await })
         .expect("the test ran out of time");

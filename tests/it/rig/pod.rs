@@ -93,11 +93,7 @@ impl Pod {
         for (key, value) in [("name", &self.name), ("namespace", &self.namespace)] {
             annotations.insert(format!("io.kubernetes.cri.sandbox-{key}"), value.clone());
         }
-        CreateVm {
-            id: self.id.clone(),
-            annotations,
-            netns: self.netns.display().to_string(),
-        }
+        CreateVm { id: self.id.clone(), annotations, netns: self.netns.display().to_string() }
     }
 
     /// CreateVM. Returns the agent socket's path.

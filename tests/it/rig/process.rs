@@ -62,10 +62,7 @@ impl Launch {
 
     pub async fn start_relay(self) -> Process {
         let relay = self.with_relay().spawn_process();
-        eventually("the relay listens", async || {
-            UnixStream::connect(RELAY_SOCKET).await
-        })
-        .await;
+        eventually("the relay listens", async || UnixStream::connect(RELAY_SOCKET).await).await;
         relay
     }
 
@@ -269,10 +266,7 @@ impl Daemon {
     }
 
     pub async fn metrics(&self) -> Metrics {
-        let request = self
-            .sim
-            .http
-            .get(format!("http://{}/metrics", self.metrics));
+        let request = self.sim.http.get(format!("http://{}/metrics", self.metrics));
         Metrics(request.send().await.unwrap().text().await.unwrap())
     }
 }

@@ -46,10 +46,7 @@ impl Connection {
 
     /// The same connection, with a deadline on each call.
     pub fn with_timeout(&self, timeout: Duration) -> Self {
-        Self {
-            timeout,
-            ..self.clone()
-        }
+        Self { timeout, ..self.clone() }
     }
 
     /// Closes the connection under every clone and pending call, as a shim's death does.
@@ -132,13 +129,11 @@ impl Shim {
     }
 
     pub async fn start_vm(&self, id: &str) -> Result<(), Status> {
-        self.call("hypervisor.Hypervisor/StartVM", Text::from(id))
-            .await
+        self.call("hypervisor.Hypervisor/StartVM", Text::from(id)).await
     }
 
     pub async fn stop_vm(&self, id: &str) -> Result<(), Status> {
-        self.call("hypervisor.Hypervisor/StopVM", Text::from(id))
-            .await
+        self.call("hypervisor.Hypervisor/StopVM", Text::from(id)).await
     }
 
     /// Returns the VM's resource id.
@@ -148,11 +143,7 @@ impl Shim {
         name: &str,
         wait: bool,
     ) -> Result<String, Status> {
-        let request = GetInfo {
-            name: name.into(),
-            namespace: namespace.into(),
-            wait,
-        };
+        let request = GetInfo { name: name.into(), namespace: namespace.into(), wait };
         let id: Text = self.call("podvminfo.PodVMInfo/GetInfo", request).await?;
         Ok(id.text)
     }

@@ -204,8 +204,7 @@ impl Sim {
     /// Applies to every VM, present or future, whose name contains `vm`.
     pub async fn set_condition(&self, vm: &str, condition: Condition) {
         let rule = json!({"vm": vm, "condition": condition});
-        self.send(Method::PUT, "/guests/condition", Some(rule))
-            .await;
+        self.send(Method::PUT, "/guests/condition", Some(rule)).await;
     }
 
     /// What later VMs boot: `{command?, port?, disable_tls?, server_cert?, server_key?, client_ca?}`.
@@ -216,9 +215,7 @@ impl Sim {
     /// Waits until the VM is switched on.
     pub async fn guest(&self, vm: &str) -> GuestReport {
         eventually("the VM is switched on", async || {
-            self.get::<Vec<String>>("/guests")
-                .await
-                .contains(&vm.into())
+            self.get::<Vec<String>>("/guests").await.contains(&vm.into())
         })
         .await;
         self.get(&format!("/guests/{vm}")).await
@@ -281,11 +278,7 @@ fn sandbox_files(directory: &Path, found: &mut Vec<String>) {
 fn sandbox_sockets() -> Vec<String> {
     const ESTABLISHED_TO_FORWARDER: &str = ":3B2E 01 ";
     const VXLAN: &str = ":12B5 ";
-    let tables = [
-        ("unix", "agent.ttrpc"),
-        ("tcp", ESTABLISHED_TO_FORWARDER),
-        ("udp", VXLAN),
-    ];
+    let tables = [("unix", "agent.ttrpc"), ("tcp", ESTABLISHED_TO_FORWARDER), ("udp", VXLAN)];
     let mut found = Vec::new();
     for (table, mark) in tables {
         let sockets = fs::read_to_string(format!("/proc/net/{table}")).unwrap();

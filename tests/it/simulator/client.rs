@@ -38,10 +38,7 @@ impl Answer {
     }
 
     pub fn refusal(&self) -> (u16, &str) {
-        (
-            self.status,
-            self.body["error"]["code"].as_str().unwrap_or("none"),
-        )
+        (self.status, self.body["error"]["code"].as_str().unwrap_or("none"))
     }
 
     /// The id of the NIC of the VM that it holds.
@@ -56,10 +53,7 @@ impl Arm {
     pub async fn new(sim: &Sim) -> Self {
         sim.scenario(json!({"buckets": 0})).await;
         let token = sim.post("/tokens", json!({})).await;
-        Self {
-            sim: sim.clone(),
-            token: token["access_token"].as_str().unwrap().into(),
-        }
+        Self { sim: sim.clone(), token: token["access_token"].as_str().unwrap().into() }
     }
 
     pub fn vm(&self, name: &str) -> String {
@@ -92,9 +86,7 @@ impl Arm {
     }
 
     pub async fn put(&self, id: &str, body: &Value) -> Answer {
-        Answer::to(self.request(Method::PUT, id).json(body))
-            .await
-            .unwrap()
+        Answer::to(self.request(Method::PUT, id).json(body)).await.unwrap()
     }
 
     pub async fn delete(&self, id: &str) -> Answer {

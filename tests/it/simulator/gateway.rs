@@ -9,15 +9,10 @@ use crate::rig::{self, assert_contains, eventually};
 #[test]
 fn only_the_right_secret_gives_a_token_and_only_a_live_token_is_served() {
     rig::run(async |sim| {
-        let authority = format!(
-            "{}/{}",
-            sim.setting("AZURE_AUTHORITY_HOST"),
-            sim.setting("AZURE_TENANT_ID")
-        );
+        let authority =
+            format!("{}/{}", sim.setting("AZURE_AUTHORITY_HOST"), sim.setting("AZURE_TENANT_ID"));
         // Microsoft's Go and Python libraries find the endpoint this way, and add OpenID scopes.
-        let discovery = sim
-            .http
-            .get(format!("{authority}/v2.0/.well-known/openid-configuration"));
+        let discovery = sim.http.get(format!("{authority}/v2.0/.well-known/openid-configuration"));
         let discovery = Answer::to(discovery).await.unwrap().body;
         let log_in = async |secret: &str| {
             let form = format!(
@@ -26,32 +21,20 @@ fn only_the_right_secret_gives_a_token_and_only_a_live_token_is_served() {
                 sim.setting("AZURE_CLIENT_ID")
             );
             let endpoint = discovery["token_endpoint"].as_str().unwrap();
-            Answer::to(sim.http.post(endpoint).body(form))
-                .await
-                .unwrap()
+            Answer::to(sim.http.post(endpoint).body(form)).await.unwrap()
         };
         assert_eq!(log_in("wrong").await.body["error"], "invalid_client");
-        assert_eq!(
-            log_in(&sim.setting("AZURE_CLIENT_SECRET")).await.status,
-            200
-        );
+        assert_eq!(log_in(&sim.setting("AZURE_CLIENT_SECRET")).await.status, 200);
 
         let arm = Arm::new(&sim).await;
         let subnet = sim.setting("AZURE_SUBNET_ID");
         assert_eq!(arm.get(&subnet.to_uppercase()).await.status, 200);
-        sim.scenario(json!({"denied": ["Microsoft.Network/*/subnets/*"]}))
-            .await;
-        assert_eq!(
-            arm.get(&subnet).await.refusal(),
-            (403, "AuthorizationFailed")
-        );
+        sim.scenario(json!({"denied": ["Microsoft.Network/*/subnets/*"]})).await;
+        assert_eq!(arm.get(&subnet).await.refusal(), (403, "AuthorizationFailed"));
         let joining = arm.put(&arm.vm("vm"), &arm.body(&[])).await;
         assert_eq!(joining.refusal(), (403, "LinkedAuthorizationFailed"));
         sim.delete("/tokens").await;
-        assert_eq!(
-            arm.get(&subnet).await.refusal(),
-            (401, "ExpiredAuthenticationToken")
-        );
+        assert_eq!(arm.get(&subnet).await.refusal(), (401, "ExpiredAuthenticationToken"));
     });
 }
 
@@ -62,22 +45,12 @@ fn an_empty_bucket_gives_429_with_a_time_to_wait() {
         // Every bucket holds one token, and takes an age to regain it.
         sim.scenario(json!({"buckets": 1e-9})).await;
         let first = arm.get(&arm.vm("vm")).await;
-        assert_eq!(
-            first.header("x-ms-ratelimit-remaining-subscription-reads"),
-            "0"
-        );
-        assert_contains(
-            first.header("x-ms-ratelimit-remaining-resource"),
-            "LowCostGetResource;0",
-        );
+        assert_eq!(first.header("x-ms-ratelimit-remaining-subscription-reads"), "0");
+        assert_contains(first.header("x-ms-ratelimit-remaining-resource"), "LowCostGetResource;0");
         let second = arm.get(&arm.vm("vm")).await;
         assert_eq!(second.refusal(), (429, "SubscriptionRequestsThrottled"));
         assert!(second.header("retry-after").parse::<u64>().unwrap() > 0);
-        assert_eq!(
-            arm.delete(&arm.vm("vm")).await.status,
-            204,
-            "deletes have their own"
-        );
+        assert_eq!(arm.delete(&arm.vm("vm")).await.status, 204, "deletes have their own");
     });
 }
 
@@ -103,32 +76,22 @@ fn a_request_whose_answer_never_comes_takes_effect_as_ordered() {
         let put = |name| Answer::to(arm.request(Method::PUT, &arm.vm(name)).json(&arm.body(&[])));
         let exists = async |name| arm.get(&arm.vm(name)).await.status == 200;
 
-        sim.fault(json!({"operation": "vm.put", "do": "lose"}))
-            .await;
-        sim.fault(json!({"operation": "vm.put", "do": "lose", "applied": true}))
-            .await;
-        sim.fault(json!({"operation": "vm.put", "do": "late", "seconds": 5}))
-            .await;
+        sim.fault(json!({"operation": "vm.put", "do": "lose"})).await;
+        sim.fault(json!({"operation": "vm.put", "do": "lose", "applied": true})).await;
+        sim.fault(json!({"operation": "vm.put", "do": "late", "seconds": 5})).await;
         for name in ["lost", "applied", "late"] {
             put(name).await.unwrap_err();
         }
-        assert_eq!(
-            [exists("lost").await, exists("applied").await],
-            [false, true]
-        );
+        assert_eq!([exists("lost").await, exists("applied").await], [false, true]);
         eventually("the late VM appears", async || exists("late").await).await;
 
-        sim.fault(json!({"operation": "vm.put", "do": "hold"}))
-            .await;
+        sim.fault(json!({"operation": "vm.put", "do": "hold"})).await;
         let client = tokio::spawn(put("held"));
         sim.wait_until_held().await;
         client.abort();
         assert!(!exists("held").await);
         sim.release_held().await;
-        eventually("the held VM appears without its client", async || {
-            exists("held").await
-        })
-        .await;
+        eventually("the held VM appears without its client", async || exists("held").await).await;
     });
 }
 
@@ -147,17 +110,11 @@ fn a_subnet_must_fit_its_network_and_refer_to_what_exists() {
             ("10.226.0.1/24", "egress", "InvalidCIDRNotation"),
             ("10.226.0.0/24", "none", "InvalidResourceReference"),
         ] {
-            assert_eq!(
-                arm.put(&id, &subnet(range, gateway)).await.refusal(),
-                (400, code)
-            );
+            assert_eq!(arm.put(&id, &subnet(range, gateway)).await.refusal(), (400, code));
         }
         let started = arm.put(&id, &subnet("10.226.0.0/24", "egress")).await;
         assert_eq!(started.body["properties"]["provisioningState"], "Updating");
         assert_eq!(arm.outcome(&started).await, "Succeeded");
-        assert_eq!(
-            arm.get(&id).await.body["properties"]["provisioningState"],
-            "Succeeded"
-        );
+        assert_eq!(arm.get(&id).await.body["properties"]["provisioningState"], "Succeeded");
     });
 }

@@ -26,10 +26,7 @@ fn a_nic_without_delete_option_delete_stays_behind_and_is_reserved() {
         let left = sim.inventory().await;
         assert_eq!(left.nics, [vm.nic().rsplit('/').next().unwrap()]);
         assert_eq!((left.vms.len(), left.disks.len()), (0, 0));
-        assert_eq!(
-            arm.delete(vm.nic()).await.refusal(),
-            (400, "NicReservedForAnotherVm")
-        );
+        assert_eq!(arm.delete(vm.nic()).await.refusal(), (400, "NicReservedForAnotherVm"));
     });
 }
 
@@ -37,13 +34,9 @@ fn a_nic_without_delete_option_delete_stays_behind_and_is_reserved() {
 fn a_delete_preempts_a_create_whose_nic_cannot_be_read_yet() {
     rig::run(async |sim| {
         let arm = Arm::new(&sim).await;
-        sim.scenario(json!({"timing": {"nic": 1e6, "create": [1e6, 1e6]}}))
-            .await;
+        sim.scenario(json!({"timing": {"nic": 1e6, "create": [1e6, 1e6]}})).await;
         let creating = arm.put(&arm.vm("vm"), &arm.body(&[])).await;
-        assert_eq!(
-            (creating.status, creating.header("retry-after")),
-            (201, "10")
-        );
+        assert_eq!((creating.status, creating.header("retry-after")), (201, "10"));
         assert_eq!(arm.get(creating.nic()).await.status, 404);
         let poll = arm.get(creating.header("azure-asyncoperation")).await;
         assert_eq!(poll.header("retry-after"), "35");
@@ -92,21 +85,15 @@ fn a_request_that_azure_would_refuse_is_refused_and_leaves_nothing() {
 fn quota_is_refused_at_either_stage_until_the_vm_that_holds_it_is_gone() {
     rig::run(async |sim| {
         let arm = Arm::new(&sim).await;
-        sim.scenario(json!({"quota": {"standardDCASv5Family": 2}}))
-            .await;
+        sim.scenario(json!({"quota": {"standardDCASv5Family": 2}})).await;
         let body = arm.body(&[]);
         arm.create("first", &body).await;
         let refused = arm.put(&arm.vm("second"), &body).await;
         assert_eq!(refused.refusal(), (409, "OperationNotAllowed"));
         assert_contains(&refused.body.to_string(), "Family Cores quota");
-        arm.create(
-            "spot",
-            &arm.body(&[("/properties/priority", json!("Spot"))]),
-        )
-        .await;
+        arm.create("spot", &arm.body(&[("/properties/priority", json!("Spot"))])).await;
 
-        sim.scenario(json!({"quirks": {"late_quota_errors": true}}))
-            .await;
+        sim.scenario(json!({"quirks": {"late_quota_errors": true}})).await;
         let accepted = arm.put(&arm.vm("second"), &body).await;
         assert_eq!(arm.outcome(&accepted).await, "OperationNotAllowed");
         arm.remove(&arm.vm("first")).await;
@@ -119,8 +106,7 @@ fn zones_restrictions_and_shortages_decide_where_a_vm_can_go() {
     rig::run(async |sim| {
         let arm = Arm::new(&sim).await;
         let restriction = json!({"size": "Standard_DC2as_v5", "zones": ["1"]});
-        sim.scenario(json!({"restrictions": [restriction], "shortages": [{"zone": "2"}]}))
-            .await;
+        sim.scenario(json!({"restrictions": [restriction], "shortages": [{"zone": "2"}]})).await;
         let in_zone = |zone: &str| arm.body(&[("/zones", json!([zone]))]);
 
         let restricted = arm.put(&arm.vm("one"), &in_zone("1")).await;
@@ -130,11 +116,7 @@ fn zones_restrictions_and_shortages_decide_where_a_vm_can_go() {
         arm.create("three", &in_zone("3")).await;
 
         let inventory = sim.inventory().await;
-        let states: Vec<_> = inventory
-            .vms
-            .iter()
-            .map(|vm| [&vm.name, &vm.state])
-            .collect();
+        let states: Vec<_> = inventory.vms.iter().map(|vm| [&vm.name, &vm.state]).collect();
         assert_eq!(states, [["three", "Succeeded"], ["two", "Failed"]]);
         assert_eq!(inventory.nics.len(), 2, "a failed VM holds its NIC");
     });
@@ -144,9 +126,7 @@ fn zones_restrictions_and_shortages_decide_where_a_vm_can_go() {
 fn a_data_disk_has_one_holder_and_harming_it_is_a_violation() {
     rig::run(async |sim| {
         let arm = Arm::new(&sim).await;
-        let disk = sim
-            .post("/disks", json!({"name": "data", "zone": "1"}))
-            .await;
+        let disk = sim.post("/disks", json!({"name": "data", "zone": "1"})).await;
         let attaching = |zone: &str, option: &str| {
             let disk = json!({"lun": 0, "createOption": "Attach", "deleteOption": option, "managedDisk": disk});
             arm.body(&[("/zones", json!([zone])), (DATA_DISKS, json!([disk]))])
@@ -161,12 +141,9 @@ fn a_data_disk_has_one_holder_and_harming_it_is_a_violation() {
         assert_eq!(sim.get::<Value>("/violations").await, json!([]));
 
         arm.create("second", &attaching("1", "Delete")).await;
-        arm.remove(&format!("{}?forceDeletion=true", arm.vm("second")))
-            .await;
-        let expected = [
-            "VM second was force-deleted while it held a data disk",
-            "data disk data was deleted",
-        ];
+        arm.remove(&format!("{}?forceDeletion=true", arm.vm("second"))).await;
+        let expected =
+            ["VM second was force-deleted while it held a data disk", "data disk data was deleted"];
         assert_eq!(sim.get::<Vec<String>>("/violations").await, expected);
     });
 }
@@ -182,13 +159,7 @@ fn overwriting_a_vm_or_deleting_a_foreign_one_is_a_violation() {
         assert!(!repeated.headers.contains_key("azure-asyncoperation"));
         let retagged = arm.body(&[("/tags", json!({"owner": "another"}))]);
         let conditional = arm.request(Method::PUT, &vm).header("if-none-match", "*");
-        assert_eq!(
-            Answer::to(conditional.json(&retagged))
-                .await
-                .unwrap()
-                .status,
-            412
-        );
+        assert_eq!(Answer::to(conditional.json(&retagged)).await.unwrap().status, 412);
         assert_eq!(sim.get::<Value>("/violations").await, json!([]));
 
         assert_eq!(arm.put(&vm, &retagged).await.status, 200);

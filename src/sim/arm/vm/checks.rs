@@ -31,12 +31,7 @@ pub fn placement(body: &Body) -> Result<Placement, Refusal> {
     let spot = properties.priority == Some(Priority::Spot);
     require(
         spot || (properties.eviction_policy.is_none() && properties.billing_profile.is_none()),
-        || {
-            Refusal::invalid(
-                "evictionPolicy",
-                "Only a Spot VM has an eviction policy or a price.",
-            )
-        },
+        || Refusal::invalid("evictionPolicy", "Only a Spot VM has an eviction policy or a price."),
     )?;
     Ok(Placement { size, zone, spot })
 }
@@ -45,9 +40,7 @@ pub fn check_login(os: &body::Os) -> Result<(), Refusal> {
     rules::computer_name(&os.computer_name)?;
     rules::user_name(&os.admin_username)?;
     let linux = os.linux_configuration.as_ref();
-    let keys = linux
-        .and_then(|linux| linux.ssh.as_ref())
-        .map_or(&[][..], |ssh| &ssh.public_keys);
+    let keys = linux.and_then(|linux| linux.ssh.as_ref()).map_or(&[][..], |ssh| &ssh.public_keys);
     let path = format!("/home/{}/.ssh/authorized_keys", os.admin_username);
     for key in keys {
         rules::ssh_key(&key.key_data)?;
@@ -79,9 +72,8 @@ pub fn check_security(
     let security = properties.security_profile.as_ref();
     let confidential = security.and_then(|s| s.security_type.as_deref()) == Some("ConfidentialVM");
     let disk = properties.storage_profile.os_disk.managed_disk.as_ref();
-    let encryption = disk
-        .and_then(|disk| disk.security_profile.as_ref())
-        .map(|p| p.security_encryption_type);
+    let encryption =
+        disk.and_then(|disk| disk.security_profile.as_ref()).map(|p| p.security_encryption_type);
     let uefi = security.and_then(|security| security.uefi_settings.as_ref());
     let name = size.name;
 
@@ -92,14 +84,8 @@ pub fn check_security(
         )
     })?;
     require(confidential == size.confidential.is_some(), || {
-        let verb = if confidential {
-            "does not support"
-        } else {
-            "needs"
-        };
-        bad_request(format!(
-            "The VM size {name} {verb} the security type ConfidentialVM."
-        ))
+        let verb = if confidential { "does not support" } else { "needs" };
+        bad_request(format!("The VM size {name} {verb} the security type ConfidentialVM."))
     })?;
     require(confidential == encryption.is_some(), || {
         bad_request("The security type ConfidentialVM and securityEncryptionType go together.")
@@ -112,20 +98,17 @@ pub fn check_security(
     require(image.security_type.contains("confidentialvm"), || {
         bad_request("The image does not support the security type ConfidentialVM.")
     })?;
-    require(
-        uefi.is_some_and(|uefi| uefi.v_tpm_enabled == Some(true)),
-        || bad_request("A confidential VM needs vTpmEnabled."),
-    )?;
+    require(uefi.is_some_and(|uefi| uefi.v_tpm_enabled == Some(true)), || {
+        bad_request("A confidential VM needs vTpmEnabled.")
+    })?;
     match encryption {
         Some(Encryption::DiskWithGuestState) => {
             let secure_boot = uefi.is_some_and(|uefi| uefi.secure_boot_enabled == Some(true));
-            require(secure_boot, || {
-                bad_request("DiskWithVMGuestState needs secure boot.")
-            })
+            require(secure_boot, || bad_request("DiskWithVMGuestState needs secure boot."))
         }
-        Some(Encryption::NonPersistedTpm) => require(size.confidential == Some("TDX"), || {
-            bad_request("NonPersistedTPM needs TDX.")
-        }),
+        Some(Encryption::NonPersistedTpm) => {
+            require(size.confidential == Some("TDX"), || bad_request("NonPersistedTPM needs TDX."))
+        }
         _ => Ok(()),
     }
 }

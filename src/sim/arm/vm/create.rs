@@ -35,10 +35,8 @@ impl State {
         let plan = self.plan(request, id)?;
         self.check_offered(&plan.placement)?;
         require(!self.disks.contains_key(&plan.os_disk.id), || {
-            let message = format!(
-                "Disk {} already exists, and can only be attached.",
-                plan.os_disk.id
-            );
+            let message =
+                format!("Disk {} already exists, and can only be attached.", plan.os_disk.id);
             Refusal::new(409, "ConflictingUserInput", message)
         })?;
         for disk in plan.data_disks.values() {
@@ -63,10 +61,7 @@ impl State {
                 disk.holder = Some(id.clone());
             }
         }
-        let refused = quota
-            .and(addresses)
-            .and(self.check_allocation(&vm.plan.placement))
-            .err();
+        let refused = quota.and(addresses).and(self.check_allocation(&vm.plan.placement)).err();
         let plan = vm.plan.clone();
         self.vms.insert(id.clone(), vm);
         self.provision(id, plan, refused.map(Doom::from).or(doom));
@@ -108,27 +103,19 @@ impl State {
         let vm = id.clone();
         self.after(parts_after, move |state| {
             state.reveal_nic(&plan.nic.id);
-            if state
-                .vms
-                .get(&vm)
-                .is_some_and(|vm| vm.plan.nic.id == plan.nic.id)
-            {
+            if state.vms.get(&vm).is_some_and(|vm| vm.plan.nic.id == plan.nic.id) {
                 state.create_os_disk(&plan.os_disk.id, &vm, plan.placement.zone);
             }
         });
         if boots {
-            self.during(id, parts_after, move |state, id| {
-                state.power_on(id, listens)
-            });
+            self.during(id, parts_after, move |state, id| state.power_on(id, listens));
         }
         self.during(id, duration, move |state, id| {
             let Some(vm) = state.vms.get_mut(id) else {
                 return;
             };
             vm.finished = doom.is_none();
-            vm.phase = doom
-                .as_ref()
-                .map_or(Phase::Succeeded, |doom| Phase::Failed(doom.refusal()));
+            vm.phase = doom.as_ref().map_or(Phase::Succeeded, |doom| Phase::Failed(doom.refusal()));
             let operation = vm.operation.clone();
             state.end(&operation, doom);
         });
@@ -136,10 +123,7 @@ impl State {
 
     fn power_on(&mut self, id: &Id, listens: f64) {
         let listens_after = self.real(listens - self.now());
-        let addresses = self
-            .vms
-            .get(id)
-            .and_then(|vm| self.addresses(&vm.plan.nic.id));
+        let addresses = self.vms.get(id).and_then(|vm| self.addresses(&vm.plan.nic.id));
         if let (Some(vm), Some((private_ip, public_ip))) = (self.vms.get_mut(id), addresses) {
             vm.powered = true;
             vm.listens_at = Timestamp::now().checked_add(listens_after).ok();
@@ -160,25 +144,20 @@ impl State {
         require(!conditional, Refusal::exists)?;
         let plan = self.plan(request, id)?;
         let requested: Value = request.json()?;
-        let vm = self
-            .vms
-            .get_mut(id)
-            .ok_or_else(|| Refusal::no_resource(id.as_str()))?;
+        let vm = self.vms.get_mut(id).ok_or_else(|| Refusal::no_resource(id.as_str()))?;
         let name = id.name();
         require(!matches!(vm.phase, Phase::Deleting), || {
             Refusal::not_allowed(format!(
                 "VM '{name}' cannot be updated since it is marked for deletion."
             ))
         })?;
-        if let Some(fixed) = FIXED
-            .iter()
-            .find(|path| vm.requested.pointer(path) != requested.pointer(path))
+        if let Some(fixed) =
+            FIXED.iter().find(|path| vm.requested.pointer(path) != requested.pointer(path))
         {
             let message = format!("Changing property '{fixed}' is not allowed.");
             // Only luck saved it.
             if vm.foreign {
-                self.violations
-                    .push(format!("foreign VM {name} was sent an unconditional PUT"));
+                self.violations.push(format!("foreign VM {name} was sent an unconditional PUT"));
             }
             return Err(Refusal::new(409, "PropertyChangeNotAllowed", message));
         }

@@ -24,17 +24,13 @@ impl State {
             return Reply::empty(204);
         };
         let name = id.name();
-        let forced = request
-            .param("forceDeletion")
-            .is_some_and(|on| on.eq_ignore_ascii_case("true"));
+        let forced =
+            request.param("forceDeletion").is_some_and(|on| on.eq_ignore_ascii_case("true"));
         if vm.foreign {
-            self.violations
-                .push(format!("foreign VM {name} was deleted"));
+            self.violations.push(format!("foreign VM {name} was deleted"));
         }
         if forced && !vm.plan.data_disks.is_empty() {
-            self.violations.push(format!(
-                "VM {name} was force-deleted while it held a data disk"
-            ));
+            self.violations.push(format!("VM {name} was force-deleted while it held a data disk"));
         }
         let previous = vm.operation.clone();
         if matches!(vm.phase, Phase::Deleting) {
@@ -50,11 +46,7 @@ impl State {
         let reply = self.announce(Reply::empty(202), request, &operation);
         // Nobody has timed a forced deletion, so it only cuts the power sooner.
         let duration = self.scenario.timing.delete;
-        self.during(
-            id,
-            duration * if forced { 0.1 } else { 0.5 },
-            Self::power_off,
-        );
+        self.during(id, duration * if forced { 0.1 } else { 0.5 }, Self::power_off);
         self.during(id, duration, move |state, id| {
             state.end(&operation, doom.clone());
             match (doom, state.vms.get_mut(id)) {

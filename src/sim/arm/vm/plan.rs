@@ -74,45 +74,27 @@ impl State {
     }
 
     fn check_identity(&self, identity: &body::Identity) -> Result<(), Refusal> {
-        let assigned: Vec<_> = identity
-            .user_assigned_identities
-            .iter()
-            .flat_map(|ids| ids.keys())
-            .collect();
-        require(
-            identity.r#type.contains("UserAssigned") != assigned.is_empty(),
-            || {
-                Refusal::invalid(
-                    "identity",
-                    "The type UserAssigned and its identities go together.",
-                )
-            },
-        )?;
+        let assigned: Vec<_> =
+            identity.user_assigned_identities.iter().flat_map(|ids| ids.keys()).collect();
+        require(identity.r#type.contains("UserAssigned") != assigned.is_empty(), || {
+            Refusal::invalid("identity", "The type UserAssigned and its identities go together.")
+        })?;
         for id in assigned {
-            self.permit_link(
-                "Microsoft.ManagedIdentity/userAssignedIdentities/assign/action",
-                id,
-            )?;
-            require(
-                id.is_a("userAssignedIdentities") && self.store.get(id).is_some(),
-                || {
-                    Refusal::new(
-                        400,
-                        "FailedIdentityOperation",
-                        format!("Identity {id} was not found."),
-                    )
-                },
-            )?;
+            self.permit_link("Microsoft.ManagedIdentity/userAssignedIdentities/assign/action", id)?;
+            require(id.is_a("userAssignedIdentities") && self.store.get(id).is_some(), || {
+                Refusal::new(
+                    400,
+                    "FailedIdentityOperation",
+                    format!("Identity {id} was not found."),
+                )
+            })?;
         }
         Ok(())
     }
 
     fn image(&self, reference: &body::ImageReference) -> Result<Image, Refusal> {
-        let body::ImageReference {
-            id,
-            community_gallery_image_id,
-            shared_gallery_image_id,
-        } = reference;
+        let body::ImageReference { id, community_gallery_image_id, shared_gallery_image_id } =
+            reference;
         let (id, prefix) = match (id, community_gallery_image_id, shared_gallery_image_id) {
             (Some(id), None, None) => {
                 self.permit_link("Microsoft.Compute/galleries/images/versions/read", id)?;
@@ -121,10 +103,7 @@ impl State {
             (None, Some(id), None) => (id, "/communitygalleries/"),
             (None, None, Some(id)) => (id, "/sharedgalleries/"),
             _ => {
-                return Err(Refusal::invalid(
-                    "imageReference",
-                    "Give exactly one image id.",
-                ));
+                return Err(Refusal::invalid("imageReference", "Give exactly one image id."));
             }
         };
         require(id.as_str().to_lowercase().starts_with(prefix), || {
@@ -147,21 +126,14 @@ impl State {
         let known = version == "2020-11-01"
             || (version == "2022-11-01" && request.api_version() >= "2024-11-01");
         require(known, || {
-            Refusal::invalid(
-                "networkApiVersion",
-                format!("'{version}' is not supported."),
-            )
+            Refusal::invalid("networkApiVersion", format!("'{version}' is not supported."))
         })?;
         let [nic] = &network.network_interface_configurations;
         let [configuration] = &nic.properties.ip_configurations;
         let accelerated = nic.properties.enable_accelerated_networking == Some(true);
         require(!accelerated || size.confidential.is_none(), || {
             let message = format!("{} does not support accelerated networking.", size.name);
-            Refusal::new(
-                400,
-                "VMSizeIsNotPermittedToEnableAcceleratedNetworking",
-                message,
-            )
+            Refusal::new(400, "VMSizeIsNotPermittedToEnableAcceleratedNetworking", message)
         })?;
 
         // The NIC and its public IP share one suffix.
@@ -169,17 +141,12 @@ impl State {
         let suffixed = |kind: &str, name: &str| {
             let name = format!("{name}-{suffix:08x}");
             rules::network_name(&name)?;
-            let id = vm
-                .group()
-                .join(&format!("providers/Microsoft.Network/{kind}/{name}"));
+            let id = vm.group().join(&format!("providers/Microsoft.Network/{kind}/{name}"));
             self.permit_link(&format!("Microsoft.Network/{kind}/write"), &id)?;
             Ok::<_, Refusal>(id)
         };
         let joined = |kind: &str, reference: &body::Reference| {
-            self.permit_link(
-                &format!("Microsoft.Network/{kind}/join/action"),
-                &reference.id,
-            )?;
+            self.permit_link(&format!("Microsoft.Network/{kind}/join/action"), &reference.id)?;
             Ok::<_, Refusal>(reference.id.clone())
         };
         let public_ip = |ip: &body::PublicIp| {
@@ -192,11 +159,7 @@ impl State {
             })
         };
         let group = nic.properties.network_security_group.as_ref();
-        let pools = configuration
-            .properties
-            .load_balancer_backend_address_pools
-            .iter()
-            .flatten();
+        let pools = configuration.properties.load_balancer_backend_address_pools.iter().flatten();
         rules::network_name(&configuration.name)?;
         Ok(NicPlan {
             id: suffixed("networkInterfaces", &nic.name)?,
@@ -209,12 +172,7 @@ impl State {
                 .map(|pool| joined("loadBalancers/backendAddressPools", pool))
                 .collect::<Result<_, _>>()?,
             delete: deletes(nic.properties.delete_option),
-            public_ip: configuration
-                .properties
-                .public_ip
-                .as_ref()
-                .map(public_ip)
-                .transpose()?,
+            public_ip: configuration.properties.public_ip.as_ref().map(public_ip).transpose()?,
         })
     }
 
@@ -224,27 +182,16 @@ impl State {
         disk: &body::OsDisk,
         size: &Size,
     ) -> Result<DiskPlan, Refusal> {
-        const TYPES: [&str; 5] = [
-            "Standard_LRS",
-            "StandardSSD_LRS",
-            "StandardSSD_ZRS",
-            "Premium_LRS",
-            "Premium_ZRS",
-        ];
+        const TYPES: [&str; 5] =
+            ["Standard_LRS", "StandardSSD_LRS", "StandardSSD_ZRS", "Premium_LRS", "Premium_ZRS"];
         require(disk.create_option == "FromImage", || {
-            Refusal::invalid(
-                "osDisk.createOption",
-                "With an image, it must be FromImage.",
-            )
+            Refusal::invalid("osDisk.createOption", "With an image, it must be FromImage.")
         })?;
-        require(
-            disk.disk_size_gb.is_none_or(|gb| (1..=4095).contains(&gb)),
-            || Refusal::invalid("osDisk.diskSizeGB", "The size must be from 1 to 4095 GB."),
-        )?;
-        if let Some(kind) = disk
-            .managed_disk
-            .as_ref()
-            .and_then(|d| d.storage_account_type.as_deref())
+        require(disk.disk_size_gb.is_none_or(|gb| (1..=4095).contains(&gb)), || {
+            Refusal::invalid("osDisk.diskSizeGB", "The size must be from 1 to 4095 GB.")
+        })?;
+        if let Some(kind) =
+            disk.managed_disk.as_ref().and_then(|d| d.storage_account_type.as_deref())
         {
             require(
                 TYPES.contains(&kind) && (size.premium || !kind.starts_with("Premium")),
@@ -259,9 +206,7 @@ impl State {
             None => format!("{}_OsDisk_1_{:032x}", vm.name(), self.random.u128(..)),
         };
         Ok(DiskPlan {
-            id: vm
-                .group()
-                .join(&format!("providers/Microsoft.Compute/disks/{name}")),
+            id: vm.group().join(&format!("providers/Microsoft.Compute/disks/{name}")),
             delete: deletes(disk.delete_option),
         })
     }
@@ -276,34 +221,19 @@ impl State {
             let id = &disk.managed_disk.id;
             self.permit_link("Microsoft.Compute/disks/write", id)?;
             require(disk.create_option == "Attach", || {
+                Refusal::invalid("dataDisk.createOption", "With a disk's id, it must be Attach.")
+            })?;
+            require(disk.lun < 64 && !disks.contains_key(&disk.lun) && seen.insert(id), || {
                 Refusal::invalid(
-                    "dataDisk.createOption",
-                    "With a disk's id, it must be Attach.",
+                    "dataDisk.lun",
+                    "Each disk needs one LUN of its own, from 0 to 63.",
                 )
             })?;
-            require(
-                disk.lun < 64 && !disks.contains_key(&disk.lun) && seen.insert(id),
-                || {
-                    Refusal::invalid(
-                        "dataDisk.lun",
-                        "Each disk needs one LUN of its own, from 0 to 63.",
-                    )
-                },
-            )?;
             let delete = deletes(disk.delete_option);
-            disks.insert(
-                disk.lun,
-                DiskPlan {
-                    id: id.clone(),
-                    delete,
-                },
-            );
+            disks.insert(disk.lun, DiskPlan { id: id.clone(), delete });
         }
         require(disks.len() <= size.data_disks, || {
-            let message = format!(
-                "{} takes at most {} data disks.",
-                size.name, size.data_disks
-            );
+            let message = format!("{} takes at most {} data disks.", size.name, size.data_disks);
             Refusal::not_allowed(message).target("dataDisks")
         })?;
         Ok(disks)

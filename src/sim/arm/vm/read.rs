@@ -27,10 +27,7 @@ impl State {
             Some("instanceView") => document["properties"]["instanceView"] = vm.instance_view(),
             Some("userData") => document["properties"]["userData"] = json!(vm.plan.user_data),
             Some(_) => {
-                return Err(Refusal::invalid(
-                    "$expand",
-                    "Expand instanceView or userData.",
-                ));
+                return Err(Refusal::invalid("$expand", "Expand instanceView or userData."));
             }
         }
         Ok(Reply::json(200, &document).header("etag", vm.etag()))
@@ -106,10 +103,7 @@ impl State {
             },
         });
         merge(&mut document, known);
-        merge(
-            &mut document["properties"]["storageProfile"]["osDisk"],
-            os_disk,
-        );
+        merge(&mut document["properties"]["storageProfile"]["osDisk"], os_disk);
         document
     }
 
@@ -129,8 +123,7 @@ impl State {
     /// Blob storage's part. It goes by the signature, and on Azure it is another host.
     pub fn serial_log(&mut self, request: &Request, uid: &str) -> Reply {
         if request.header("authorization").is_some() {
-            self.violations
-                .push("a token was sent to blob storage".into());
+            self.violations.push("a token was sent to blob storage".into());
         }
         match self.vms.values().find(|vm| vm.uid == uid) {
             _ if request.param("sig") != Some(SIGNATURE) => Reply::empty(403),

@@ -28,42 +28,26 @@ pub struct SeededVm {
 
 impl Default for SeededVm {
     fn default() -> Self {
-        Self {
-            name: String::new(),
-            tags: BTreeMap::new(),
-            age: Some(3600),
-            foreign: true,
-        }
+        Self { name: String::new(), tags: BTreeMap::new(), age: Some(3600), foreign: true }
     }
 }
 
 impl State {
     pub fn seed_vm(&mut self, seeded: SeededVm) -> Result<Id, Refusal> {
-        let SeededVm {
-            name,
-            tags,
-            age,
-            foreign,
-        } = seeded;
+        let SeededVm { name, tags, age, foreign } = seeded;
         let id = Id::from(names::compute(&format!("virtualMachines/{name}")));
         require(!name.is_empty() && !self.vms.contains_key(&id), || {
             Refusal::invalid("name", "the VM needs a name that is not taken")
         })?;
         let nic = format!("networkInterfaces/{name}-net-{:08x}", self.random.u32(..));
         let plan = Plan {
-            placement: Placement {
-                size: &SIZES[0],
-                zone: None,
-                spot: false,
-            },
+            placement: Placement { size: &SIZES[0], zone: None, spot: false },
             deallocates: false,
             tags,
             image_version: None,
             user_data: String::new(),
             nic: NicPlan {
-                id: id
-                    .group()
-                    .join(&format!("providers/Microsoft.Network/{nic}")),
+                id: id.group().join(&format!("providers/Microsoft.Network/{nic}")),
                 ip_configuration: "primary".into(),
                 subnet: names::pod_vm_subnet().into(),
                 security_group: None,
@@ -99,16 +83,8 @@ impl State {
     pub fn seed_attachment(&mut self, vm: &Id, disk: &Id) {
         if let Some(vm) = self.vms.get_mut(vm) {
             let disks = &mut vm.plan.data_disks;
-            let lun = disks
-                .last_key_value()
-                .map_or(0, |(lun, _)| lun.saturating_add(1));
-            disks.insert(
-                lun,
-                DiskPlan {
-                    id: disk.clone(),
-                    delete: false,
-                },
-            );
+            let lun = disks.last_key_value().map_or(0, |(lun, _)| lun.saturating_add(1));
+            disks.insert(lun, DiskPlan { id: disk.clone(), delete: false });
         }
     }
 }
