@@ -10,6 +10,7 @@ mod cluster;
 mod config;
 mod guest;
 mod pod;
+mod printable;
 mod proto;
 mod relay;
 mod rpc;

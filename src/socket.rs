@@ -1,8 +1,8 @@
 //! Listening unix sockets that only their owner can reach.
 
-use std::fs::{self, Permissions};
+use std::fs::{self, DirBuilder, Permissions};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
 use std::time::Duration;
 
@@ -10,6 +10,11 @@ use tokio::net::{UnixListener, UnixSocket, UnixStream};
 
 /// Running out of descriptors fails every `accept` at once, which must not become a busy loop.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+
+/// Makes the directories that lead to `path`, for their owner alone.
+pub fn make_room(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), |dir| DirBuilder::new().recursive(true).mode(0o700).create(dir))
+}
 
 /// Listens at `path`, replacing whatever file is there.
 pub fn bind(path: &Path) -> io::Result<UnixListener> {

@@ -6,7 +6,8 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# The ConfigMap peer-pods-cm. Any variable in docs/configuration.md may be added.
+# The ConfigMap peer-pods-cm. Any variable in docs/configuration.md may be added, but for the
+# few that values.schema.json lists.
 # A change rolls the daemon, and leaves the relay and the running pods alone.
 settings:
   # These five are required.

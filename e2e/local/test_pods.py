@@ -1,9 +1,15 @@
 """Capacity, pull secrets, PeerPods and events, under the chart's service account."""
 
+import json
+import shutil
+from base64 import urlsafe_b64encode
+
 from lifecycle import add_secret, encoded, live_one_life, logins
 from rig import CAPACITY, Case
-from shim import Refused
+from shim import Refused, Sandbox
 from support import run, simulator, until
+
+DIRECT_VOLUMES = "/run/kata-containers/shared/direct-volumes"
 
 
 class Pods(Case):
@@ -22,7 +28,9 @@ class Pods(Case):
         add_secret(self, "good", ".dockercfg", good)
         add_secret(self, "garbled", ".dockerconfigjson", "hunter2")
         add_secret(self, "huge", ".dockercfg", {"big.test": {"auth": encoded("a:" + "b" * 20000)}})
-        names = ["garbled", "huge", "good", "absent"]
+        # The first of these is the one too many, and repeats do not count.
+        names = [f"extra-{number}" for number in range(29)]
+        names += ["garbled", "huge", *["good"] * 100, "absent"]
         sandbox = self.pod("web", imagePullSecrets=[{"name": name} for name in names])
         sandbox.start()
         self.assertEqual(logins(sandbox), good)
@@ -31,8 +39,35 @@ class Pods(Case):
         warnings = "\n".join(self.events("PeerPodWarning"))
         for culprit in ["garbled", "big.test", "absent"]:
             self.assertIn(culprit, warnings)
+        self.assertRegex(warnings, "(?m)name fewer. Left out: extra-0$")
         self.assertNotIn("hunter2", warnings + self.daemon.log())
         self.finish(sandbox)
+
+    def test_a_sub_path_of_a_disk_is_refused_and_one_of_a_config_map_is_not(self) -> None:
+        volumes = [
+            {"name": "data", "persistentVolumeClaim": {"claimName": "data"}},
+            {"name": "settings", "configMap": {"name": "settings"}},
+        ]
+
+        def mounting_part_of(name: str) -> Sandbox:
+            mounts = [{"name": name, "mountPath": "/part", "subPath": "part"}]
+            containers = [{"name": "app", "image": "registry.test/app", "volumeMounts": mounts}]
+            sandbox = self.pod(name, containers=containers, volumes=volumes)
+            uid = self.api.get(f"{self.scope}/pods/{name}")["metadata"]["uid"]
+            target = f"/var/lib/kubelet/pods/{uid}/volumes/kubernetes.io~csi/data/mount"
+            directory = self.node.path(DIRECT_VOLUMES) / urlsafe_b64encode(target.encode()).decode()
+            directory.mkdir()
+            self.addCleanup(shutil.rmtree, directory)
+            disk = simulator("/disks", "POST", {"name": name})["id"]
+            (directory / "mountInfo.json").write_text(json.dumps({"device": disk}))
+            return sandbox
+
+        self.assertRaisesRegex(
+            Refused, "data is mounted with a subPath", mounting_part_of("data").start
+        )
+        allowed = mounting_part_of("settings")
+        allowed.start()
+        self.finish(allowed)
 
     def test_describe_shows_the_vm_requested_ready_and_lost(self) -> None:
         sandbox = self.pod("web")

@@ -84,6 +84,22 @@ class Sweep(Case):
         run(*sweep, "--sweep-grace=30s", "--delete")
         self.finish()
 
+    def test_a_holder_that_cannot_list_azure_lets_the_lease_go(self) -> None:
+        self.add_node("node-2")
+        holder = until("a node has the Lease", lambda: self.api.get(LEASE))["spec"][
+            "holderIdentity"
+        ]
+        fault = {
+            "operation": "vm.list",
+            "do": "status",
+            "status": 403,
+            "code": "Denied",
+            "times": 0,
+        }
+        simulator("/faults", "POST", fault)
+        self.addCleanup(simulator, "/faults", "DELETE")
+        until("the other takes it", lambda: self.api.get(LEASE)["spec"]["holderIdentity"] != holder)
+
     def test_nothing_is_deleted_while_a_list_fails(self) -> None:
         rules = self.api.get(ROLE)["rules"]
         self.addCleanup(self.api.patch, ROLE, rules=rules)

@@ -1,5 +1,7 @@
 //! A pod's managed data disks.
 
+use std::fmt;
+
 use serde::Deserialize;
 
 use super::{Arm, Error, Request, ResourceId, api};
@@ -11,12 +13,34 @@ pub struct Disk {
     pub id: ResourceId,
 }
 
+/// Where a VM must be for a disk to attach to it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Zone {
+    /// The disk is zone-redundant, or there is none.
+    #[default]
+    Any,
+    /// Azure attaches a locally redundant disk with no zone only to a VM with none.
+    Regional,
+    Only(String),
+}
+
+impl fmt::Display for Zone {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Any => f.write_str("any zone"),
+            Self::Regional => f.write_str("no zone"),
+            Self::Only(zone) => write!(f, "zone {zone}"),
+        }
+    }
+}
+
 /// A managed disk as Azure describes it.
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DiskStatus {
     pub location: String,
     zones: Option<Vec<String>>,
+    sku: Option<Sku>,
     /// The VM that it is attached to.
     pub managed_by: Option<ResourceId>,
     properties: Properties,
@@ -28,9 +52,18 @@ struct Properties {
     disk_state: String,
 }
 
+#[derive(Debug, Deserialize)]
+struct Sku {
+    name: String,
+}
+
 impl DiskStatus {
-    pub fn zone(&self) -> Option<&str> {
-        self.zones.as_ref()?.first().map(String::as_str)
+    pub fn zone(&self) -> Zone {
+        match (self.zones.iter().flatten().next(), &self.sku) {
+            (Some(zone), _) => Zone::Only(zone.clone()),
+            (None, Some(sku)) if sku.name.ends_with("_ZRS") => Zone::Any,
+            (None, _) => Zone::Regional,
+        }
     }
 
     pub fn state(&self) -> &str {

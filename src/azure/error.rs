@@ -6,6 +6,8 @@ use std::time::Duration;
 use http::StatusCode;
 use serde::Deserialize;
 
+use crate::printable::one_line;
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot log in to Azure with {login}: {cause}; {fix}")]
@@ -16,6 +18,9 @@ pub enum Error {
          SSL_CERT_FILE"
     )]
     Unanswered { call: String, cause: String, sent: bool },
+
+    #[error("{call}: cannot build the request: {cause}; this is a bug in peerpod-azure")]
+    Unbuilt { call: String, cause: String },
 
     #[error(transparent)]
     Refused(Box<Refusal>),
@@ -84,14 +89,14 @@ impl Error {
                 matches!(self.status().map(u16::from), Some(408 | 429 | 500 | 502..=504))
                     || self.has_code("AnotherOperationInProgress")
             }
-            Self::Unreadable { .. } | Self::ForeignOrigin { .. } => false,
+            Self::Unbuilt { .. } | Self::Unreadable { .. } | Self::ForeignOrigin { .. } => false,
         }
     }
 
     /// Whether Azure may have acted on the request all the same, or may yet.
     pub fn leaves_doubt(&self) -> bool {
         match self {
-            Self::Login { .. } | Self::ForeignOrigin { .. } => false,
+            Self::Login { .. } | Self::Unbuilt { .. } | Self::ForeignOrigin { .. } => false,
             Self::Unanswered { sent, .. } => *sent,
             Self::Refused(_) => matches!(self.status().map(u16::from), Some(408 | 500..)),
             Self::Unreadable { .. } => true,
@@ -147,10 +152,16 @@ impl fmt::Display for Refusal {
     }
 }
 
-/// Text from outside, made fit for one line of a log or a terminal.
-pub(super) fn one_line(text: &str) -> String {
-    let words = text.split(|c: char| c.is_whitespace() || c.is_control());
-    words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
+/// Gives up on an `answer` that the client would wait for through any amount of throttling.
+pub(super) async fn within<T>(
+    limit: Duration,
+    call: &str,
+    answer: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    tokio::time::timeout(limit, answer).await.unwrap_or_else(|_| {
+        let cause = format!("it was throttled or silent for {limit:?}");
+        Err(Error::Unanswered { call: call.to_owned(), cause, sent: true })
+    })
 }
 
 /// The innermost cause, which is the one that says what happened.

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::sizes::Catalogue;
-use super::{Error, Options, Size};
+use super::{Error, Options, Size, Zone};
 
 /// What a pod asks of its VM. Zero asks for nothing.
 #[derive(Clone, Debug, Default)]
@@ -15,7 +15,7 @@ pub struct Demand {
     pub gpus: u32,
     pub data_disks: usize,
     /// Where its disks are.
-    pub zone: Option<String>,
+    pub zone: Zone,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,8 +66,9 @@ pub fn placements(
         None => allowed.iter().collect(),
     };
     let zones: Vec<Option<&String>> = match &demand.zone {
-        None if !options.zones.is_empty() => options.zones.iter().map(Some).collect(),
-        zone => vec![zone.as_ref()],
+        Zone::Any if !options.zones.is_empty() => options.zones.iter().map(Some).collect(),
+        Zone::Any | Zone::Regional => vec![None],
+        Zone::Only(zone) => vec![Some(zone)],
     };
 
     let mut sizes = Vec::new();
@@ -163,7 +164,10 @@ impl fmt::Display for Demand {
         if self.data_disks > 0 {
             write!(f, " with {} data disks", self.data_disks)?;
         }
-        self.zone.iter().try_for_each(|zone| write!(f, " in zone {zone}"))
+        if let Zone::Only(zone) = &self.zone {
+            write!(f, " in zone {zone}")?;
+        }
+        Ok(())
     }
 }
 

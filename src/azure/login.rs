@@ -16,8 +16,9 @@ use azure_identity::{
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use super::error::{one_line, root_cause};
+use super::error::root_cause;
 use super::{Account, Error, Login};
+use crate::printable::one_line;
 use crate::secret::Secret;
 
 pub(super) struct Tokens {

@@ -49,6 +49,12 @@ impl Options {
     pub fn allowed_sizes(&self) -> &[String] {
         if self.sizes.is_empty() { std::slice::from_ref(&self.default_size) } else { &self.sizes }
     }
+
+    /// The path below which Compute describes what it offers the subscription.
+    pub(super) fn compute_path(&self) -> String {
+        let subscription = self.resource_group.segment("subscriptions").unwrap_or_default();
+        format!("/subscriptions/{subscription}/providers/Microsoft.Compute")
+    }
 }
 
 /// Which Azure to talk to, and as whom.

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use tokio::sync::Mutex;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 use tracing::warn;
 
-use super::{Azure, Error, Request, api};
+use super::error::within;
+use super::{Azure, Error, Request, api, same_region};
 use crate::clock;
 
 /// Sizes seldom change, and one region's list is over a megabyte.
@@ -48,10 +49,7 @@ impl Azure {
         {
             return catalogue.clone();
         }
-        let fetched = timeout(FETCH_LIMIT, self.fetch_sizes()).await.unwrap_or_else(|_| {
-            let cause = format!("it was throttled or silent for {FETCH_LIMIT:?}");
-            Err(Error::Unanswered { call: "list sizes".to_owned(), cause, sent: true })
-        });
+        let fetched = within(FETCH_LIMIT, "list sizes", self.fetch_sizes()).await;
         let (keep, catalogue) = match (fetched, cache.as_ref()) {
             (Ok(sizes), _) => (KEEP_ANSWER, Ok(sizes)),
             (Err(error), Some((_, Ok(stale)))) => {
@@ -65,9 +63,7 @@ impl Azure {
 
     async fn fetch_sizes(&self) -> Catalogue {
         let options = &self.options;
-        let region = &options.region;
-        let subscription = options.resource_group.segment("subscriptions").unwrap_or_default();
-        let compute = format!("/subscriptions/{subscription}/providers/Microsoft.Compute");
+        let (region, compute) = (&options.region, options.compute_path());
         let skus = Request::get("list_skus", format!("{compute}/skus"), api::SKUS)
             .query("$filter", format!("location eq '{region}'"));
         let sizes: Vec<Size> = match self.arm.list::<Sku>(skus).await {
@@ -129,8 +125,7 @@ impl Sku {
         if self.resource_type != "virtualMachines" {
             return None;
         }
-        let place =
-            self.location_info.iter().find(|place| place.location.eq_ignore_ascii_case(region))?;
+        let place = self.location_info.iter().find(|place| same_region(&place.location, region))?;
         let capability =
             |name| self.capabilities.iter().find(|c| c.name == name).map(|c| c.value.as_str());
         let restricted = |kind| self.restrictions.iter().filter(move |r| r.r#type == kind);

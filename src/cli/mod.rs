@@ -1,4 +1,4 @@
-//! The command line. Each command has a file of its own, which only wires and prints.
+//! The command line. Each command has a file of its own.
 
 mod argv;
 mod check;
@@ -19,6 +19,8 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
 
 use self::flags::Flags;
 use crate::{clock, config, telemetry};
@@ -111,10 +113,30 @@ pub fn main() -> ExitCode {
 #[error("{0}")]
 struct Usage(String);
 
-/// Starts the log and sets the clock's pace.
+/// Starts the log, sets the clock's pace, and allows the process all the descriptors that it may have.
 fn begin(process: &config::Process) {
     telemetry::init_logs(process.log_format, &process.log_filter);
     clock::set_scale(process.time_scale);
+    // Containers may start with 1,024, and a starting pod holds several.
+    let raised = getrlimit(Resource::RLIMIT_NOFILE)
+        .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
+    if let Err(error) = raised {
+        tracing::warn!(
+            "cannot raise the limit on open files: {error}; many pods at once may run into it"
+        );
+    }
+}
+
+/// Resolves on SIGTERM or SIGINT. A container's first process gets no signal that it does not handle.
+fn told_to_stop() -> anyhow::Result<impl Future<Output = ()>> {
+    let mut terminate = signal(SignalKind::terminate()).context("cannot handle SIGTERM")?;
+    let mut interrupt = signal(SignalKind::interrupt()).context("cannot handle SIGINT")?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
 }
 
 /// Runs an asynchronous command on this thread.

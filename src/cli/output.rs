@@ -28,14 +28,9 @@ pub struct Output {
     pub format: Format,
 }
 
-/// Characters that a terminal obeys, or that reorder the text around them.
-fn is_command(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
 fn escape(text: &str, keep: &[char]) -> String {
     text.chars().fold(String::new(), |mut escaped, c| {
-        match is_command(c) && !keep.contains(&c) {
+        match crate::printable::is_command(c) && !keep.contains(&c) {
             true => escaped.extend(c.escape_default()),
             false => escaped.push(c),
         }
@@ -73,7 +68,7 @@ pub fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
     let mut json = String::new();
     // JSON must escape only the first 32 control characters. The others can occur only in strings.
     for c in serde_json::to_string_pretty(value)?.chars() {
-        match is_command(c) && c != '\n' {
+        match crate::printable::is_command(c) && c != '\n' {
             true => write!(json, "\\u{:04x}", u32::from(c))?,
             false => json.push(c),
         }

@@ -4,7 +4,6 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config;
 use crate::relay::Control;
@@ -30,15 +29,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 async fn relay(socket: &Path) -> anyhow::Result<ExitCode> {
-    // A container's first process gets no signal that it does not handle.
-    let mut terminate = signal(SignalKind::terminate()).context("cannot handle SIGTERM")?;
-    let mut interrupt = signal(SignalKind::interrupt()).context("cannot handle SIGINT")?;
+    let told_to_stop = super::told_to_stop()?;
     let control = Control::listen(socket).await?;
     tracing::info!(socket = %socket.display(), version = env!("CARGO_PKG_VERSION"), "relaying");
     tokio::select! {
         outcome = control.serve() => outcome.context("the control socket failed")?,
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        () = told_to_stop => {}
     }
     tracing::info!("stopping, and with that ending any pod that is left");
     Ok(ExitCode::SUCCESS)

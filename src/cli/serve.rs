@@ -1,10 +1,10 @@
 //! `serve`: the daemon. Start-up goes settings, preflight, the journal's lock, recovery, the socket.
 
+use std::pin::pin;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
-use tokio::signal::unix::{SignalKind, signal};
+use anyhow::{anyhow, bail};
 use tokio::time::Instant;
 use tracing::{error, info, warn};
 
@@ -54,23 +54,16 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 async fn serve(config: config::Serve) -> anyhow::Result<()> {
-    let mut terminate = signal(SignalKind::terminate()).context("cannot handle SIGTERM")?;
-    let mut interrupt = signal(SignalKind::interrupt()).context("cannot handle SIGINT")?;
-    let mut told_to_stop = async || {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    };
+    let mut told_to_stop = pin!(super::told_to_stop()?);
     info!("peerpod-azure {} on node {}", env!("CARGO_PKG_VERSION"), config.sandbox.node_name);
     let daemon = tokio::select! {
         daemon = Daemon::start(config) => daemon?,
-        () = told_to_stop() => return Ok(()),
+        () = &mut told_to_stop => return Ok(()),
     };
     tokio::select! {
         never = daemon.sandboxes.maintain() => match never {},
         failure = daemon.recheck() => return Err(failure),
-        () = told_to_stop() => {}
+        () = &mut told_to_stop => {}
     }
 
     info!("shutting down: running pods stay, starts and deletions finish");

@@ -9,6 +9,9 @@ use serde_json::{Map, Value, json};
 
 use crate::secret::Secret;
 
+/// More than would ever fit in a guest. It bounds the work that one pod can cause.
+const MOST_REGISTRIES: usize = 256;
+
 /// What is wrong with a Secret. It never quotes one, and so drops the parser's own message.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Problem {
@@ -16,8 +19,10 @@ pub enum Problem {
     WrongKind,
     #[error("is not a Docker configuration in JSON, and was left out")]
     Malformed,
-    #[error("has no valid auth, nor a username and password, for {0}, which was left out")]
-    NoLogin(String),
+    #[error("names more than {MOST_REGISTRIES} registries, and was left out")]
+    TooLarge,
+    #[error("has no valid auth, nor a username and password, for these, which were left out: {}", .0.join(", "))]
+    NoLogin(Vec<String>),
 }
 
 /// The base64 of `user:password`, by registry.
@@ -26,19 +31,15 @@ pub struct Credentials(BTreeMap<String, Secret>);
 
 impl Credentials {
     /// Adds what is usable in a Secret's data, replacing earlier logins for the same registries.
-    pub fn add(&mut self, data: &BTreeMap<String, ByteString>) -> Vec<Problem> {
-        let registries = match registries(data) {
-            Ok(registries) => registries,
-            Err(problem) => return vec![problem],
-        };
-        let mut problems = Vec::new();
-        for (registry, entry) in registries {
+    pub fn add(&mut self, data: &BTreeMap<String, ByteString>) -> Result<(), Problem> {
+        let mut unusable = Vec::new();
+        for (registry, entry) in registries(data)? {
             match login(&entry) {
                 Some(auth) => drop(self.0.insert(registry, auth)),
-                None => problems.push(Problem::NoLogin(host(&registry).to_owned())),
+                None => unusable.push(host(&registry).to_owned()),
             }
         }
-        problems
+        if unusable.is_empty() { Ok(()) } else { Err(Problem::NoLogin(unusable)) }
     }
 
     /// The document, unless it would be empty, and the hosts that did not fit. The registries that
@@ -49,19 +50,24 @@ impl Credentials {
         max_bytes: usize,
     ) -> (Option<Secret>, Vec<String>) {
         let mut logins = Vec::from_iter(self.0);
-        logins.sort_by_key(|(registry, _)| !images.iter().any(|image| serves(registry, image)));
+        logins.sort_by_cached_key(|(registry, _)| {
+            !images.iter().any(|image| serves(registry, image))
+        });
 
-        let render = |auths: &Map<String, Value>| json!({"auths": auths}).to_string();
-        let mut auths = Map::new();
-        let mut left_out = Vec::new();
+        let (mut auths, mut left_out) = (Map::new(), Vec::new());
+        // Each entry brings a comma, and the first needs none.
+        let mut length = r#"{"auths":{}}"#.len() - 1;
         for (registry, auth) in logins {
-            auths.insert(registry.clone(), json!({"auth": auth.expose()}));
-            if render(&auths).len() > max_bytes {
-                auths.remove(&registry);
+            let entry = json!({"auth": auth.expose()});
+            let more = format!("{}:{entry},", json!(registry)).len();
+            if length + more > max_bytes {
                 left_out.push(host(&registry).to_owned());
+            } else {
+                length += more;
+                auths.insert(registry, entry);
             }
         }
-        ((!auths.is_empty()).then(|| render(&auths).into()), left_out)
+        ((!auths.is_empty()).then(|| json!({"auths": auths}).to_string().into()), left_out)
     }
 }
 
@@ -72,6 +78,7 @@ fn registries(data: &BTreeMap<String, ByteString>) -> Result<Map<String, Value>,
         .ok_or(Problem::WrongKind)?;
     let mut document: Value = serde_json::from_slice(text).map_err(|_| Problem::Malformed)?;
     match document.pointer_mut(pointer).map(Value::take) {
+        Some(Value::Object(all)) if all.len() > MOST_REGISTRIES => Err(Problem::TooLarge),
         Some(Value::Object(registries)) => Ok(registries),
         _ => Err(Problem::Malformed),
     }
@@ -128,8 +135,8 @@ mod tests {
         let mut credentials = Credentials::default();
         let old = json!({"a.io": {"auth": "b2xkOm9sZA=="}, "b.io": {"auth": "YjpiYg\n"}});
         let new = json!({"auths": {"a.io": {"username": "u", "password": "p", "email": "e"}}});
-        assert_eq!(credentials.add(&secret(".dockercfg", old)), []);
-        assert_eq!(credentials.add(&secret(".dockerconfigjson", new)), []);
+        assert_eq!(credentials.add(&secret(".dockercfg", old)), Ok(()));
+        assert_eq!(credentials.add(&secret(".dockerconfigjson", new)), Ok(()));
 
         let (auth_json, left_out) = credentials.into_auth_json(&[], 1000);
         let expected = json!({"a.io": {"auth": "dTpw"}, "b.io": {"auth": "YjpiYg=="}});
@@ -146,16 +153,33 @@ mod tests {
         });
         assert_eq!(
             credentials.add(&secret(".dockercfg", mixed)),
-            ["bad.io", "token.io"].map(|host| Problem::NoLogin(host.to_owned()))
+            Err(Problem::NoLogin(vec!["bad.io".into(), "token.io".into()]))
         );
         for text in ["hunter2", "{}", r#"{"auths": "hunter2"}"#] {
-            let problems = credentials.add(&secret(".dockerconfigjson", text));
-            assert_eq!(problems, [Problem::Malformed]);
+            assert_eq!(
+                credentials.add(&secret(".dockerconfigjson", text)),
+                Err(Problem::Malformed)
+            );
         }
-        assert_eq!(credentials.add(&secret("token", "")), [Problem::WrongKind]);
+        assert_eq!(credentials.add(&secret("token", "")), Err(Problem::WrongKind));
+        let crowd = Value::from_iter(
+            (0..=MOST_REGISTRIES).map(|n| (format!("{n}.io"), json!({"auth": "dTpw"}))),
+        );
+        assert_eq!(credentials.add(&secret(".dockercfg", crowd)), Err(Problem::TooLarge));
 
         let (auth_json, _) = credentials.into_auth_json(&[], 1000);
         assert_eq!(auths(auth_json), json!({"good.io": {"auth": "dTpw"}}));
+    }
+
+    #[test]
+    fn the_limit_is_kept_to_the_byte() {
+        let logins = json!({"a.io": {"auth": "dTpw"}, "b\".io": {"auth": "dTpw"}});
+        let whole = json!({"auths": logins}).to_string().len();
+        for (room, lost) in [(whole, 0), (whole - 1, 1)] {
+            let mut credentials = Credentials::default();
+            credentials.add(&secret(".dockercfg", &logins)).unwrap();
+            assert_eq!(credentials.into_auth_json(&[], room).1.len(), lost);
+        }
     }
 
     #[test]
@@ -168,7 +192,7 @@ mod tests {
             let mut credentials = Credentials::default();
             let login = json!({"auth": "dTpw"});
             let logins = json!({"*.a.io": login, registry: login});
-            credentials.add(&secret(".dockercfg", logins));
+            credentials.add(&secret(".dockercfg", logins)).unwrap();
 
             let wanted = json!({registry: login});
             let room = json!({"auths": wanted}).to_string().len();

@@ -1,5 +1,8 @@
 //! The Pod object behind a sandbox.
 
+use std::collections::HashSet;
+
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::Cluster;
@@ -14,11 +17,19 @@ pub struct Pod {
     pub(super) service_account: String,
     pub(super) pull_secrets: Vec<String>,
     pub(super) images: Vec<String>,
+    /// Needed only until the sandbox is created.
+    #[serde(skip)]
+    partly_mounted: Option<String>,
 }
 
 impl Pod {
     pub fn uid(&self) -> &str {
         &self.uid
+    }
+
+    /// The name of a persistent volume that a container mounts with a `subPath`.
+    pub fn partly_mounted_volume(&self) -> Option<&str> {
+        self.partly_mounted.as_deref()
     }
 
     /// The core objects of one kind in the pod's namespace.
@@ -41,11 +52,47 @@ struct Spec {
     image_pull_secrets: Vec<Reference>,
     init_containers: Vec<Container>,
     containers: Vec<Container>,
+    volumes: Vec<Volume>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Container {
+    image: Option<String>,
+    volume_mounts: Vec<Mount>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Mount {
+    name: String,
+    sub_path: String,
+    sub_path_expr: String,
 }
 
 #[derive(Deserialize)]
-struct Container {
-    image: Option<String>,
+#[serde(rename_all = "camelCase")]
+struct Volume {
+    name: String,
+    persistent_volume_claim: Option<IgnoredAny>,
+    ephemeral: Option<IgnoredAny>,
+}
+
+impl Spec {
+    fn all_containers(&self) -> impl Iterator<Item = &Container> {
+        self.init_containers.iter().chain(&self.containers)
+    }
+
+    fn partly_mounted_volume(&self) -> Option<String> {
+        let is_claimed = |volume: &&Volume| {
+            volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some()
+        };
+        let claimed: HashSet<_> =
+            self.volumes.iter().filter(is_claimed).map(|volume| &volume.name).collect();
+        (self.all_containers().flat_map(|container| &container.volume_mounts))
+            .filter(|mount| !mount.sub_path.is_empty() || !mount.sub_path_expr.is_empty())
+            .find_map(|mount| claimed.contains(&mount.name).then(|| mount.name.clone()))
+    }
 }
 
 #[derive(Deserialize)]
@@ -76,13 +123,13 @@ impl Cluster {
                 ours: self.options.node_name.clone(),
             });
         }
-        let containers = spec.init_containers.into_iter().chain(spec.containers);
         Ok(Pod {
             name: name.clone(),
             uid: metadata.uid,
+            images: spec.all_containers().filter_map(|container| container.image.clone()).collect(),
+            partly_mounted: spec.partly_mounted_volume(),
             service_account: spec.service_account_name.unwrap_or_else(|| "default".to_owned()),
             pull_secrets: Reference::names(spec.image_pull_secrets),
-            images: containers.filter_map(|container| container.image).collect(),
         })
     }
 }

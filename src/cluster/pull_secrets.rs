@@ -1,8 +1,8 @@
 //! The registry credentials of a pod and of its service account, as the guest's `auth.json`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
-use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
 use k8s_openapi::ByteString;
 use serde::Deserialize;
 use tracing::warn;
@@ -11,7 +11,12 @@ use super::api::Error;
 use super::docker_config::Credentials;
 use super::pod::Reference;
 use super::{Cluster, Event, Pod};
+use crate::printable::one_line;
 use crate::secret::Secret;
+
+/// A pod's author can name any number of Secrets, of a megabyte each.
+const MOST_SECRETS: usize = 32;
+const AT_ONCE: usize = 4;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -30,6 +35,7 @@ impl Cluster {
     /// The pod's `auth.json`, of at most `max_bytes`. Whatever is left out gets an event.
     pub async fn pull_secrets(&self, pod: &Pod, max_bytes: usize) -> Option<Secret> {
         let complain = |message: String| {
+            let message = format!("{:.1000}", one_line(&message));
             warn!("{message}");
             self.event(pod, Event::Warning, message);
         };
@@ -42,18 +48,23 @@ impl Cluster {
             Vec::new()
         });
         // Later entries win. Admission copies the account's list to a pod that has none.
-        names.retain(|name| !pod.pull_secrets.contains(name));
         names.extend_from_slice(&pod.pull_secrets);
+        let mut names = last_of_each(names);
+        let surplus = Vec::from_iter(names.drain(..names.len().saturating_sub(MOST_SECRETS)));
+        if !surplus.is_empty() {
+            complain(format!(
+                "a pod may have {MOST_SECRETS} pull secrets; name fewer. Left out: {}",
+                surplus.join(", ")
+            ));
+        }
 
-        let secrets = join_all(names.iter().map(|name| self.secret(pod, name))).await;
+        let read = |name: String| async move { (self.secret(pod, &name).await, name) };
+        let mut secrets = stream::iter(names).map(read).buffered(AT_ONCE);
         let mut credentials = Credentials::default();
-        for (name, secret) in names.iter().zip(secrets) {
-            match secret {
-                Ok(SecretObject { data }) => {
-                    for problem in credentials.add(&data) {
-                        complain(format!("the pull secret {name} {problem}"));
-                    }
-                }
+        while let Some((secret, name)) = secrets.next().await {
+            match secret.map(|secret| credentials.add(&secret.data)) {
+                Ok(Ok(())) => {}
+                Ok(Err(problem)) => complain(format!("the pull secret {name} {problem}")),
                 Err(error) => complain(format!("left out the pull secret {name}: {error}")),
             }
         }
@@ -78,4 +89,13 @@ impl Cluster {
     async fn secret(&self, pod: &Pod, name: &str) -> Result<SecretObject, Error> {
         self.api.get(&pod.neighbours("secrets")?.name(name)?).await
     }
+}
+
+/// Drops all but the last mention of each name.
+fn last_of_each(mut names: Vec<String>) -> Vec<String> {
+    let mut seen = HashSet::new();
+    names.reverse();
+    names.retain(|name| seen.insert(name.clone()));
+    names.reverse();
+    names
 }

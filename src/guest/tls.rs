@@ -124,10 +124,10 @@ impl Tls {
         let ours = ClientTls {
             server_name: server_name.to_owned(),
             trust: if self.skip_verify { ServerTrust::Anyone } else { trust },
-            identity: Some(ClientIdentity {
+            identity: ClientIdentity {
                 certificate: client.identity.certificate,
                 key: client.identity.key,
-            }),
+            },
             tls13_only: self.min_version == Some(TlsVersion::V1_3),
             cipher_suites: self.cipher_suites.iter().map(|suite| suite.0.to_owned()).collect(),
         };
@@ -196,18 +196,6 @@ impl TlsVersion {
             Self::V1_2 => "VersionTLS12",
             Self::V1_3 => "VersionTLS13",
         }
-    }
-}
-
-impl FromStr for TlsVersion {
-    type Err = TlsError;
-
-    fn from_str(name: &str) -> Result<Self, TlsError> {
-        let mut known = [Self::V1_2, Self::V1_3].into_iter();
-        known.find(|version| version.name() == name.trim()).ok_or(TlsError {
-            setting: "TLS_MIN_VERSION",
-            expected: "VersionTLS12 or VersionTLS13",
-        })
     }
 }
 

@@ -8,8 +8,7 @@ pub struct ClientTls {
     /// The DNS name that the forwarder's certificate must carry.
     pub server_name: String,
     pub trust: ServerTrust,
-    /// Absent only with a custom CA and no client certificate.
-    pub identity: Option<ClientIdentity>,
+    pub identity: ClientIdentity,
     pub tls13_only: bool,
     /// IANA names that restrict TLS 1.2; empty allows all. Names that rustls lacks are ignored.
     pub cipher_suites: Vec<String>,

@@ -60,9 +60,9 @@ impl From<ClientTls> for v1::Tls {
                 ServerTrust::Shared(ca) => Trust::SharedCa(ca),
                 ServerTrust::Anyone => Trust::Anyone(true),
             }),
-            identity: tls.identity.map(|ClientIdentity { certificate, key }| v1::Identity {
-                certificate,
-                key: key.expose().to_owned(),
+            identity: Some(v1::Identity {
+                certificate: tls.identity.certificate,
+                key: tls.identity.key.expose().to_owned(),
             }),
             tls13_only: tls.tls13_only,
             cipher_suites: tls.cipher_suites,
@@ -74,6 +74,8 @@ impl TryFrom<v1::Tls> for ClientTls {
     type Error = Status;
 
     fn try_from(tls: v1::Tls) -> Result<Self, Status> {
+        let v1::Identity { certificate, key } =
+            tls.identity.ok_or_else(|| invalid("TLS needs a client certificate"))?;
         Ok(Self {
             server_name: tls.server_name,
             trust: match tls.trust {
@@ -84,10 +86,7 @@ impl TryFrom<v1::Tls> for ClientTls {
                     return Err(invalid("the relay does not know this TLS mode; upgrade it"));
                 }
             },
-            identity: tls.identity.map(|v1::Identity { certificate, key }| ClientIdentity {
-                certificate,
-                key: key.into(),
-            }),
+            identity: ClientIdentity { certificate, key: key.into() },
             tls13_only: tls.tls13_only,
             cipher_suites: tls.cipher_suites,
         })

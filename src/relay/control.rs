@@ -1,8 +1,6 @@
 //! The gRPC server through which `serve` drives a separate relay.
 
-use std::fs::DirBuilder;
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use futures_util::StreamExt;
@@ -33,11 +31,7 @@ impl Control {
         if UnixStream::connect(path).await.is_ok() {
             return Err(ListenError::Taken(path.to_owned()));
         }
-        let directory = path.parent().unwrap_or(path);
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(directory)
+        crate::socket::make_room(path)
             .and_then(|()| socket::listen(path))
             .map(Self)
             .map_err(|error| ListenError::Io { path: path.to_owned(), error })

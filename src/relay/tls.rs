@@ -14,7 +14,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use crate::pod::{ClientTls, ServerTrust};
+use crate::pod::{ClientIdentity, ClientTls, ServerTrust};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -59,15 +59,12 @@ impl Connector {
                 builder.dangerous().with_custom_certificate_verifier(Arc::new(Anyone(algorithms)))
             }
         };
-        let mut config = match &tls.identity {
-            Some(identity) => builder.with_client_auth_cert(
-                certificates(&identity.certificate)
-                    .map_err(|_| Error::Pem("client certificate"))?,
-                PrivateKeyDer::from_pem_slice(identity.key.expose().as_bytes())
-                    .map_err(|_| Error::Pem("client key"))?,
-            )?,
-            None => builder.with_no_client_auth(),
-        };
+        let ClientIdentity { certificate, key } = &tls.identity;
+        let mut config = builder.with_client_auth_cert(
+            certificates(certificate).map_err(|_| Error::Pem("client certificate"))?,
+            PrivateKeyDer::from_pem_slice(key.expose().as_bytes())
+                .map_err(|_| Error::Pem("client key"))?,
+        )?;
         // Redials are rare, and each must see the certificate.
         config.resumption = Resumption::disabled();
         Ok(Self { connector: Arc::new(config).into(), name })
@@ -87,11 +84,10 @@ fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, pem::Error> {
 }
 
 fn allows(tls: &ClientTls, suite: SupportedCipherSuite) -> bool {
-    // Go also knows the ChaCha20 suites without their `_SHA256`.
     let name = suite.suite().as_str().unwrap_or_default();
     suite.tls13().is_some()
         || tls.cipher_suites.is_empty()
-        || tls.cipher_suites.iter().any(|allowed| name.starts_with(allowed))
+        || tls.cipher_suites.iter().any(|allowed| allowed == name)
 }
 
 /// Accepts any certificate whose key the server holds.

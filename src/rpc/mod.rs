@@ -5,10 +5,9 @@ mod service;
 mod ttrpc;
 
 use std::convert::Infallible;
-use std::fs::{self, DirBuilder};
+use std::fs;
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -68,9 +67,7 @@ struct Socket {
 impl Socket {
     fn bind(path: &Path) -> Result<Self, Error> {
         let bind = || {
-            if let Some(dir) = path.parent() {
-                DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
-            }
+            socket::make_room(path)?;
             let listener = socket::bind(path)?;
             Ok(Self { path: path.to_owned(), listener })
         };

@@ -15,7 +15,7 @@ use super::state::{Phase, until};
 use crate::azure::{Doomed, ResourceId, Step};
 use crate::pod::SandboxId;
 use crate::telemetry::metrics;
-use crate::{clock, cluster};
+use crate::{clock, cluster, printable};
 
 /// How long after an unanswered PUT its VM may still appear.
 const WATCH: Duration = Duration::from_secs(600);
@@ -215,8 +215,7 @@ impl Sandbox {
             Ok(Ok(log)) => {
                 let lines: Vec<&str> = log.lines().collect();
                 for line in &lines[lines.len().saturating_sub(SERIAL_LOG_LINES)..] {
-                    let line: String = line.chars().filter(|c| !c.is_control()).take(300).collect();
-                    warn!("serial log of {}: {line}", vm.name());
+                    warn!("serial log of {}: {:.300}", vm.name(), printable::one_line(line));
                 }
             }
             Ok(Err(error)) => warn!("cannot read the serial log: {error}"),

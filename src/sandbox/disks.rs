@@ -7,7 +7,7 @@ use tracing::info;
 
 use super::Error;
 use super::node::Node;
-use crate::azure::{Disk, ResourceId};
+use crate::azure::{Disk, ResourceId, Zone, same_region};
 use crate::clock;
 use crate::pod::Volume;
 
@@ -27,26 +27,26 @@ pub(super) fn disk_of(volume: &Volume) -> Result<Disk, Error> {
 }
 
 /// Waits until no VM holds any of the disks, and returns the zone that they tie the VM to.
-pub(super) async fn wait_until_free(node: &Node, disks: &[Disk]) -> Result<Option<String>, Error> {
-    let mut zonal: Option<(&Disk, String)> = None;
+pub(super) async fn wait_until_free(node: &Node, disks: &[Disk]) -> Result<Zone, Error> {
+    let mut tied: Option<(&Disk, Zone)> = None;
     for disk in disks {
-        match (wait_for(node, &disk.id).await?, &zonal) {
-            (Some(zone), Some((first, its_zone))) if zone != *its_zone => {
+        match (wait_for(node, &disk.id).await?, &tied) {
+            (Zone::Any, _) => {}
+            (zone, Some((first, its_zone))) if zone != *its_zone => {
                 return Err(Error::Blocked(format!(
-                    "disk {} is in zone {its_zone} and disk {} in zone {zone}, and a VM can be in only \
-                     one; give the pod disks of one zone",
+                    "disk {} is in {its_zone} and disk {} in {zone}, and a VM can be in only one; \
+                     give the pod disks of one zone",
                     first.id.name(),
                     disk.id.name()
                 )));
             }
-            (Some(zone), _) => zonal = Some((disk, zone)),
-            (None, _) => {}
+            (zone, _) => tied = Some((disk, zone)),
         }
     }
-    Ok(zonal.map(|(_, zone)| zone))
+    Ok(tied.map_or(Zone::Any, |(_, zone)| zone))
 }
 
-async fn wait_for(node: &Node, id: &ResourceId) -> Result<Option<String>, Error> {
+async fn wait_for(node: &Node, id: &ResourceId) -> Result<Zone, Error> {
     let blocked = |why: String| Err(Error::Blocked(format!("disk {} {why}", id.name())));
     let region = &node.azure.options.region;
     let give_up = Instant::now() + clock::scaled(PATIENCE);
@@ -56,14 +56,14 @@ async fn wait_for(node: &Node, id: &ResourceId) -> Result<Option<String>, Error>
                 "does not exist; check that its PersistentVolume should name {id}"
             ));
         };
-        if !disk.location.eq_ignore_ascii_case(region) {
+        if !same_region(&disk.location, region) {
             return blocked(format!(
                 "is in {}, and pod VMs are in {region}; copy it there",
                 disk.location
             ));
         }
         if disk.is_free() {
-            return Ok(disk.zone().map(str::to_owned));
+            return Ok(disk.zone());
         }
         let Some(holder) = &disk.managed_by else {
             return blocked(format!(

@@ -160,9 +160,9 @@ impl Sandboxes {
             )));
         }
         node.journal.remove(id)?;
-        node.sweep_now.notify_one();
         // The sweep detaches it if the relay does not answer now.
         let _ = node.relay.detach(id).await;
+        node.sweep_now.notify_one();
         Ok(())
     }
 

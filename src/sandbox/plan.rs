@@ -6,7 +6,7 @@ use super::Error;
 use super::life::Sandbox;
 use super::record::Tunnel;
 use super::request::Request;
-use crate::azure::{self, Demand, Disk, Image, Owner};
+use crate::azure::{self, Demand, Disk, Image, Owner, Zone};
 use crate::guest::{self, Provision};
 use crate::pod::PodNetwork;
 use crate::secret::Secret;
@@ -34,6 +34,15 @@ impl Plan {
 
         let pod_uid = request.pod_uid.as_deref().or(pod_object.as_ref().map(cluster::Pod::uid));
         let volumes = volumes::find(&node.options.direct_volumes_dir, pod_uid)?;
+        // kubelet takes the sub-path from the node's own, empty directory.
+        if let Some(name) = pod_object.as_ref().and_then(cluster::Pod::partly_mounted_volume)
+            && !volumes.is_empty()
+        {
+            return Err(Error::Invalid(format!(
+                "the volume {name} is mounted with a subPath, which would give the container an empty \
+                 directory in place of its disk; mount the whole volume"
+            )));
+        }
         let plan = Self {
             owner: sandbox.entry.read(|record| record.owner.clone()),
             netns,
@@ -44,13 +53,9 @@ impl Plan {
             initdata: request.initdata,
             auth_json,
         };
-        if plan.disks.is_empty() {
-            azure::placements(&node.azure.options, &sizes, &plan.demand)?;
-        } else {
-            // The disks decide the zone, so AZURE_ZONES must not rule a size out yet.
-            let anywhere = azure::Options { zones: Vec::new(), ..(*node.azure.options).clone() };
-            azure::placements(&anywhere, &sizes, &plan.demand)?;
-        }
+        // The disks decide the zone, so with any, AZURE_ZONES must not rule a size out yet.
+        let zone = if plan.disks.is_empty() { Zone::Any } else { Zone::Regional };
+        azure::placements(&node.azure.options, &sizes, &Demand { zone, ..plan.demand.clone() })?;
         // A trial, to find bad initdata or too much userData now.
         plan.provision(sandbox, &azure::vm_name(&sandbox.pod.name, &sandbox.id, 0), MAX_VNI)?;
         plan.check_netns_is_free(sandbox)?;

@@ -18,6 +18,7 @@ use super::record::{Record, VmRecord};
 use crate::azure::{self, Arm, Owner, ResourceId, Vm};
 use crate::clock;
 use crate::cluster::{self, Cluster};
+use crate::pod::SandboxId;
 use crate::telemetry::metrics;
 
 /// Lists are scarce and every node makes them, so a node sweeps only once in so many intervals.
@@ -34,13 +35,15 @@ pub enum Error {
 
 pub(super) async fn run(node: &Arc<Node>) -> Infallible {
     let interval = node.options.sweep_interval;
-    let mut node_sweep_due = Instant::now();
+    let (mut node_sweep_due, mut cluster_sweep_due) = (Instant::now(), Instant::now());
     loop {
         if let Ok(id) = node.cluster_id().await.inspect_err(|error| warn!("{error}")) {
             if Instant::now() >= node_sweep_due {
                 node_sweep_due = Instant::now() + sweep_node(node, &id).await;
             }
-            sweep_cluster(node, &id).await;
+            if Instant::now() >= cluster_sweep_due {
+                cluster_sweep_due = Instant::now() + sweep_cluster(node, &id).await;
+            }
         }
         detach_strays(node).await;
         tokio::select! {
@@ -68,6 +71,11 @@ async fn sweep_node(node: &Arc<Node>, cluster: &ClusterId) -> Duration {
         }
     };
     let mut wait = clock::jittered(options.sweep_interval.saturating_mul(NODE_SWEEP_INTERVALS));
+    // A pod that still runs wants its VM, even if its record is lost.
+    let attached = node.relay.list().await.unwrap_or_default();
+    let is_wanted = |id: &SandboxId| {
+        node.journal.knows(id) || attached.iter().any(|it| it.id == *id && it.in_use)
+    };
     let mut orphans = Vec::new();
     for vm in vms {
         let is_ours = |owner: &Owner| {
@@ -78,7 +86,7 @@ async fn sweep_node(node: &Arc<Node>, cluster: &ClusterId) -> Duration {
         let Some(owner) = vm.owner().filter(is_ours) else {
             continue;
         };
-        match age(&vm).filter(|_| !node.journal.knows(&owner.sandbox)) {
+        match age(&vm).filter(|_| !is_wanted(&owner.sandbox)) {
             Some(age) if age >= options.sweep_grace => orphans.push(vm),
             Some(age) => wait = wait.min(options.sweep_grace - age),
             None => {}
@@ -88,18 +96,26 @@ async fn sweep_node(node: &Arc<Node>, cluster: &ClusterId) -> Duration {
     wait
 }
 
-async fn sweep_cluster(node: &Arc<Node>, id: &ClusterId) {
+/// Returns how long to stay away from the Lease.
+async fn sweep_cluster(node: &Arc<Node>, id: &ClusterId) -> Duration {
     let Some((cluster, uid)) = node.cluster.as_ref().zip(id.uid.as_ref()) else {
-        return;
+        return Duration::ZERO;
     };
-    if !cluster.lead(node.options.sweep_interval.saturating_mul(LEASE_INTERVALS)).await {
-        return;
+    let interval = node.options.sweep_interval;
+    if !cluster.lead(interval.saturating_mul(LEASE_INTERVALS)).await {
+        return Duration::ZERO;
     }
     let (arm, group) = (&node.azure.arm, &node.azure.options.resource_group);
     match find_orphans(arm, group, cluster, uid, node.options.sweep_grace).await {
         Ok(orphans) => condemn(node, orphans, "cluster", "its node and its pod no longer exist"),
+        // The fault may be this node's alone, so the Lease must lapse for another to take.
+        Err(Error::Azure(error)) => {
+            warn!("cannot sweep the cluster: {error}; leaving it to another node for a while");
+            return interval.saturating_mul(LEASE_INTERVALS + 2);
+        }
         Err(error) => warn!("cannot sweep the cluster: {error}"),
     }
+    Duration::ZERO
 }
 
 /// The cluster's VMs that are older than `grace` and have neither a node nor a pod any more.
@@ -157,9 +173,10 @@ async fn detach_strays(node: &Node) {
             Some(sandbox) => sandbox.status.borrow().ending.is_none(),
             None => node.journal.knows(&status.id),
         };
-        if !is_wanted && !status.in_use {
-            // A failure is met again at the next sweep.
-            let _ = node.relay.detach(&status.id).await;
+        // A failure is met again at the next sweep.
+        if !is_wanted && !status.in_use && node.relay.detach(&status.id).await.is_ok() {
+            // Its VM may have been spared only because it was in use.
+            node.sweep_now.notify_one();
         }
     }
 }

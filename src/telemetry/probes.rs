@@ -9,15 +9,25 @@ use std::time::Duration;
 use axum::Router;
 use axum::extract::State;
 use axum::routing::get;
+use axum::serve::Listener;
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
+use hyper::server::conn::http1;
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
 use parking_lot::Mutex;
 use prometheus_client::encoding::prometheus_text;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, UnixStream};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
 use tracing::{info, warn};
 
 use super::{Options, metrics};
+use crate::{clock, socket};
+
+const MOST_CONNECTIONS: usize = 32;
+const CONNECTION_LIMIT: Duration = Duration::from_secs(10);
 
 /// What the probes report.
 #[derive(Clone)]
@@ -74,7 +84,7 @@ pub fn listen(options: &Options, health: &Health) -> io::Result<()> {
     };
 
     if let Some(path) = &options.probe_socket {
-        let listener = crate::socket::bind(path).map_err(|error| {
+        let listener = socket::bind(path).map_err(|error| {
             let fix = "set PROBE_SOCKET to a path in a writable directory";
             io::Error::new(
                 error.kind(),
@@ -105,10 +115,27 @@ async fn serve_port(what: &'static str, address: SocketAddr, router: Router) -> 
             }
             Err(_) => {}
         }
-        crate::clock::sleep(Duration::from_secs(1)).await;
+        clock::sleep(Duration::from_secs(1)).await;
     };
     info!("{what} on http://{}", listener.local_addr()?);
-    axum::serve(listener, router).await
+    serve_briefly(listener, router).await
+}
+
+/// Any pod can reach the metrics port, so its callers get few descriptors, and not for long.
+async fn serve_briefly(mut listener: TcpListener, router: Router) -> io::Result<()> {
+    let slots = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    while let Ok(slot) = slots.clone().acquire_owned().await {
+        // axum's `accept` outlasts errors.
+        let (stream, _) = Listener::accept(&mut listener).await;
+        let service = TowerToHyperService::new(router.clone());
+        let exchange =
+            http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
+        tokio::spawn(async move {
+            let _ = timeout(clock::limit(CONNECTION_LIMIT), exchange).await;
+            drop(slot);
+        });
+    }
+    Ok(())
 }
 
 fn bind_shared(address: SocketAddr) -> io::Result<TcpListener> {

@@ -40,12 +40,6 @@ pub struct Options {
     pub pod_subnets: Vec<Ipv4Net>,
 }
 
-impl Default for Options {
-    fn default() -> Self {
-        Self { port: 4789, min_vni: 555_000, host_interface: None, pod_subnets: Vec::new() }
-    }
-}
-
 /// The node's tunnels. Every call is safe to repeat, to overlap and to abandon.
 #[derive(Clone)]
 pub struct Tunnels {

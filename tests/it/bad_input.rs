@@ -204,3 +204,23 @@ fn bad_settings_are_all_reported_at_once() {
         assert!(sim.requests("token").await.is_empty());
     });
 }
+
+#[test]
+fn silent_callers_of_the_metrics_port_hold_few_descriptors_and_are_cut_off() {
+    rig::run(async |sim| {
+        let daemon = sim.serve().start().await;
+        let before = daemon.open_descriptors();
+        let mut callers = Vec::new();
+        for _ in 0..60 {
+            callers.push(tokio::net::TcpStream::connect(&daemon.metrics).await.unwrap());
+        }
+        let held = || daemon.open_descriptors().saturating_sub(before);
+        rig::eventually("some are accepted", async || held() > 20).await;
+        assert_eq!(daemon.probe("/healthz").await, Some(200));
+        assert!(held() < 45, "{}", held());
+        for caller in &mut callers {
+            assert_eq!(caller.read(&mut [0]).await.unwrap(), 0);
+        }
+        assert_eq!(daemon.metrics().await.sum("peerpod_ready", &[]), 1.0);
+    });
+}

@@ -257,7 +257,7 @@ impl<'a> Run<'a> {
         let name = format!("k8s_pod-{number}_default_{uid}_0");
         let pod = self.sim.pod(&name).await.annotate("default_vcpus", "2");
         if rng.u8(0..5) == 0 {
-            self.give_disk(&uid).await;
+            self.give_disk(&uid, number.is_multiple_of(2)).await;
         }
         eventually("a daemon listens", async || UnixStream::connect(SOCKET).await).await;
 
@@ -319,8 +319,9 @@ impl<'a> Run<'a> {
         self.count("evictions");
     }
 
-    async fn give_disk(&self, uid: &str) {
-        let disk = self.sim.post("/disks", json!({"name": uid})).await;
+    async fn give_disk(&self, uid: &str, zone_redundant: bool) {
+        let disk =
+            self.sim.post("/disks", json!({"name": uid, "zone_redundant": zone_redundant})).await;
         let target = format!("/var/lib/kubelet/pods/{uid}/volumes/kubernetes.io~csi/data/mount");
         let directory = format!("{VOLUMES}/{}", BASE64_URL_SAFE.encode(target));
         fs::create_dir_all(&directory).unwrap();

@@ -43,10 +43,18 @@ struct Attach {
 struct Tls {
     #[prost(string, tag = "1")]
     server_name: String,
-    #[prost(string, tag = "2")]
-    ca_of_this_vm: String,
+    #[prost(string, optional, tag = "2")]
+    ca_of_this_vm: Option<String>,
+    #[prost(string, optional, tag = "3")]
+    shared_ca: Option<String>,
+    #[prost(bool, optional, tag = "4")]
+    anyone: Option<bool>,
     #[prost(message, tag = "5")]
     identity: Option<Identity>,
+    #[prost(bool, tag = "6")]
+    tls13_only: bool,
+    #[prost(string, repeated, tag = "7")]
+    cipher_suites: Vec<String>,
 }
 
 #[derive(Message)]
@@ -67,6 +75,10 @@ struct Volume {
     disk_id: String,
     #[prost(string, tag = "4")]
     fs_type: String,
+    #[prost(string, optional, tag = "5")]
+    encrypt_type: Option<String>,
+    #[prost(string, optional, tag = "6")]
+    key_id: Option<String>,
 }
 
 #[derive(Message)]

@@ -46,12 +46,11 @@ fn a_whole_life_at_trace_level_logs_no_secret() {
         assert_contains(&log, "DEBUG");
         for secret in secrets {
             let as_numbers = format!("{:?}", secret.as_bytes());
-            for (name, text) in [("log", &log), ("metrics", &metrics)] {
+            for (name, text) in [("log", &log), ("metrics", &metrics), ("journal", &journal)] {
                 assert!(!text.contains(secret), "{secret:?} is in the {name}");
                 assert!(!text.contains(as_numbers.trim_matches(['[', ']'])));
             }
         }
-        assert!(!journal.contains("simulated-access-token"));
     });
 }
 

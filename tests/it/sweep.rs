@@ -125,3 +125,29 @@ fn a_role_that_cannot_read_public_ips_can_finish_a_sweep() {
         sim.assert_nothing_left().await;
     });
 }
+
+#[test]
+fn a_running_pod_keeps_its_vm_when_its_record_is_lost_and_gives_it_up_when_it_ends() {
+    rig::run(async |sim| {
+        let _relay = sim.start_relay().await;
+        let mut daemon = serve(&sim).with_relay().start().await;
+        let pod = sim.pod("web").await;
+        let agent = pod.run().await;
+        agent.check().await.unwrap();
+        daemon.kill().await;
+        std::fs::remove_file(format!("{PODS_DIR}/{}/sandbox.json", pod.id)).unwrap();
+
+        let _daemon = serve(&sim).with_relay().env("SWEEP_GRACE", "1ms").start().await;
+        let sweeps = sim.requests("vm.list").await.len();
+        eventually("more sweeps have run", async || {
+            sim.requests("vm.list").await.len() > sweeps + 2
+        })
+        .await;
+        assert_eq!(sim.requests("vm.delete").await.len(), 0);
+        agent.check().await.unwrap();
+
+        drop(agent);
+        pod.remove_netns().await;
+        sim.assert_nothing_left().await;
+    });
+}

@@ -201,11 +201,27 @@ fn a_disk_comes_back_from_a_start_that_failed() {
 }
 
 #[test]
+fn a_disk_with_no_zone_needs_a_vm_with_none_unless_it_is_zone_redundant() {
+    rig::run(async |sim| {
+        let _daemon = sim.serve().env("AZURE_ZONES", "1,2").start().await;
+        for (name, zone_redundant, zone) in [("local", false, None), ("redundant", true, Some("1"))]
+        {
+            let pod = pod(&sim, name).await;
+            let seed =
+                json!({"name": name, "zone_redundant": zone_redundant, "location": "East US 2"});
+            publish(&pod, "data", &disk(&sim, seed).await);
+            let _agent = pod.run().await;
+            assert_eq!(pod.vm().await.zone.as_deref(), zone);
+        }
+    });
+}
+
+#[test]
 fn a_zonal_disk_decides_the_zone() {
     rig::run(async |sim| {
         let _daemon = sim.serve().env("AZURE_ZONES", "1,2").start().await;
         let pod = pod(&sim, "db").await;
-        publish(&pod, "a", &disk(&sim, json!({"name": "anywhere"})).await);
+        publish(&pod, "a", &disk(&sim, json!({"name": "anywhere", "zone_redundant": true})).await);
         publish(&pod, "b", &disk(&sim, json!({"name": "zonal", "zone": "2"})).await);
         let _agent = pod.run().await;
         assert_eq!(pod.vm().await.zone.as_deref(), Some("2"));

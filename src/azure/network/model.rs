@@ -122,8 +122,3 @@ pub struct OutboundRule {
 pub fn name_of(id: &str) -> &str {
     id.rsplit('/').next().unwrap_or(id)
 }
-
-/// Azure writes a region now as `eastus2`, and now as `East US 2`.
-pub fn same_region(one: &str, other: &str) -> bool {
-    one.replace(' ', "").eq_ignore_ascii_case(&other.replace(' ', ""))
-}

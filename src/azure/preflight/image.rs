@@ -4,8 +4,8 @@ use serde::Deserialize;
 
 use super::report::{Check, Finding};
 use super::{Preflight, Unread};
-use crate::azure::network::model::{Resource, same_region};
-use crate::azure::{Image, Request, ResourceId, api};
+use crate::azure::network::model::Resource;
+use crate::azure::{Image, Request, ResourceId, api, same_region};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

@@ -101,9 +101,7 @@ impl Preflight<'_> {
 
     /// The path below which Compute describes our region.
     fn region_path(&self) -> String {
-        let subscription = self.options.resource_group.segment("subscriptions");
-        let (subscription, region) = (subscription.unwrap_or_default(), &self.options.region);
-        format!("/subscriptions/{subscription}/providers/Microsoft.Compute/locations/{region}")
+        format!("{}/locations/{}", self.options.compute_path(), self.options.region)
     }
 }
 
@@ -113,13 +111,7 @@ async fn in_time<T>(
     answer: impl Future<Output = Result<T, Error>>,
 ) -> Result<T, Error> {
     let patience = clock::scaled(Duration::from_secs(90)).max(Duration::from_secs(20));
-    tokio::time::timeout(patience, answer).await.unwrap_or_else(|_| {
-        Err(Error::Unanswered {
-            call: call.to_owned(),
-            cause: format!("it was throttled or silent for {patience:?}"),
-            sent: true,
-        })
-    })
+    super::error::within(patience, call, answer).await
 }
 
 fn unreachable(error: &Error) -> Finding {

@@ -108,7 +108,7 @@ impl Report {
     pub fn log(&self) {
         for check in &self.checks {
             // Some of the words are Azure's, and a log may well be a terminal.
-            let line = check.to_string().replace(char::is_control, " ");
+            let line = crate::printable::one_line(&check.to_string());
             match check.verdict {
                 Verdict::Pass => tracing::info!("preflight: {line}"),
                 _ if check.stops_serve => tracing::error!("preflight: {line}"),

@@ -79,6 +79,14 @@ impl Preflight<'_> {
         }
         let shape = format!("{} vCPUs, {} GiB", size.vcpus, size.memory_mib as f64 / 1024.0);
         let shape = match size.confidential {
+            Some(true) if !self.options.confidential => {
+                return Finding::warning(
+                    format!(
+                        "{name} is a confidential size, and Azure may refuse it with DISABLECVM set"
+                    ),
+                    "set AZURE_INSTANCE_SIZE to an ordinary one such as Standard_D2as_v5, or unset DISABLECVM",
+                );
+            }
             Some(true) => format!("{shape}, confidential"),
             Some(false) if self.options.confidential => {
                 return Finding::failure(

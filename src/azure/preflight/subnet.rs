@@ -5,8 +5,8 @@ use serde::de::DeserializeOwned;
 
 use super::report::{Check, Finding};
 use super::{Preflight, Unread, way_out};
-use crate::azure::network::model::{LoadBalancer, Resource, Subnet, VirtualNetwork, same_region};
-use crate::azure::{Request, ResourceId, api};
+use crate::azure::network::model::{LoadBalancer, Resource, Subnet, VirtualNetwork};
+use crate::azure::{Request, ResourceId, api, same_region};
 
 /// Azure keeps the first four addresses of each range, and the last.
 const RESERVED: u64 = 5;
@@ -16,7 +16,8 @@ const FEW: u64 = 10;
 impl Preflight<'_> {
     pub(super) async fn network(&self) -> Vec<Check> {
         let id = self.options.subnet.as_str();
-        let network_id = id.rsplitn(3, '/').last().unwrap_or(id);
+        let network_id = self.options.subnet.parent();
+        let network_id = network_id.as_ref().map_or(id, ResourceId::as_str);
         let setup = format!("`peerpod-azure network setup --vnet {network_id}`");
         let (subnet, network) = tokio::join!(
             self.read_network::<Subnet>(id, "virtualNetworks/subnets"),

@@ -40,7 +40,7 @@ impl Azure {
     pub async fn create_vm(&self, spec: &VmSpec<'_>) -> Result<Creation, NotCreated> {
         let body = request_body(&self.options, spec).map_err(|error| {
             let call = format!("create vm {}", spec.id.name());
-            NotCreated::Refused(Error::Unanswered { call, cause: error.to_string(), sent: false })
+            NotCreated::Refused(Error::Unbuilt { call, cause: error.to_string() })
         })?;
         let put =
             Request::put("create_vm", spec.id, api::COMPUTE, body).only_if_absent().at_most_once();

@@ -23,21 +23,23 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let (fleet, vm) = args.target.find().await?;
-    check_ours(&fleet, &vm).await?;
+    let cluster = check_ours(&fleet, &vm).await?;
     if !args.yes {
         confirm(&vm)?;
     }
-    delete(&fleet, &vm).await
+    delete(&fleet, cluster.as_ref(), &vm).await
 }
 
-async fn check_ours(fleet: &Fleet, PodVm { vm, owner }: &PodVm) -> anyhow::Result<()> {
+/// Returns kubectl's cluster, if that is proven to be the VM's.
+async fn check_ours(fleet: &Fleet, PodVm { vm, owner }: &PodVm) -> anyhow::Result<Option<Cluster>> {
     // A name is enough to go by, but two clusters can have the same one.
-    let uid = match (&fleet.cluster_name, &owner.cluster_uid) {
+    let context = match (&fleet.cluster_name, &owner.cluster_uid) {
         (Some(_), None) => None,
-        _ => cluster_uid().await.context(
+        _ => current_cluster().await.context(
             "cannot tell which cluster this is; KUBECONFIG=/dev/null goes by CLUSTER_NAME alone",
         )?,
     };
+    let (cluster, uid) = context.unzip();
     let Some(ours) = fleet.cluster_name.as_ref().or(uid.as_ref()) else {
         bail!(Usage(
             "cannot tell which cluster this is: set CLUSTER_NAME (--cluster-name), or give kubectl \
@@ -55,13 +57,13 @@ async fn check_ours(fleet: &Fleet, PodVm { vm, owner }: &PodVm) -> anyhow::Resul
              current context is {ours:?}"
         );
     }
-    Ok(())
+    Ok(cluster)
 }
 
-/// `None` if kubectl has no cluster, or may not ask it. One that does not answer is an error.
-async fn cluster_uid() -> Result<Option<String>, cluster::Error> {
+/// The cluster and its UID. `None` if kubectl has no cluster, or may not ask it. One that does not answer is an error.
+async fn current_cluster() -> Result<Option<(Cluster, String)>, cluster::Error> {
     match Cluster::current_context().await {
-        Ok(cluster) => cluster.uid().await,
+        Ok(cluster) => Ok(cluster.uid().await?.map(|uid| (cluster, uid))),
         Err(_) => Ok(None),
     }
 }
@@ -81,8 +83,12 @@ fn confirm(vm: &PodVm) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Waits until the VM and its parts are gone.
-pub async fn delete(fleet: &Fleet, PodVm { vm, .. }: &PodVm) -> anyhow::Result<()> {
+/// Waits until the VM and its parts are gone, and releases its PeerPod, which no sweep could find now.
+pub async fn delete(
+    fleet: &Fleet,
+    cluster: Option<&Cluster>,
+    PodVm { vm, owner }: &PodVm,
+) -> anyhow::Result<()> {
     let mut doomed = Doomed::found(vm).context("it is not a pod VM")?;
     // The question may have been open for a long time, so the tags are read again.
     doomed.seen = false;
@@ -92,5 +98,11 @@ pub async fn delete(fleet: &Fleet, PodVm { vm, .. }: &PodVm) -> anyhow::Result<(
     fleet.arm.try_destroy(&mut doomed, &mut report).await?;
     let outcome = if deleted { "deleted" } else { "gone already" };
     output::note(&format!("{} is {outcome}", vm.name));
+    if let Some(cluster) = cluster {
+        let namespace = &owner.pod.namespace;
+        cluster.release_peer_pod(namespace, &vm.name).await.with_context(|| {
+            format!("cannot release the PeerPod {namespace}/{}; remove its finalizer", vm.name)
+        })?;
+    }
     Ok(())
 }

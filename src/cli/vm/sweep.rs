@@ -45,7 +45,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         Format::Table => print_table(&orphans)?,
     }
     if args.delete {
-        return delete_all(&fleet, &orphans).await;
+        return delete_all(&fleet, &cluster, &orphans).await;
     }
     if !orphans.is_empty() {
         output::note("Their nodes and pods are gone. To delete them, add --delete.");
@@ -62,8 +62,9 @@ fn print_table(orphans: &[PodVm]) -> std::io::Result<()> {
 }
 
 /// One that will not go does not keep the others.
-async fn delete_all(fleet: &Fleet, orphans: &[PodVm]) -> anyhow::Result<()> {
-    let mut outcomes = stream::iter(orphans).map(|vm| delete(fleet, vm)).buffer_unordered(AT_ONCE);
+async fn delete_all(fleet: &Fleet, cluster: &Cluster, orphans: &[PodVm]) -> anyhow::Result<()> {
+    let mut outcomes =
+        stream::iter(orphans).map(|vm| delete(fleet, Some(cluster), vm)).buffer_unordered(AT_ONCE);
     let mut failures = 0;
     while let Some(outcome) = outcomes.next().await {
         if let Err(error) = outcome {

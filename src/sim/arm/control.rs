@@ -190,6 +190,8 @@ async fn evict(Shared(cloud): Shared<Cloud>, Path(name): Path<String>) -> Outcom
 struct SeededDisk {
     name: String,
     zone: Option<String>,
+    #[serde(default)]
+    zone_redundant: bool,
     location: Option<String>,
     holder: Option<String>,
 }
@@ -206,6 +208,7 @@ async fn seed_disk(Shared(cloud): Shared<Cloud>, Json(seeded): Json<SeededDisk>)
         is_data: true,
         location: seeded.location.unwrap_or_else(|| names::REGION.into()),
         zone: seeded.zone,
+        zone_redundant: seeded.zone_redundant,
         holder,
     };
     state.disks.insert(id.clone(), disk);

@@ -15,6 +15,7 @@ pub struct Disk {
     pub is_data: bool,
     pub location: String,
     pub zone: Option<String>,
+    pub zone_redundant: bool,
     pub holder: Option<Id>,
 }
 
@@ -34,7 +35,7 @@ impl Disk {
             "location": self.location,
             "zones": self.zone.as_ref().map(|zone| [zone]),
             "managedBy": self.holder.as_ref().map(Id::shouted),
-            "sku": { "name": "Premium_LRS", "tier": "Premium" },
+            "sku": { "name": if self.zone_redundant { "Premium_ZRS" } else { "Premium_LRS" }, "tier": "Premium" },
             "properties": {
                 "provisioningState": "Succeeded",
                 "diskState": self.state(),
@@ -52,7 +53,7 @@ impl State {
         const TARGET: &str = "dataDisk.managedDisk.id";
         let disk = self.disks.get(id).filter(|disk| is_our_region(&disk.location));
         let disk = disk.ok_or_else(|| Refusal::not_found(id.as_str()).target(TARGET))?;
-        require(disk.zone.is_none() || disk.zone.as_deref() == zone, || {
+        require(disk.zone_redundant || disk.zone.as_deref() == zone, || {
             let message = format!("Disk {id} cannot be attached: it is not in the VM's zone.");
             Refusal::new(400, "BadRequest", message).target(TARGET)
         })?;
@@ -70,6 +71,7 @@ impl State {
             is_data: false,
             location: REGION.into(),
             zone,
+            zone_redundant: false,
             holder: Some(vm.clone()),
         };
         self.disks.insert(id.clone(), disk);

@@ -1,4 +1,4 @@
-//! The sizes that the region offers, and the three lists that describe them.
+//! The sizes that the region offers, and the lists that describe them.
 
 use serde_json::{Value, json};
 

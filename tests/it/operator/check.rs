@@ -5,6 +5,7 @@ use serde_json::json;
 use super::{check, network_id};
 use crate::rig::{self, Sim, assert_contains};
 
+const ORDINARY: &str = "Standard_D2as_v5";
 const SIZE: &str = "size Standard_DC2as_v5";
 const QUOTA: &str = "quota Standard_DC2as_v5";
 
@@ -150,7 +151,9 @@ fn an_image_must_exist_and_suit_the_security_type_in_each_kind_of_gallery() {
         for gallery in ["/CommunityGalleries/podvms", "/sharedgalleries/podvms", &private] {
             let image = async |path: &str, disable_cvm| {
                 let id = format!("{gallery}/images/{path}");
-                check(&sim, &[("AZURE_IMAGE_ID", &id), ("DISABLECVM", disable_cvm)]).await
+                let size = if disable_cvm == "yes" { ORDINARY } else { "" };
+                let size = ("AZURE_INSTANCE_SIZE", size);
+                check(&sim, &[("AZURE_IMAGE_ID", &id), ("DISABLECVM", disable_cvm), size]).await
             };
             for good in ["podvm", "podvm/versions/latest", "podvm/versions/2.0.0"] {
                 image(good, "no").await.assert_all_pass();
@@ -183,7 +186,9 @@ fn an_image_must_be_replicated_here_and_may_insist_on_being_confidential() {
 fn a_managed_image_suits_only_ordinary_vms_in_its_own_region() {
     rig::run(async |sim| {
         let id = compute_id(&sim, "images/managed");
-        check(&sim, &[("AZURE_IMAGE_ID", &id), ("DISABLECVM", "1")]).await.assert_all_pass();
+        let ordinary =
+            [("AZURE_IMAGE_ID", &*id), ("DISABLECVM", "1"), ("AZURE_INSTANCE_SIZE", ORDINARY)];
+        check(&sim, &ordinary).await.assert_all_pass();
         sim.post("/resources", json!({"id": id, "location": "westus"})).await;
         check(&sim, &[("AZURE_IMAGE_ID", &id)]).await.assert("image", "failure", "westus").assert(
             "image security",
@@ -205,6 +210,7 @@ fn each_size_must_be_offered_and_confidential() {
             .assert("size Standard_DC2s_v3", "failure", "not a confidential size")
             .assert("size Standard_Typo", "failure", "not offered in eastus2")
             .assert("size Standard_DC2es_v5", "failure", "AZURE_ZONES");
+        check(&sim, &[("DISABLECVM", "true")]).await.assert(SIZE, "warning", ORDINARY);
     });
 }
 

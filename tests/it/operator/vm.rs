@@ -156,7 +156,8 @@ fn delete_asks_first_and_leaves_no_part_behind() {
 #[test]
 fn delete_refuses_what_is_not_this_clusters() {
     rig::run(async |sim| {
-        let kubeconfig = Kubernetes::start().await.kubeconfig;
+        let kubernetes = Kubernetes::start().await;
+        let kubeconfig = kubernetes.kubeconfig.clone();
         let delete =
             |name| vm(&sim, &format!("delete {name} --yes")).env("KUBECONFIG", &kubeconfig);
         seed(&sim, "untagged", json!({"tags": {}})).await;
@@ -176,6 +177,7 @@ fn delete_refuses_what_is_not_this_clusters() {
         assert!(sim.requests("vm.delete").await.is_empty());
 
         assert_exit(&nameless.output().await, 0, "unnamed is deleted");
+        assert!(kubernetes.has_released("unnamed"));
         seed(&sim, "named", json!({"foreign": false})).await;
         let by_name_alone = delete("named").env("KUBECONFIG", "/dev/null");
         assert_exit(&by_name_alone.output().await, 0, "named is deleted");
@@ -196,13 +198,15 @@ fn sweep_reports_and_on_request_deletes_only_vms_whose_node_and_pod_are_gone() {
         seed(&sim, "untagged", json!({"tags": {}})).await;
 
         assert_exit(&vm(&sim, "sweep --delete").output().await, 1, "needs the cluster");
-        let sweep = vm(&sim, "sweep").env("KUBECONFIG", Kubernetes::start().await.kubeconfig);
+        let kubernetes = Kubernetes::start().await;
+        let sweep = vm(&sim, "sweep").env("KUBECONFIG", &kubernetes.kubeconfig);
         assert_eq!(names(sweep.clone()).await, ["orphan"]);
         assert_eq!(names(sweep.clone().arg("--sweep-grace=2h")).await, [""; 0]);
         assert_exit(&sweep.output().await, 0, "--delete");
         assert!(sim.requests("vm.delete").await.is_empty());
 
         assert_exit(&sweep.arg("--delete").output().await, 0, "orphan is deleted");
+        assert!(kubernetes.has_released("orphan"));
         sim.assert_nothing_left().await;
     });
 }

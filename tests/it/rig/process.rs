@@ -228,9 +228,10 @@ impl Process {
 /// A running `serve`. It has the methods of [`Process`] too.
 pub struct Daemon {
     pub socket: PathBuf,
+    /// Its address.
+    pub metrics: String,
     process: Process,
     probes: String,
-    metrics: String,
     sim: Sim,
 }
 
