@@ -57,6 +57,12 @@ else
         mount -t cgroup -o "ro,$controller" cgroup "sys/fs/cgroup/$controller"
         mount --bind sys/fs/cgroup/pids "sys/fs/cgroup/$controller"
     done
+    # For an application container it also watches for OOM events. Here none will ever come.
+    application=sys/fs/cgroup/memory/application
+    mkdir "$application"
+    mount -t tmpfs oom "$application"
+    touch "$application/memory.oom_control"
+    ln -s ../../pids/application/tasks ../../pids/application/cgroup.procs "$application"
 fi
 
 pivot_root . old

@@ -24,7 +24,7 @@ done
 in_pod ip link set lo up
 
 if [ -e /opt/bin/confidential-data-hub ]; then
-    confidential-data-hub --config /run/peerpod/cdh.toml &
+    confidential-data-hub -c /run/peerpod/cdh.toml &
     wait_for_socket /run/confidential-containers/cdh.sock
 fi
 

@@ -14,6 +14,7 @@ import threading
 import urllib.error
 import urllib.request
 import uuid
+from functools import partial
 from pathlib import Path
 
 import harness
@@ -124,7 +125,8 @@ class Pod:
             },
             "mounts": [{"destination": at, "type": it, "source": it} for at, it in system] + mounts,
             "linux": {
-                "cgroupsPath": f"/{self.name}/{container}",
+                # enclose.sh prepares the application's.
+                "cgroupsPath": f"/{self.name}/{container}" if kind == "sandbox" else "/application",
                 "resources": {},
                 "namespaces": [*namespaces, {"type": "network", "path": self.network["netns"]}],
             },
@@ -160,8 +162,7 @@ class Pod:
             if status(container) == "RUNNING":
                 ctr("task", "kill", "--signal=KILL", container)
             wait_until_stopped(container)
-            if status(container):
-                ctr("task", "delete", container)
+            eventually("the task is deleted", partial(delete_task, container))
             ctr("container", "delete", container)
 
 
@@ -172,6 +173,18 @@ def status(container: str) -> str | None:
 
 def wait_until_stopped(container: str) -> None:
     eventually("the container has stopped", lambda: status(container) in ("STOPPED", None))
+
+
+def delete_task(container: str) -> bool:
+    """The shim announces an exit before it has tidied up, and refuses a deletion until then."""
+    try:
+        if status(container):
+            ctr("task", "delete", container)
+    except ChildProcessError as refusal:
+        if "not ready or stopped" not in str(refusal):
+            raise
+        return False
+    return True
 
 
 def execute(container: str, *command: str) -> str:
