@@ -36,7 +36,7 @@ Exit status: 0 for success, 1 for failure, 2 for bad usage or settings.";
 
 /// Gives each Kata peer pod its own Azure confidential VM
 #[derive(Parser)]
-#[command(name = "peerpod-azure", version, arg_required_else_help = true, args_override_self = true, after_help = EXAMPLES)]
+#[command(name = "peerpod-azure", version, propagate_version = true, arg_required_else_help = true, args_override_self = true, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,

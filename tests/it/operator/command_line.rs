@@ -1,5 +1,6 @@
 //! Help, completions, the version, and cloud-api-adaptor's ways of starting the daemon.
 
+use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 use crate::rig::{self, BINARY, assert_contains, eventually};
@@ -33,6 +34,9 @@ fn help_offers_only_the_settings_that_a_command_reads() {
 fn the_version_is_a_flag_and_a_command() {
     let expected = format!("peerpod-azure {}\n", env!("CARGO_PKG_VERSION"));
     assert_eq!([stdout(&["--version"]), stdout(&["version"])], [expected.clone(), expected]);
+    let mut entry_point = Command::new(BINARY);
+    let output = entry_point.arg0("entrypoint.sh").arg("--version").env_clear().output().unwrap();
+    assert_contains(&String::from_utf8_lossy(&output.stdout), env!("CARGO_PKG_VERSION"));
 }
 
 #[test]
