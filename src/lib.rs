@@ -8,6 +8,7 @@ mod azure;
 mod clock;
 mod cluster;
 mod config;
+mod descriptors;
 mod guest;
 mod pod;
 mod printable;

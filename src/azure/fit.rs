@@ -60,9 +60,7 @@ pub fn placements(
                 }
             })?]
         }
-        None if asks_nothing && !allowed.iter().any(|name| options.is_default(name)) => {
-            [&options.default_size].into_iter().chain(allowed).collect()
-        }
+        None if asks_nothing => options.named_sizes().collect(),
         None => allowed.iter().collect(),
     };
     let zones: Vec<Option<&String>> = match &demand.zone {
@@ -143,12 +141,6 @@ fn misfit(
 
 fn offers(size: &Size, zone: Option<&String>) -> bool {
     size.zones.as_ref().zip(zone).is_none_or(|(zones, zone)| zones.contains(zone))
-}
-
-impl Options {
-    fn is_default(&self, size: &str) -> bool {
-        self.default_size.eq_ignore_ascii_case(size)
-    }
 }
 
 impl fmt::Display for Demand {

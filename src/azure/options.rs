@@ -50,6 +50,16 @@ impl Options {
         if self.sizes.is_empty() { std::slice::from_ref(&self.default_size) } else { &self.sizes }
     }
 
+    /// Every size that the settings name: the list, after the default if that is not on it.
+    pub(super) fn named_sizes(&self) -> impl Iterator<Item = &String> {
+        let unlisted = !self.sizes.iter().any(|name| self.is_default(name));
+        unlisted.then_some(&self.default_size).into_iter().chain(&self.sizes)
+    }
+
+    pub(super) fn is_default(&self, size: &str) -> bool {
+        self.default_size.eq_ignore_ascii_case(size)
+    }
+
     /// The path below which Compute describes what it offers the subscription.
     pub(super) fn compute_path(&self) -> String {
         let subscription = self.resource_group.segment("subscriptions").unwrap_or_default();

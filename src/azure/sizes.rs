@@ -77,13 +77,8 @@ impl Azure {
             }
             Err(error) => return Err(error),
         };
-        let named = |size: &Size| {
-            options
-                .sizes
-                .iter()
-                .chain([&options.default_size])
-                .any(|name| size.name.eq_ignore_ascii_case(name))
-        };
+        let named =
+            |size: &Size| options.named_sizes().any(|name| size.name.eq_ignore_ascii_case(name));
         Ok(sizes.into_iter().filter(named).collect())
     }
 }

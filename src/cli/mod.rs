@@ -19,11 +19,10 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::flags::Flags;
-use crate::{clock, config, telemetry};
+use crate::{clock, config, descriptors, telemetry};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -77,7 +76,7 @@ impl Command {
         match self {
             Self::Serve(args) => block_on(serve::run(args)),
             Self::Probe(args) => block_on(probe::run(args)),
-            Self::Relay(args) => relay::run(args),
+            Self::Relay(args) => block_on(relay::run(args)),
             Self::Check(args) => block_on(check::run(args)),
             Self::Network(command) => block_on(network::run(command)),
             Self::Vm(command) => block_on(vm::run(command)),
@@ -117,10 +116,8 @@ struct Usage(String);
 fn begin(process: &config::Process) {
     telemetry::init_logs(process.log_format, &process.log_filter);
     clock::set_scale(process.time_scale);
-    // Containers may start with 1,024, and a starting pod holds several.
-    let raised = getrlimit(Resource::RLIMIT_NOFILE)
-        .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
-    if let Err(error) = raised {
+    // A starting pod holds several.
+    if let Err(error) = descriptors::raise_limit() {
         tracing::warn!(
             "cannot raise the limit on open files: {error}; many pods at once may run into it"
         );

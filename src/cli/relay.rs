@@ -1,6 +1,5 @@
 //! `relay`: holds the agent connections, so that `serve` can restart under running pods.
 
-use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Context;
@@ -22,13 +21,10 @@ pub struct Args {
     flags: super::Flags<config::Relay>,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let config = args.flags.load()?;
     super::begin(&config.process);
-    super::block_on(relay(&config.socket))
-}
-
-async fn relay(socket: &Path) -> anyhow::Result<ExitCode> {
+    let socket = &config.socket;
     let told_to_stop = super::told_to_stop()?;
     let control = Control::listen(socket).await?;
     tracing::info!(socket = %socket.display(), version = env!("CARGO_PKG_VERSION"), "relaying");

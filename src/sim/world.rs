@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::{env, fs};
 
 use anyhow::{Context, Result};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio::process::Command;
@@ -53,9 +52,8 @@ impl World {
         work: impl AsyncFnOnce(Self) -> Result<ExitCode>,
     ) -> Result<ExitCode> {
         isolate::run(isolate::Network::New, || {
-            // A VM takes about ten descriptors, and the usual soft limit is 1,024.
-            let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-            setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+            // A VM takes about ten descriptors.
+            crate::descriptors::raise_limit()?;
             let runtime = tokio::runtime::Builder::new_multi_thread()
                 .worker_threads(2)
                 .enable_all()

@@ -122,3 +122,9 @@ pub struct OutboundRule {
 pub fn name_of(id: &str) -> &str {
     id.rsplit('/').next().unwrap_or(id)
 }
+
+/// Ranges as a message names them.
+pub fn list(ranges: &[Ipv4Net]) -> String {
+    let ranges: Vec<_> = ranges.iter().map(ToString::to_string).collect();
+    ranges.join(" and ")
+}

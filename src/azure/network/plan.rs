@@ -5,7 +5,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::body::{self, Placement};
-use super::model::{Reference, Resource, Subnet, VirtualNetwork};
+use super::model::{Reference, Resource, Subnet, VirtualNetwork, list};
 use super::range::{first_free, overlap};
 use super::{Error, Range, Wish};
 use crate::azure::{Arm, Request, ResourceId, api};
@@ -160,9 +160,4 @@ fn choose_range(wanted: Range, network: &VirtualNetwork) -> Result<Ipv4Net, Erro
     };
     let taken: Vec<_> = network.subnets.iter().flat_map(ranges_of).collect();
     first_free(&blocks, &taken, length).ok_or(Error::Full { length, space })
-}
-
-fn list(ranges: &[Ipv4Net]) -> String {
-    let ranges: Vec<_> = ranges.iter().map(ToString::to_string).collect();
-    ranges.join(" and ")
 }

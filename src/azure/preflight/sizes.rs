@@ -33,11 +33,9 @@ impl Preflight<'_> {
             Err(error) => return vec![Unread::new(error, SKUS).finding().named("sizes and quota")],
         };
 
-        let (listed, default) = (&self.options.sizes, &self.options.default_size);
-        let unlisted = !listed.iter().any(|name| name.eq_ignore_ascii_case(default));
         let mut checks = Vec::new();
         let mut some_size_may_do = false;
-        for name in unlisted.then_some(default).into_iter().chain(listed) {
+        for name in self.options.named_sizes() {
             let Some(size) = catalogue.iter().find(|size| size.name.eq_ignore_ascii_case(name))
             else {
                 checks.push(self.not_offered(name).named(format!("size {name}")));

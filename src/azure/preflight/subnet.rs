@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 
 use super::report::{Check, Finding};
 use super::{Preflight, Unread, way_out};
-use crate::azure::network::model::{LoadBalancer, Resource, Subnet, VirtualNetwork};
+use crate::azure::network::model::{LoadBalancer, Resource, Subnet, VirtualNetwork, list};
 use crate::azure::{Request, ResourceId, api, same_region};
 
 /// Azure keeps the first four addresses of each range, and the last.
@@ -133,7 +133,6 @@ impl Preflight<'_> {
 fn usable(subnet: &Resource<Subnet>, setup: &str) -> Finding {
     let name = &subnet.name;
     let ranges = subnet.properties.ranges.ipv4();
-    let ranges: Vec<_> = ranges.iter().map(ToString::to_string).collect();
     let fix = format!("give pod VMs a subnet of their own with {setup} and a new --name");
     match subnet.properties.delegations.first() {
         Some(delegation) => {
@@ -141,7 +140,7 @@ fn usable(subnet: &Resource<Subnet>, setup: &str) -> Finding {
             Finding::failure(format!("{name} is delegated to {service}"), fix)
         }
         None if ranges.is_empty() => Finding::failure(format!("{name} has no IPv4 range"), fix),
-        None => Finding::pass(format!("{name} is {}, and not delegated", ranges.join(" and "))),
+        None => Finding::pass(format!("{name} is {}, and not delegated", list(&ranges))),
     }
 }
 

@@ -30,14 +30,14 @@ pub struct Doomed {
 }
 
 impl Doomed {
-    /// A pod VM that was just read from Azure.
+    /// A pod VM that was read from Azure. That may have been long ago, so its tags are read again.
     pub fn found(vm: &Vm) -> Option<Self> {
         Some(Self {
             id: vm.id.clone(),
             owner: vm.owner()?,
             parts: vec![Parts::of(vm, true)],
             has_data_disks: vm.has_data_disks,
-            seen: true,
+            seen: false,
             watch_until: None,
         })
     }

@@ -60,7 +60,8 @@ async fn check_ours(fleet: &Fleet, PodVm { vm, owner }: &PodVm) -> anyhow::Resul
     Ok(cluster)
 }
 
-/// The cluster and its UID. `None` if kubectl has no cluster, or may not ask it. One that does not answer is an error.
+/// The cluster and its UID. `None` if kubectl has no cluster, or may not ask it. One that does
+/// not answer is an error.
 async fn current_cluster() -> Result<Option<(Cluster, String)>, cluster::Error> {
     match Cluster::current_context().await {
         Ok(cluster) => Ok(cluster.uid().await?.map(|uid| (cluster, uid))),
@@ -90,8 +91,6 @@ pub async fn delete(
     PodVm { vm, owner }: &PodVm,
 ) -> anyhow::Result<()> {
     let mut doomed = Doomed::found(vm).context("it is not a pod VM")?;
-    // The question may have been open for a long time, so the tags are read again.
-    doomed.seen = false;
     output::note(&format!("Deleting {}", vm.name));
     let mut deleted = false;
     let mut report = |step| deleted |= matches!(step, Step::Accepted);

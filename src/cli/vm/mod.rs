@@ -118,7 +118,7 @@ impl PodVm {
     }
 
     fn pod(&self) -> String {
-        format!("{}/{}", self.owner.pod.namespace, self.owner.pod.name)
+        self.owner.pod.to_string()
     }
 
     fn age_seconds(&self) -> Option<i64> {
