@@ -14,11 +14,12 @@ import threading
 import urllib.error
 import urllib.request
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import harness
-from harness import check, control, eventually
+from harness import PATIENCE, check, control, eventually
 from registry import Registry
 
 HUB = "confidential-data-hub"
@@ -45,11 +46,16 @@ experimental_force_guest_pull = true
 create_container_timeout = 60
 """
 
+# An input that never ends. When `ctr task exec` finds the end of its input, as in /dev/null, it
+# sends CloseIO at once. If that overtakes Start, the Go shim deadlocks: CloseIO holds the lock that
+# Start needs, and waits for a copy that only Start begins.
+NO_INPUT, _ = os.pipe()
+
 
 def ctr(*arguments: str) -> str:
     command = [harness.program("ctr"), *arguments]
     done = subprocess.run(
-        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=300, check=False
+        command, stdin=NO_INPUT, capture_output=True, text=True, timeout=PATIENCE, check=False
     )
     if done.returncode != 0:
         raise ChildProcessError(f"ctr {' '.join(arguments)}: {done.stderr}")
@@ -236,6 +242,10 @@ def whole_life(registry: Registry) -> None:
     check("the container serves on the pod's address", pod.fetch("/label"), b"this is LUN 0\n")
     lines = "".join(f"{number}\n" for number in range(1, 500_001))
     check("3 MB of output arrive whole", execute(application, "seq", "500000") == lines)
+    words = [f"word-{number}" for number in range(100)]
+    with ThreadPoolExecutor(4) as pool:
+        echoes = pool.map(partial(execute, application, "echo", "-n"), words)
+        check("100 commands, four at a time, each give their own output", list(echoes), words)
 
     for how, stop in (("killed", harness.Process.kill), ("terminated", harness.Process.terminate)):
         stop(daemon)
