@@ -8,7 +8,7 @@ use serde_json::json;
 use super::Flags;
 use super::output::{self, Format, Output, Table};
 use crate::azure::Azure;
-use crate::azure::preflight::{self, Report, Verdict};
+use crate::azure::preflight::{self, Check, Report, Verdict};
 use crate::config::{self, HIDDEN, Origin, Source};
 
 #[derive(clap::Args)]
@@ -67,19 +67,15 @@ fn print_settings(origins: &[Origin]) -> std::io::Result<()> {
 fn print_checks(report: &Report) -> std::io::Result<()> {
     let plain = Style::new();
     let mut table = Table::new(&["RESULT", "CHECK", "DETAIL"]);
-    for check in &report.checks {
-        let (colour, verdict) = match check.verdict {
+    for Check { name, finding } in &report.checks {
+        let (colour, verdict) = match finding.verdict {
             Verdict::Pass => (AnsiColor::Green, "pass"),
             Verdict::Warning => (AnsiColor::Yellow, "warning"),
             Verdict::Failure => (AnsiColor::Red, "failure"),
             Verdict::CouldNotCheck => (AnsiColor::Cyan, "could not check"),
         };
-        table.styled_row([
-            (colour.on_default(), verdict),
-            (plain, &check.name),
-            (plain, &check.detail),
-        ]);
-        if let Some(fix) = &check.fix {
+        table.styled_row([(colour.on_default(), verdict), (plain, name), (plain, &finding.detail)]);
+        if let Some(fix) = &finding.fix {
             table.row(["", "", &format!("fix: {fix}")]);
         }
     }

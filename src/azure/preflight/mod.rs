@@ -11,7 +11,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 
 use self::report::Finding;
-pub use self::report::{Report, Verdict};
+pub use self::report::{Check, Report, Verdict};
 #[cfg(test)]
 pub(super) use self::sizes::Usage;
 use super::network::model::Resource;
@@ -22,7 +22,7 @@ use crate::clock;
 pub async fn run(azure: &Azure) -> Report {
     let preflight = Preflight { azure, options: &azure.options };
     let login = preflight.login().await.named("login");
-    if login.verdict != Verdict::Pass {
+    if login.finding.verdict != Verdict::Pass {
         let rest = Finding::skipped("it needs the login").named("everything else");
         let checks = [login, rest].into_iter().chain(preflight.public_ip());
         return Report { checks: checks.collect() };

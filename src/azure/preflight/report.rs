@@ -4,33 +4,31 @@ use std::fmt;
 
 use serde::Serialize;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+/// From the best to the worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     Pass,
-    Warning,
-    Failure,
     /// Azure would not say, which proves nothing either way.
     CouldNotCheck,
+    Warning,
+    Failure,
 }
 
 /// One line of the report.
 #[derive(Clone, Debug, Serialize)]
 pub struct Check {
     pub name: String,
+    #[serde(flatten)]
+    pub finding: Finding,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
     pub verdict: Verdict,
     pub detail: String,
     pub fix: Option<String>,
     /// A failure that is certain, lasting, and stands in the way of every pod.
-    pub stops_serve: bool,
-}
-
-/// A check's result, before it has a name.
-#[derive(Clone, Debug)]
-pub(super) struct Finding {
-    pub verdict: Verdict,
-    pub detail: String,
-    pub fix: Option<String>,
     pub stops_serve: bool,
 }
 
@@ -67,24 +65,19 @@ impl Finding {
     }
 
     pub fn named(self, name: impl Into<String>) -> Check {
-        Check {
-            name: name.into(),
-            verdict: self.verdict,
-            detail: self.detail,
-            fix: self.fix,
-            stops_serve: self.stops_serve,
-        }
+        Check { name: name.into(), finding: self }
     }
 }
 
 impl fmt::Display for Check {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let lead = match self.verdict {
+        let Finding { verdict, detail, fix, .. } = &self.finding;
+        let lead = match verdict {
             Verdict::CouldNotCheck => "could not check ",
             _ => "",
         };
-        write!(f, "{lead}{}: {}", self.name, self.detail)?;
-        self.fix.iter().try_for_each(|fix| write!(f, ". Fix: {fix}"))
+        write!(f, "{lead}{}: {detail}", self.name)?;
+        fix.iter().try_for_each(|fix| write!(f, ". Fix: {fix}"))
     }
 }
 
@@ -95,12 +88,12 @@ pub struct Report {
 
 impl Report {
     pub fn count(&self, verdict: Verdict) -> usize {
-        self.checks.iter().filter(|check| check.verdict == verdict).count()
+        self.checks.iter().filter(|check| check.finding.verdict == verdict).count()
     }
 
     /// Why the daemon must take no pods, if there is a reason.
     pub fn refusal(&self) -> Option<String> {
-        let fatal = self.checks.iter().filter(|check| check.stops_serve);
+        let fatal = self.checks.iter().filter(|check| check.finding.stops_serve);
         let reasons: Vec<_> = fatal.map(Check::to_string).collect();
         (!reasons.is_empty()).then(|| reasons.join("; "))
     }
@@ -109,9 +102,9 @@ impl Report {
         for check in &self.checks {
             // Some of the words are Azure's, and a log may well be a terminal.
             let line = crate::printable::one_line(&check.to_string());
-            match check.verdict {
+            match check.finding.verdict {
                 Verdict::Pass => tracing::info!("preflight: {line}"),
-                _ if check.stops_serve => tracing::error!("preflight: {line}"),
+                _ if check.finding.stops_serve => tracing::error!("preflight: {line}"),
                 _ => tracing::warn!("preflight: {line}"),
             }
         }

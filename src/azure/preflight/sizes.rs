@@ -42,7 +42,7 @@ impl Preflight<'_> {
                 continue;
             };
             let offer = self.offer(size).named(format!("size {}", size.name));
-            let refused = offer.verdict == Verdict::Failure;
+            let refused = offer.finding.verdict == Verdict::Failure;
             checks.push(offer);
             if !refused {
                 some_size_may_do = true;
@@ -52,7 +52,7 @@ impl Preflight<'_> {
             }
         }
         if some_size_may_do {
-            checks.iter_mut().for_each(|check| check.stops_serve = false);
+            checks.iter_mut().for_each(|check| check.finding.stops_serve = false);
         }
         checks
     }
@@ -68,43 +68,50 @@ impl Preflight<'_> {
     }
 
     fn offer(&self, size: &Size) -> Finding {
-        let (name, region, wanted) = (&size.name, &self.options.region, &self.options.zones);
+        let (name, region) = (&size.name, &self.options.region);
         if let Some(reason) = &size.restriction {
             return Finding::failure(
                 format!("{name} is withheld from this subscription in {region} ({reason})"),
                 "ask Azure support for it, or choose another size",
             );
         }
-        let shape = format!("{} vCPUs, {} GiB", size.vcpus, size.memory_mib as f64 / 1024.0);
-        let shape = match size.confidential {
-            Some(true) if !self.options.confidential => {
-                return Finding::warning(
-                    format!(
-                        "{name} is a confidential size, and Azure may refuse it with DISABLECVM set"
-                    ),
-                    "set AZURE_INSTANCE_SIZE to an ordinary one such as Standard_D2as_v5, or unset DISABLECVM",
-                );
-            }
-            Some(true) => format!("{shape}, confidential"),
-            Some(false) if self.options.confidential => {
-                return Finding::failure(
-                    format!("{name} is not a confidential size"),
-                    "choose one such as Standard_DC2as_v5, or set DISABLECVM=true",
-                );
-            }
-            None if self.options.confidential => {
-                return Finding::unknown(
-                    format!("{shape}; only the list of SKUs says whether it is confidential"),
-                    format!("grant {SKUS}/read to this identity"),
-                );
-            }
-            _ => shape,
-        };
+        let kind = self.kind(size);
+        match self.missing_zones(size) {
+            Some(zones) if zones.verdict > kind.verdict => zones,
+            _ => kind,
+        }
+    }
 
-        let offered = size.zones.as_ref().unwrap_or(wanted);
+    /// Whether `size` is confidential if VMs are to be, and ordinary if they are not.
+    fn kind(&self, size: &Size) -> Finding {
+        let name = &size.name;
+        let shape = format!("{} vCPUs, {} GiB", size.vcpus, size.memory_mib as f64 / 1024.0);
+        match (size.confidential, self.options.confidential) {
+            (Some(true), true) => Finding::pass(format!("{shape}, confidential")),
+            (Some(false) | None, false) => Finding::pass(shape),
+            (Some(true), false) => Finding::warning(
+                format!(
+                    "{name} is a confidential size, and Azure may refuse it with DISABLECVM set"
+                ),
+                "set AZURE_INSTANCE_SIZE to an ordinary one such as Standard_D2as_v5, or unset DISABLECVM",
+            ),
+            (Some(false), true) => Finding::failure(
+                format!("{name} is not a confidential size"),
+                "choose one such as Standard_DC2as_v5, or set DISABLECVM=true",
+            ),
+            (None, true) => Finding::unknown(
+                format!("{shape}; only the list of SKUs says whether it is confidential"),
+                format!("grant {SKUS}/read to this identity"),
+            ),
+        }
+    }
+
+    /// A warning if some of the chosen zones lack `size`, and a failure if all do.
+    fn missing_zones(&self, size: &Size) -> Option<Finding> {
+        let (wanted, offered) = (&self.options.zones, size.zones.as_ref()?);
         let lacking: Vec<_> =
             wanted.iter().filter(|zone| !offered.contains(zone)).cloned().collect();
-        let detail = format!("{name} is not offered in zone {}", lacking.join(" or "));
+        let detail = format!("{} is not offered in zone {}", size.name, lacking.join(" or "));
         let fix = match offered.is_empty() {
             true => "unset AZURE_ZONES, or choose another size".to_owned(),
             false => {
@@ -112,9 +119,9 @@ impl Preflight<'_> {
             }
         };
         match lacking.len() {
-            0 => Finding::pass(shape),
-            count if count < wanted.len() => Finding::warning(detail, fix),
-            _ => Finding::failure(detail, fix),
+            0 => None,
+            count if count < wanted.len() => Some(Finding::warning(detail, fix)),
+            _ => Some(Finding::failure(detail, fix)),
         }
     }
 
