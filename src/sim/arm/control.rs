@@ -10,12 +10,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::disks::Disk;
+use super::document::merge;
 use super::faults::Order;
 use super::id::Id;
 use super::log::unix;
 use super::state::State;
 use super::vm::{SeededVm, Vm};
-use super::wire::merge;
 use super::{Cloud, Scenario, names, seed};
 
 type Outcome = Result<Json<Value>, (StatusCode, String)>;

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::faults::Doom;
-use super::id::{Id, is_our_region};
-use super::names::REGION;
+use super::id::Id;
+use super::names::{REGION, is_our_region};
 use super::operations::Kind;
 use super::state::State;
 use super::wire::{Refusal, require};

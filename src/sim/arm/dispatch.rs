@@ -106,14 +106,9 @@ impl State {
             (&Method::GET, Arm::Group(id) | Arm::Resource(id)) => self.get_resource(id),
             (&Method::PUT, Arm::Resource(id)) => self.put_network_resource(request, id, doom),
             (&Method::DELETE, Arm::Resource(id)) => self.delete_resource(request, id, doom),
-            _ => Err(unsupported(request)),
+            _ => Err(request.unsupported()),
         }
     }
-}
-
-pub fn unsupported(request: &Request) -> Refusal {
-    let message = format!("The simulator does not serve {} {}.", request.method, request.path);
-    Refusal::new(400, "NotSimulated", message)
 }
 
 fn glob(pattern: &str, text: &str) -> bool {

@@ -100,14 +100,3 @@ impl PartialEq for Id {
 }
 
 impl Eq for Id {}
-
-/// The id in an `{ "id": .. }` reference.
-pub fn referenced(reference: &serde_json::Value) -> Option<Id> {
-    reference["id"].as_str().map(Id::from)
-}
-
-/// Whether `location`, in either spelling (`East US 2`, `eastus2`), is the simulated region.
-pub fn is_our_region(location: &str) -> bool {
-    let location = location.replace(' ', "");
-    location.eq_ignore_ascii_case(super::names::REGION)
-}

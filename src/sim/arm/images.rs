@@ -2,9 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::id::{Id, is_our_region};
+use super::document::{items, merge};
+use super::id::Id;
+use super::names::is_our_region;
 use super::state::State;
-use super::store::items;
 use super::wire::{Answer, Refusal, Reply, Request, require};
 
 /// An image that a VM can be made from.
@@ -81,7 +82,7 @@ impl State {
             .ok_or_else(|| Refusal::not_found(id.as_str()))?
             .clone();
         document["identifier"] = json!({ "uniqueId": document["id"].take() });
-        super::wire::merge(&mut document, json!({ "properties": { "provisioningState": null } }));
+        merge(&mut document, json!({ "properties": { "provisioningState": null } }));
         Ok(document)
     }
 }

@@ -10,6 +10,7 @@ mod capacity;
 mod control;
 mod disks;
 mod dispatch;
+mod document;
 mod entra;
 mod faults;
 mod gateway;

@@ -67,3 +67,9 @@ pub fn vm_identity() -> String {
 pub fn pod_vm_subnet() -> String {
     network("virtualNetworks/aks-vnet/subnets/peerpods")
 }
+
+/// Whether `location`, in either spelling (`East US 2`, `eastus2`), is the simulated region.
+pub fn is_our_region(location: &str) -> bool {
+    let location = location.replace(' ', "");
+    location.eq_ignore_ascii_case(REGION)
+}

@@ -3,13 +3,12 @@
 use ipnet::Ipv4Net;
 use serde_json::{Value, json};
 
-use super::dispatch::unsupported;
+use super::document::{items, merge, referenced};
 use super::faults::Doom;
-use super::id::{Id, referenced};
+use super::id::Id;
 use super::operations::Kind;
 use super::state::State;
-use super::store::items;
-use super::wire::{Answer, Refusal, Reply, Request, merge, require};
+use super::wire::{Answer, Refusal, Reply, Request, require};
 use super::{rules, sizes};
 
 /// A subnet's IPv4 range, from either member that can hold it.
@@ -73,7 +72,7 @@ impl State {
         } else if id.is_a("publicIPAddresses") {
             self.check_public_ip(id, &document)?
         } else {
-            return Err(unsupported(request));
+            return Err(request.unsupported());
         };
         let state =
             |id: &Id, state| json!({ "id": id, "properties": { "provisioningState": state } });

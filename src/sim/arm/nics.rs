@@ -5,13 +5,13 @@ use std::net::Ipv4Addr;
 
 use serde_json::{Value, json};
 
+use super::document::{items, referenced};
 use super::faults::Doom;
-use super::id::{Id, is_our_region, referenced};
-use super::names::{NODE_ADDRESSES, PUBLIC_RANGE, REGION};
+use super::id::Id;
+use super::names::{NODE_ADDRESSES, PUBLIC_RANGE, REGION, is_our_region};
 use super::network::prefix;
 use super::operations::Kind;
 use super::state::State;
-use super::store::items;
 use super::wire::{Refusal, require};
 
 /// An inline NIC as the request describes it, with the names that Azure has chosen.

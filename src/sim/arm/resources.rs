@@ -2,7 +2,6 @@
 
 use serde_json::Value;
 
-use super::dispatch::unsupported;
 use super::faults::Doom;
 use super::id::Id;
 use super::state::State;
@@ -56,7 +55,7 @@ impl State {
         } else {
             self.violations
                 .push(format!("{id}, which is no part of a VM, was asked to be deleted"));
-            return Err(unsupported(request));
+            return Err(request.unsupported());
         };
         Ok(self.announce(Reply::empty(202), request, &operation))
     }

@@ -2,8 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::id::is_our_region;
-use super::names::REGION;
+use super::names::{REGION, is_our_region};
 use super::state::State;
 use super::wire::{Answer, Refusal, Reply, Request, require};
 

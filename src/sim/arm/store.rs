@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::id::{Id, referenced};
+use super::document::{merge, referenced};
+use super::id::Id;
 use super::names::REGION;
 use super::route;
-use super::wire::merge;
 
 #[derive(Default)]
 pub struct Store {
@@ -56,9 +56,4 @@ impl Store {
     pub fn list(&self, collection: Id) -> impl Iterator<Item = (&Id, &Value)> {
         self.all().filter(move |(id, _)| id.collection() == collection)
     }
-}
-
-/// The items of an array, or none if it is absent.
-pub fn items(array: &Value) -> impl Iterator<Item = &Value> {
-    array.as_array().into_iter().flatten()
 }

@@ -10,6 +10,8 @@ use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::document::drop_nulls;
+
 pub type Answer = Result<Reply, Refusal>;
 
 pub struct Request {
@@ -61,6 +63,11 @@ impl Request {
             let message = format!("The request content could not be deserialized: {error}.");
             Refusal::new(400, "InvalidRequestContent", message)
         })
+    }
+
+    pub fn unsupported(&self) -> Refusal {
+        let message = format!("The simulator does not serve {} {}.", self.method, self.path);
+        Refusal::new(400, "NotSimulated", message)
     }
 
     /// The page of `items` that this request asks for.
@@ -232,33 +239,4 @@ pub fn require(holds: bool, refusal: impl FnOnce() -> Refusal) -> Result<(), Ref
 pub fn time(at: Timestamp) -> String {
     let ticks = at.subsec_nanosecond() / 100;
     format!("{}.{ticks:07}+00:00", at.strftime("%Y-%m-%dT%H:%M:%S"))
-}
-
-/// Applies a JSON merge patch (RFC 7396).
-pub fn merge(target: &mut Value, patch: Value) {
-    let Value::Object(patch) = patch else {
-        *target = patch;
-        return;
-    };
-    if !target.is_object() {
-        *target = json!({});
-    }
-    for (name, value) in patch {
-        if !value.is_null() {
-            merge(&mut target[name], value);
-        } else if let Some(members) = target.as_object_mut() {
-            members.remove(&name);
-        }
-    }
-}
-
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(members) => {
-            members.retain(|_, member| !member.is_null());
-            members.values_mut().for_each(drop_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
-    }
 }

@@ -100,7 +100,10 @@ impl Netlink {
     /// How many links have an ingress qdisc, which is where traffic is redirected.
     pub fn ingress_qdiscs(&self) -> Result<usize> {
         let request = Message::GetQueueDiscipline(TcMessage::default());
-        let is_ingress = |answer: &&Message| matches!(answer, Message::NewQueueDiscipline(qdisc) if qdisc.header.parent == TcHandle::INGRESS);
+        let is_ingress = |answer: &&Message| match answer {
+            Message::NewQueueDiscipline(qdisc) => qdisc.header.parent == TcHandle::INGRESS,
+            _ => false,
+        };
         let qdiscs = self.request(request, NLM_F_DUMP)?;
         Ok(qdiscs.iter().filter(is_ingress).count())
     }

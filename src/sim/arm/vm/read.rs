@@ -3,10 +3,11 @@
 use serde_json::{Value, json};
 
 use super::{Phase, Vm};
+use crate::sim::arm::document::merge;
 use crate::sim::arm::id::Id;
 use crate::sim::arm::names::{REGION, SIGNATURE};
 use crate::sim::arm::state::State;
-use crate::sim::arm::wire::{self, Answer, Refusal, Reply, Request, merge, require};
+use crate::sim::arm::wire::{self, Answer, Refusal, Reply, Request, require};
 
 /// For how many seconds after a VM has gone ARM still asks Compute about it.
 const ARM_REMEMBERS: f64 = 60.0;
