@@ -7,12 +7,7 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use serde::{Deserialize, Serialize};
 
-use crate::rig::{Daemon, Launch, PODS_DIR, Process, Sim, eventually};
-
-/// Nobody has its private half.
-const SSH_KEY: &str =
-    "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8g";
-const SSH_KEY_FILE: &str = "/run/ssh-key.pub";
+use crate::rig::{Daemon, Launch, PODS_DIR, Process, SSH_KEY, Sim, eventually, file};
 
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 pub enum Who {
@@ -45,8 +40,7 @@ impl Contender {
             Who::Ours => launch,
             Who::Upstream => outside(launch),
             Who::UpstreamWithKey => {
-                fs::write(SSH_KEY_FILE, SSH_KEY).unwrap();
-                outside(launch).arg("-ssh-key-path").arg(SSH_KEY_FILE)
+                outside(launch).arg("-ssh-key-path").arg(&file("ssh-key.pub", SSH_KEY))
             }
         }
     }

@@ -1,9 +1,9 @@
 //! Bad input gets a clear error, creates nothing, and harms neither the daemon nor other pods.
 
-use prost::Message;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 
+use crate::rig::frames::{MAX_BODY, REQUEST, answer, frame, request};
 use crate::rig::{
     self, Code, Connection, PODS_DIR, Pod, SOCKET, Shape, Shim, Sim, assert_contains,
 };
@@ -133,39 +133,18 @@ fn an_unknown_method_or_a_payload_that_is_not_its_request() {
     });
 }
 
-fn request_frame(length: usize, stream: u32, body: &[u8]) -> Vec<u8> {
-    let length = u32::try_from(length).unwrap().to_be_bytes();
-    [&length[..], &stream.to_be_bytes(), &[1, 0], body].concat()
-}
-
-/// The stream id and status code of the next response.
-async fn response(socket: &mut UnixStream) -> (u32, Code) {
-    #[derive(Message)]
-    struct Response {
-        #[prost(message, tag = "1")]
-        status: Option<rig::messages::Number>,
-    }
-    let mut body = vec![0; socket.read_u32().await.unwrap() as usize];
-    let stream = socket.read_u32().await.unwrap();
-    assert_eq!(socket.read_u16().await.unwrap(), 0x0200);
-    socket.read_exact(&mut body).await.unwrap();
-    let status = Response::decode(body.as_slice()).unwrap().status.unwrap();
-    (stream, status.number.into())
-}
-
 #[test]
 fn an_oversized_or_garbage_frame_is_answered_and_the_connection_lives() {
     beside_a_pod(async |_| {
-        let version = b"\x0a\x15hypervisor.Hypervisor\x12\x07Version";
         let mut socket = UnixStream::connect(SOCKET).await.unwrap();
-        for (stream, body, code) in [
-            (1, &vec![0; (4 << 20) + 1][..], Code::ResourceExhausted),
-            (3, &[0xff; 64], Code::InvalidArgument),
-            (5, version, Code::Ok),
+        for (bytes, outcome) in [
+            (frame(1, REQUEST, &vec![0; MAX_BODY + 1]), (1, Err(Code::ResourceExhausted))),
+            (frame(3, REQUEST, &[0xff; 64]), (3, Err(Code::InvalidArgument))),
+            (request(5, "hypervisor.Hypervisor/Version", b""), (5, Ok(()))),
         ] {
-            let frame = request_frame(body.len(), stream, body);
-            socket.write_all(&frame).await.unwrap();
-            assert_eq!(response(&mut socket).await, (stream, code));
+            socket.write_all(&bytes).await.unwrap();
+            let (stream, payload) = answer(&mut socket).await;
+            assert_eq!((stream, payload.map(drop)), outcome);
         }
     });
 }
@@ -177,7 +156,7 @@ fn a_truncated_frame_or_another_protocol_ends_only_its_connection() {
         for bytes in [
             &b""[..],
             &[0, 0, 0],
-            &request_frame(100, 1, b"short"),
+            &frame(1, REQUEST, &[0; 100])[..15],
             b"POST / HTTP/1.1\r\nHost: localhost\r\n\r\n",
             &[0xff; 1000],
         ] {
@@ -187,21 +166,6 @@ fn a_truncated_frame_or_another_protocol_ends_only_its_connection() {
             // Returns once the daemon has closed or reset its end.
             let _ = socket.read_to_end(&mut Vec::new()).await;
         }
-    });
-}
-
-#[test]
-fn bad_settings_are_all_reported_at_once() {
-    rig::run(async |sim| {
-        let bad = [("PROXY_TIMEOUT", "soon"), ("VXLAN_PORT", "70000"), ("DISABLECVM", "perhaps")];
-        let serve = (bad.iter()).fold(sim.serve(), |serve, (name, value)| serve.env(name, value));
-        let output = serve.output().await;
-        assert_eq!(output.code, 2);
-        for (name, value) in bad {
-            let line = output.stderr.lines().find(|line| line.contains(name));
-            assert_contains(line.expect(name), value);
-        }
-        assert!(sim.requests("token").await.is_empty());
     });
 }
 

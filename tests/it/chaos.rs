@@ -5,20 +5,18 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::fs;
 use std::time::{Duration, Instant};
 
-use base64::prelude::{BASE64_URL_SAFE, Engine};
 use fastrand::Rng;
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tokio::net::UnixStream;
 use tokio::time::{sleep, timeout};
 
+use crate::rig::volumes::{disk, pod_with_uid, publish};
 use crate::rig::{self, Daemon, Launch, Pod, SOCKET, Sim, eventually};
 
 const AT_ONCE: usize = 10;
-const VOLUMES: &str = "/run/direct-volumes";
 const RAN: &str = "pods that ran";
 const LONG: Duration = Duration::from_secs(3600);
 
@@ -157,7 +155,6 @@ fn serve(sim: &Sim) -> Launch {
         .env("AZURE_INSTANCE_SIZES", "Standard_DC2as_v5,Standard_DC2ads_v5")
         .env("PEERPODS_LIMIT_PER_NODE", 100)
         .env("AZURE_ZONES", "1,2")
-        .env("DIRECT_VOLUMES_DIR", VOLUMES)
         .env("SWEEP_INTERVAL", "500ms")
         // Only seeded VMs are this old, so the sweep cannot cover for a leak.
         .env("SWEEP_GRACE", "2h")
@@ -252,12 +249,12 @@ impl<'a> Run<'a> {
             9..=10 => Plan::HangsUpInStop,
             _ => Plan::Orderly,
         };
-        // As CRI-O names a sandbox, which tells the daemon the pod's UID.
-        let uid = format!("00000000-0000-4000-8000-{number:012}");
-        let name = format!("k8s_pod-{number}_default_{uid}_0");
-        let pod = self.sim.pod(&name).await.annotate("default_vcpus", "2");
+        let name = format!("pod-{number}");
+        let pod = pod_with_uid(self.sim, &name).await.annotate("default_vcpus", "2");
         if rng.u8(0..5) == 0 {
-            self.give_disk(&uid, number.is_multiple_of(2)).await;
+            let seed = json!({"name": name, "zone_redundant": number.is_multiple_of(2)});
+            publish(&pod, "data", &disk(self.sim, seed).await);
+            self.count("data disks");
         }
         eventually("a daemon listens", async || UnixStream::connect(SOCKET).await).await;
 
@@ -317,17 +314,6 @@ impl<'a> Run<'a> {
             self.sim.http.post(url).send().await.unwrap();
         }
         self.count("evictions");
-    }
-
-    async fn give_disk(&self, uid: &str, zone_redundant: bool) {
-        let disk =
-            self.sim.post("/disks", json!({"name": uid, "zone_redundant": zone_redundant})).await;
-        let target = format!("/var/lib/kubelet/pods/{uid}/volumes/kubernetes.io~csi/data/mount");
-        let directory = format!("{VOLUMES}/{}", BASE64_URL_SAFE.encode(target));
-        fs::create_dir_all(&directory).unwrap();
-        let info = json!({"device": disk["id"]}).to_string();
-        fs::write(format!("{directory}/mountInfo.json"), info).unwrap();
-        self.count("data disks");
     }
 
     /// Faults go on until the end.

@@ -5,12 +5,11 @@ use std::os::unix::fs::PermissionsExt;
 
 use futures_util::future::join_all;
 use serde_json::json;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpListener;
 
 use crate::rig::messages::Text;
-use crate::rig::{self, Code, Connection, PODS_DIR, Pod, SOCKET, Shape, Shim, Sim};
-use crate::rig::{assert_contains, eventually};
+use crate::rig::{
+    self, Code, Connection, PODS_DIR, Pod, SOCKET, Shim, assert_contains, eventually,
+};
 
 #[derive(Debug)]
 enum Client {
@@ -85,40 +84,6 @@ fn one_put_makes_a_confidential_vm_that_owns_its_parts() {
             "peerpod-pod": "web",
         });
         assert_eq!(put.body["tags"], tags);
-    });
-}
-
-/// Sends a megabyte each way on connections that each side opened.
-async fn assert_tcp_crosses_both_ways(sim: &Sim, pod: &Pod) {
-    let sent: String = (0..1 << 20).map(|_| fastrand::alphabetic()).collect();
-    let (mut from, mut to) = pod.echo_stream().await.into_split();
-    let mut echoed = vec![0; sent.len()];
-    tokio::try_join!(to.write_all(sent.as_bytes()), from.read_exact(&mut echoed)).unwrap();
-    assert!(echoed == sent.as_bytes());
-
-    let listener = TcpListener::bind((sim.node_ip, 0)).await.unwrap();
-    let server = async {
-        let (mut stream, client) = listener.accept().await.unwrap();
-        assert_eq!(client.ip(), pod.ip);
-        let (mut from, mut to) = stream.split();
-        tokio::io::copy(&mut from, &mut to).await.unwrap();
-    };
-    let vm = pod.vm().await.name;
-    let client = sim.connect_from(&vm, listener.local_addr().unwrap(), &sent);
-    assert!(tokio::join!(client, server).0 == sent);
-}
-
-#[test]
-fn tcp_crosses_the_tunnel_both_ways_for_each_kind_of_pod_network() {
-    rig::run(async |sim| {
-        let _daemon = sim.serve().start().await;
-        for shape in [Shape::Bridge, Shape::PointToPoint, Shape::Neighbour] {
-            let pod = sim.shaped_pod("web", shape).await;
-            let _agent = pod.run().await;
-            assert_tcp_crosses_both_ways(&sim, &pod).await;
-            pod.stop().await.unwrap();
-        }
-        sim.assert_nothing_left().await;
     });
 }
 

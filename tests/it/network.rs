@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, UdpSocket};
 
-use crate::rig::{self, Pod, Shape, assert_contains};
+use crate::rig::{self, Pod, Shape, Sim, assert_contains, netlink};
 
 const LAST_VNI: u32 = (1 << 24) - 1;
 
@@ -25,15 +25,7 @@ fn large_transfers_cross_unfragmented_on_every_pod_network() {
             assert_eq!(pod_network(&pod).await["mtu"], 1450);
             assert_echoes(&pod).await;
 
-            let server = TcpListener::bind((sim.node_ip, 0)).await.unwrap();
-            let (vm, address) = (pod.vm().await.name, server.local_addr().unwrap());
-            let answer = async {
-                let (mut stream, peer) = server.accept().await.unwrap();
-                let greeting = peer.ip().to_string();
-                stream.write_all(greeting.as_bytes()).await.unwrap();
-            };
-            let (seen_as, ()) = tokio::join!(sim.connect_from(&vm, address, ""), answer);
-            assert_eq!(seen_as, pod.ip.to_string(), "{shape:?}");
+            assert_calls_out(&sim, &pod).await;
             pod.stop().await.unwrap();
         }
         assert_eq!(fragments_made(), 0);
@@ -198,6 +190,21 @@ async fn assert_echoes(pod: &Pod) {
     assert!(sent == received, "the echo differs");
 }
 
+/// Has the pod open a connection from its own address, and send a megabyte that comes back.
+async fn assert_calls_out(sim: &Sim, pod: &Pod) {
+    let sent: String = (0..1 << 20).map(|_| fastrand::alphabetic()).collect();
+    let listener = TcpListener::bind((sim.node_ip, 0)).await.unwrap();
+    let server = async {
+        let (mut stream, client) = listener.accept().await.unwrap();
+        assert_eq!(client.ip(), pod.ip);
+        let (mut from, mut to) = stream.split();
+        tokio::io::copy(&mut from, &mut to).await.unwrap();
+    };
+    let vm = pod.vm().await.name;
+    let client = sim.connect_from(&vm, listener.local_addr().unwrap(), &sent);
+    assert!(tokio::join!(client, server).0 == sent, "the echo differs");
+}
+
 /// How many IP fragments the node has made.
 fn fragments_made() -> u64 {
     let counters = std::fs::read_to_string("/proc/net/snmp").unwrap();
@@ -205,12 +212,6 @@ fn fragments_made() -> u64 {
     let mut columns = rows.next().unwrap().zip(rows.next().unwrap());
     let (_, count) = columns.find(|(name, _)| *name == "FragCreates").unwrap();
     count.parse().unwrap()
-}
-
-fn netlink() -> Handle {
-    let (connection, handle, _) = rtnetlink::new_connection().unwrap();
-    tokio::spawn(connection);
-    handle
 }
 
 fn netlink_in(pod: &Pod) -> Handle {

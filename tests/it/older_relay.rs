@@ -14,8 +14,8 @@ use tonic_prost::ProstCodec;
 use tower::service_fn;
 
 use crate::rig::messages::Text;
+use crate::rig::volumes::{cloud_volumes, pod_with_disk};
 use crate::rig::{self, RELAY_SOCKET, Shim, Status, assert_contains, eventually};
-use crate::volumes::{cloud_volumes, pod_with_disk};
 
 const FILTER: &str = "/run/peerpod/older.sock";
 

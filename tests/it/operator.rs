@@ -63,11 +63,7 @@ impl Report {
 
 /// `check`, with some settings changed.
 async fn check(sim: &Sim, settings: &[(&str, &str)]) -> Report {
-    Report::of(with(sim.command(&["check"]), settings)).await
-}
-
-fn with(launch: Launch, settings: &[(&str, &str)]) -> Launch {
-    settings.iter().fold(launch, |launch, (name, value)| launch.env(name, value))
+    Report::of(sim.command(&["check"]).envs(settings)).await
 }
 
 #[track_caller]
@@ -80,17 +76,4 @@ fn json(output: &Output) -> Value {
 fn assert_exit(output: &Output, code: i32, words: &str) {
     assert_eq!(output.code, code, "{output:#?}");
     assert_contains(&output.stderr, words);
-}
-
-/// The id of a resource beside the simulated network, such as `natGateways/egress`.
-fn network_id(sim: &Sim, path: &str) -> String {
-    let subnet = sim.setting("AZURE_SUBNET_ID");
-    format!("{}{path}", subnet.split_once("virtualNetworks/").unwrap().0)
-}
-
-/// Writes a file in the node's private `/run`, and returns its path.
-fn file(name: &str, contents: impl AsRef<[u8]>) -> String {
-    let path = format!("/run/{name}");
-    std::fs::write(&path, contents).unwrap();
-    path
 }

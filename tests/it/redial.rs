@@ -169,15 +169,9 @@ fn there_is_no_redial_with_custom_tls() {
             json!({"server_cert": server_cert, "server_key": server_key, "client_ca": client_cert}),
         )
         .await;
-        let mut serve = sim.serve();
-        let client_key = client.signing_key.serialize_pem();
-        for (name, pem) in
-            [("CACERT_FILE", server_cert), ("CERT_FILE", client_cert), ("CERT_KEY", client_key)]
-        {
-            let path = format!("/run/{name}");
-            std::fs::write(&path, pem).unwrap();
-            serve = serve.env(name, path);
-        }
+        let serve = (sim.serve().env_file("CACERT_FILE", &server_cert))
+            .env_file("CERT_FILE", &client_cert)
+            .env_file("CERT_KEY", &client.signing_key.serialize_pem());
         assert_a_reset_ends_the_pod(&sim, serve).await;
     });
 }

@@ -8,39 +8,11 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use ttrpc::proto::Codec;
 
+use crate::rig::frames::{DATA, MAX_BODY, REQUEST, RESPONSE, answer, frame, request};
 use crate::rig::{self, Code, Condition, Pod, assert_contains, eventually};
 
-const REQUEST: u8 = 1;
-const RESPONSE: u8 = 2;
-const DATA: u8 = 3;
-const MAX_BODY: usize = 4 << 20;
-
-fn frame(stream: u32, kind: u8, body: &[u8]) -> Vec<u8> {
-    let len = body.len() as u32;
-    [&len.to_be_bytes()[..], &stream.to_be_bytes(), &[kind, 0], body].concat()
-}
-
 fn echo(stream: u32, payload: &[u8]) -> Vec<u8> {
-    let request = ttrpc::Request {
-        service: "sim.Echo".into(),
-        method: "Echo".into(),
-        payload: payload.into(),
-        ..Default::default()
-    };
-    frame(stream, REQUEST, &request.encode().unwrap())
-}
-
-/// The next frame's stream id, and its payload or status.
-async fn answer(socket: &mut (impl AsyncReadExt + Unpin)) -> (u32, Result<Vec<u8>, Code>) {
-    let mut body = vec![0; socket.read_u32().await.unwrap() as usize];
-    let stream = socket.read_u32().await.unwrap();
-    assert_eq!(socket.read_u16().await.unwrap().to_be_bytes(), [RESPONSE, 0]);
-    socket.read_exact(&mut body).await.unwrap();
-    let response = ttrpc::Response::decode(body).unwrap();
-    match Code::from(response.status.code.value()) {
-        Code::Ok => (stream, Ok(response.payload)),
-        code => (stream, Err(code)),
-    }
+    request(stream, "sim.Echo/Echo", payload)
 }
 
 /// Starts the pod, and opens bare connections to its agent socket.

@@ -220,9 +220,7 @@ fn a_pod_may_name_only_an_allowed_image_and_changes_nobody_elses() {
 #[test]
 fn the_operators_shape_reaches_the_vm() {
     rig::run(async |sim| {
-        let subnet = sim.setting("AZURE_SUBNET_ID");
-        let network = subnet.split("/virtualNetworks/").next().unwrap();
-        let pool = format!("{network}/loadBalancers/kubernetes/backendAddressPools/kubernetes");
+        let pool = sim.network_id("loadBalancers/kubernetes/backendAddressPools/kubernetes");
         let group = format!(
             "/subscriptions/{}/resourceGroups/peerpods",
             sim.setting("AZURE_SUBSCRIPTION_ID")

@@ -12,7 +12,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-use crate::rig::{self, Launch, Pod, Sim};
+use crate::rig::{self, Launch, Pod, Sim, frames};
 
 /// An operator's own certificate authority.
 struct Authority(CertifiedIssuer<'static, KeyPair>);
@@ -74,23 +74,15 @@ impl Authority {
         let health_check = async {
             let connector = TlsConnector::from(Arc::new(config));
             let mut stream = connector.connect("podvm-server".try_into().unwrap(), stream).await?;
-            let frame = b"\0\0\0\x14\0\0\0\x01\x01\0\x0a\x0bgrpc.Health\x12\x05Check";
-            stream.write_all(frame).await?;
+            stream.write_all(&frames::request(1, "grpc.Health/Check", b"")).await?;
             stream.read_u32().await
         };
         health_check.await.is_ok()
     }
 }
 
-fn with_file(launch: Launch, setting: &str, content: &str) -> Launch {
-    let path = format!("/run/{setting}");
-    std::fs::write(&path, content).unwrap();
-    launch.env(setting, path)
-}
-
 fn with_client(launch: Launch, client: &Identity) -> Launch {
-    let launch = with_file(launch, "CERT_FILE", &client.certificate);
-    with_file(launch, "CERT_KEY", &client.key)
+    launch.env_file("CERT_FILE", &client.certificate).env_file("CERT_KEY", &client.key)
 }
 
 async fn running_pod(sim: &Sim) -> (Pod, rig::Agent) {
@@ -119,7 +111,7 @@ fn an_image_with_its_own_certificates_is_sent_no_key_and_keeps_its_own_client_ca
     rig::run(async |sim| {
         let ours = Authority::new();
         ours.build_image(&sim, true).await;
-        let launch = with_file(sim.serve(), "CACERT_FILE", &ours.0.pem());
+        let launch = sim.serve().env_file("CACERT_FILE", &ours.0.pem());
         let _daemon = with_client(launch, &ours.issue("node")).start().await;
         let (pod, _agent) = running_pod(&sim).await;
 
@@ -135,7 +127,7 @@ fn an_image_without_a_client_ca_still_admits_only_the_daemon() {
     rig::run(async |sim| {
         let ours = Authority::new();
         ours.build_image(&sim, false).await;
-        let _daemon = with_file(sim.serve(), "CACERT_FILE", &ours.0.pem()).start().await;
+        let _daemon = sim.serve().env_file("CACERT_FILE", &ours.0.pem()).start().await;
         let (pod, _agent) = running_pod(&sim).await;
 
         assert!(!ours.admits(&pod, None, &TLS13).await);
@@ -147,7 +139,7 @@ fn an_image_without_a_client_ca_still_admits_only_the_daemon() {
 fn a_forwarder_from_another_authority_is_refused_unless_verification_is_off() {
     rig::run(async |sim| {
         Authority::new().build_image(&sim, false).await;
-        let launch = with_file(sim.serve(), "CACERT_FILE", &Authority::new().0.pem());
+        let launch = sim.serve().env_file("CACERT_FILE", &Authority::new().0.pem());
         let mut daemon = launch.clone().env("PROXY_TIMEOUT", "3s").start().await;
         let pod = sim.pod("web").await;
         assert!(pod.try_run().await.is_err());
@@ -167,7 +159,7 @@ fn the_minimum_version_binds_the_forwarder() {
         let ours = Authority::new();
         ours.build_image(&sim, true).await;
         let client = ours.issue("node");
-        let launch = with_client(with_file(sim.serve(), "CACERT_FILE", &ours.0.pem()), &client);
+        let launch = with_client(sim.serve().env_file("CACERT_FILE", &ours.0.pem()), &client);
         for (minimum, takes_1_2) in [("VersionTLS12", true), ("VersionTLS13", false)] {
             let mut daemon = launch.clone().env("TLS_MIN_VERSION", minimum).start().await;
             let (pod, _agent) = running_pod(&sim).await;

@@ -1,94 +1,15 @@
 //! A pod's persistent disks: which are attached, where, and what the guest is told.
 
-use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Path, PathBuf};
 
-use base64::prelude::{BASE64_URL_SAFE, Engine};
 use prost::Message;
 use serde_json::{Value, json};
 
-use crate::rig::{self, Agent, Code, Pod, Sim, assert_contains, eventually};
-
-const DIRECT_VOLUMES: &str = "/run/kata-containers/shared/direct-volumes";
-const CLOUD_VOLUMES: &str = "io.confidentialcontainers.org.cloud_volumes";
-
-#[derive(Message)]
-struct CreateContainer {
-    #[prost(message, repeated, tag = "5")]
-    storages: Vec<Storage>,
-    #[prost(message, required, tag = "6")]
-    spec: Spec,
-}
-
-#[derive(Message)]
-struct Storage {
-    #[prost(string, tag = "1")]
-    driver: String,
-    #[prost(string, repeated, tag = "2")]
-    driver_options: Vec<String>,
-    #[prost(string, tag = "6")]
-    mount_point: String,
-}
-
-#[derive(Message)]
-struct Spec {
-    #[prost(message, repeated, tag = "5")]
-    mounts: Vec<Mount>,
-    #[prost(btree_map = "string, string", tag = "7")]
-    annotations: BTreeMap<String, String>,
-}
-
-#[derive(Message)]
-struct Mount {
-    #[prost(string, tag = "1")]
-    destination: String,
-    #[prost(string, tag = "2")]
-    source: String,
-}
-
-/// A pod whose sandbox is named as CRI-O does it, which tells its UID without Kubernetes.
-async fn pod(sim: &Sim, name: &str) -> Pod {
-    let mut pod = sim.pod(name).await;
-    pod.name = format!("k8s_{name}_default_{}_0", uuid::Uuid::new_v4());
-    pod
-}
-
-async fn disk(sim: &Sim, disk: Value) -> String {
-    sim.post("/disks", disk).await["id"].as_str().unwrap().into()
-}
-
-/// Does what a CSI driver does. Returns the mount's source and the file.
-fn publish(pod: &Pod, volume: &str, disk_id: &str) -> (String, PathBuf) {
-    let uid = pod.name.split('_').nth(3).unwrap();
-    let target = format!("/var/lib/kubelet/pods/{uid}/volumes/kubernetes.io~csi/{volume}/mount");
-    let directory = Path::new(DIRECT_VOLUMES).join(BASE64_URL_SAFE.encode(&target));
-    fs::create_dir_all(&directory).unwrap();
-    let file = directory.join("mountInfo.json");
-    fs::write(&file, json!({"volume-type": "block", "device": disk_id}).to_string()).unwrap();
-    (target, file)
-}
-
-/// A pod with a disk of the same name, the mount's source, and the disk's id.
-pub async fn pod_with_disk(sim: &Sim, name: &str) -> (Pod, String, String) {
-    let (pod, id) = (pod(sim, name).await, disk(sim, json!({"name": name})).await);
-    let (source, _) = publish(&pod, "data", &id);
-    (pod, source, id)
-}
-
-/// Creates a container whose author claims a volume of their own, and returns what the guest is told.
-pub async fn cloud_volumes(pod: &Pod, agent: &Agent, mounts: &[(&str, &str)]) -> Value {
-    let mount = |&(to, from): &(&str, &str)| Mount { destination: to.into(), source: from.into() };
-    let spec = Spec {
-        mounts: mounts.iter().map(mount).collect(),
-        annotations: [(CLOUD_VOLUMES.into(), r#"{"vol-9": {"lun": "9"}}"#.into())].into(),
-    };
-    let request = CreateContainer { spec, ..Default::default() };
-    agent.create_container(request.encode_to_vec()).await.unwrap();
-    let arrived = pod.guest().await.containers().pop().unwrap();
-    let annotations = CreateContainer::decode(&arrived[..]).unwrap().spec.annotations;
-    annotations.get(CLOUD_VOLUMES).map_or(Value::Null, |json| json.parse().unwrap())
-}
+use crate::rig::messages::{CreateContainer, Storage};
+use crate::rig::volumes::{
+    DIRECT_VOLUMES, cloud_volumes, disk, pod_with_disk, pod_with_uid, publish,
+};
+use crate::rig::{self, Code, Pod, Sim, assert_contains, eventually};
 
 /// Each data disk's holder, by the disk's name.
 async fn holders(sim: &Sim) -> Value {
@@ -109,7 +30,7 @@ async fn refusal(sim: &Sim, pod: &Pod) -> String {
 fn two_pods_each_get_only_their_own_disks() {
     rig::run(async |sim| {
         let _daemon = sim.serve().start().await;
-        let (db, plain) = (pod(&sim, "db").await, pod(&sim, "plain").await);
+        let (db, plain) = (pod_with_uid(&sim, "db").await, pod_with_uid(&sim, "plain").await);
         let (cache, cache_source, cache_id) = pod_with_disk(&sim, "cache").await;
         let ids =
             [disk(&sim, json!({"name": "db-a"})).await, disk(&sim, json!({"name": "db-b"})).await];
@@ -154,7 +75,7 @@ fn a_replacement_waits_for_its_disk_while_the_old_vm_is_deleted() {
         let (old, _, id) = pod_with_disk(&sim, "db").await;
         let agent = old.run().await;
         agent.check().await.unwrap();
-        let new = pod(&sim, "db").await;
+        let new = pod_with_uid(&sim, "db").await;
         publish(&new, "data", &id);
 
         sim.fault(json!({"operation": "vm.delete", "do": "hold"})).await;
@@ -191,7 +112,7 @@ fn a_disk_comes_back_from_a_start_that_failed() {
         sim.fault(json!({"operation": "vm.put", "do": "fail_operation", "code": "OSProvisioningTimedOut"})).await;
         assert_contains(first.try_run().await.err().unwrap().message(), "OSProvisioningTimedOut");
 
-        let second = pod(&sim, "db").await;
+        let second = pod_with_uid(&sim, "db").await;
         publish(&second, "data", &id);
         let _agent = second.run().await;
         assert_eq!(holders(&sim).await, json!({"db": second.vm().await.name}));
@@ -206,7 +127,7 @@ fn a_disk_with_no_zone_needs_a_vm_with_none_unless_it_is_zone_redundant() {
         let _daemon = sim.serve().env("AZURE_ZONES", "1,2").start().await;
         for (name, zone_redundant, zone) in [("local", false, None), ("redundant", true, Some("1"))]
         {
-            let pod = pod(&sim, name).await;
+            let pod = pod_with_uid(&sim, name).await;
             let seed =
                 json!({"name": name, "zone_redundant": zone_redundant, "location": "East US 2"});
             publish(&pod, "data", &disk(&sim, seed).await);
@@ -220,7 +141,7 @@ fn a_disk_with_no_zone_needs_a_vm_with_none_unless_it_is_zone_redundant() {
 fn a_zonal_disk_decides_the_zone() {
     rig::run(async |sim| {
         let _daemon = sim.serve().env("AZURE_ZONES", "1,2").start().await;
-        let pod = pod(&sim, "db").await;
+        let pod = pod_with_uid(&sim, "db").await;
         publish(&pod, "a", &disk(&sim, json!({"name": "anywhere", "zone_redundant": true})).await);
         publish(&pod, "b", &disk(&sim, json!({"name": "zonal", "zone": "2"})).await);
         let _agent = pod.run().await;
@@ -244,7 +165,7 @@ fn disks_that_no_vm_could_take_fail_the_pod_with_the_reason() {
             (many, ["Standard_DC2as_v5", "9"]),
         ];
         for (disks, parts) in cases {
-            let pod = pod(&sim, "db").await;
+            let pod = pod_with_uid(&sim, "db").await;
             for (index, spec) in disks.into_iter().enumerate() {
                 publish(&pod, &index.to_string(), &disk(&sim, spec).await);
             }
@@ -256,7 +177,7 @@ fn disks_that_no_vm_could_take_fail_the_pod_with_the_reason() {
         for (id, part) in
             [(real.replace("/real", "/absent"), "absent"), ("/dev/sdb".into(), "/dev/sdb")]
         {
-            let pod = pod(&sim, "db").await;
+            let pod = pod_with_uid(&sim, "db").await;
             publish(&pod, "data", &id);
             assert_contains(&refusal(&sim, &pod).await, part);
         }
@@ -269,7 +190,7 @@ fn a_disk_that_a_running_pod_holds_is_an_error_that_names_its_vm() {
         let _daemon = sim.serve().start().await;
         let (holder, _, id) = pod_with_disk(&sim, "db").await;
         let agent = holder.run().await;
-        let rival = pod(&sim, "rival").await;
+        let rival = pod_with_uid(&sim, "rival").await;
         publish(&rival, "data", &id);
         assert_contains(rival.try_run().await.err().unwrap().message(), &holder.vm().await.name);
         agent.check().await.unwrap();
@@ -281,7 +202,7 @@ fn of_two_pods_that_both_found_a_disk_free_azure_refuses_the_second() {
     rig::run(async |sim| {
         let _daemon = sim.serve().start().await;
         let (winner, _, id) = pod_with_disk(&sim, "db").await;
-        let loser = pod(&sim, "loser").await;
+        let loser = pod_with_uid(&sim, "loser").await;
         publish(&loser, "data", &id);
         sim.fault(json!({"operation": "vm.put", "path": "loser", "do": "hold", "times": 0})).await;
         let (lost, _agent) = tokio::join!(loser.try_run(), async {
@@ -306,10 +227,21 @@ fn a_pod_whose_uid_is_unknown_fails_on_a_node_with_direct_volumes() {
 }
 
 #[test]
+fn volumes_are_looked_for_where_the_setting_says() {
+    rig::run(async |sim| {
+        let _daemon = sim.serve().env("DIRECT_VOLUMES_DIR", "/run/elsewhere").start().await;
+        let (pod, ..) = pod_with_disk(&sim, "db").await;
+        fs::rename(DIRECT_VOLUMES, "/run/elsewhere").unwrap();
+        let _agent = pod.run().await;
+        assert_eq!(pod.vm().await.data_disks.len(), 1);
+    });
+}
+
+#[test]
 fn a_damaged_file_fails_only_its_own_pod() {
     rig::run(async |sim| {
         let _daemon = sim.serve().start().await;
-        let damaged = pod(&sim, "damaged").await;
+        let damaged = pod_with_uid(&sim, "damaged").await;
         let (_, file) = publish(&damaged, "data", "");
         fs::write(&file, "{\"device\": ").unwrap();
         assert_contains(&refusal(&sim, &damaged).await, file.to_str().unwrap());

@@ -2,20 +2,12 @@
 
 use serde_json::json;
 
-use super::{check, network_id};
-use crate::rig::{self, Sim, assert_contains};
+use super::check;
+use crate::rig::{self, assert_contains};
 
 const ORDINARY: &str = "Standard_D2as_v5";
 const SIZE: &str = "size Standard_DC2as_v5";
 const QUOTA: &str = "quota Standard_DC2as_v5";
-
-fn compute_id(sim: &Sim, path: &str) -> String {
-    let (subscription, group) =
-        (sim.setting("AZURE_SUBSCRIPTION_ID"), sim.setting("AZURE_RESOURCE_GROUP"));
-    format!(
-        "/subscriptions/{subscription}/resourceGroups/{group}/providers/Microsoft.Compute/{path}"
-    )
-}
 
 #[test]
 fn a_healthy_subscription_passes_every_check() {
@@ -95,7 +87,7 @@ fn an_azure_that_cannot_be_reached_does_not_pass() {
 #[test]
 fn a_subnet_that_is_missing_elsewhere_or_delegated_fails() {
     rig::run(async |sim| {
-        let network = network_id(&sim, "virtualNetworks/aks-vnet");
+        let network = sim.network_id("virtualNetworks/aks-vnet");
         check(&sim, &[("AZURE_SUBNET_ID", &format!("{network}/subnets/typo"))])
             .await
             .assert("subnet", "failure", "network setup")
@@ -133,9 +125,9 @@ fn what_the_nic_would_join_must_exist() {
         for (group, pool, verdict) in
             [("pod-vms", "kubernetes", "pass"), ("typo", "typo", "failure")]
         {
-            let group_id = network_id(&sim, &format!("networkSecurityGroups/{group}"));
+            let group_id = sim.network_id(&format!("networkSecurityGroups/{group}"));
             let pool_id =
-                network_id(&sim, &format!("loadBalancers/kubernetes/backendAddressPools/{pool}"));
+                sim.network_id(&format!("loadBalancers/kubernetes/backendAddressPools/{pool}"));
             check(&sim, &[("AZURE_NSG_ID", &group_id), ("AZURE_LB_BACKEND_POOL_IDS", &pool_id)])
                 .await
                 .assert("security group", verdict, group)
@@ -147,7 +139,7 @@ fn what_the_nic_would_join_must_exist() {
 #[test]
 fn an_image_must_exist_and_suit_the_security_type_in_each_kind_of_gallery() {
     rig::run(async |sim| {
-        let private = compute_id(&sim, "galleries/podvms");
+        let private = sim.compute_id("galleries/podvms");
         for gallery in ["/CommunityGalleries/podvms", "/sharedgalleries/podvms", &private] {
             let image = async |path: &str, disable_cvm| {
                 let id = format!("{gallery}/images/{path}");
@@ -169,7 +161,7 @@ fn an_image_must_exist_and_suit_the_security_type_in_each_kind_of_gallery() {
 #[test]
 fn an_image_must_be_replicated_here_and_may_insist_on_being_confidential() {
     rig::run(async |sim| {
-        let image = compute_id(&sim, "galleries/podvms/images/podvm");
+        let image = sim.compute_id("galleries/podvms/images/podvm");
         let version = format!("{image}/versions/1.0.0");
         let elsewhere = json!({"publishingProfile": {"targetRegions": [{"name": "West US"}]}});
         sim.post("/resources", json!({"id": version, "properties": elsewhere})).await;
@@ -185,7 +177,7 @@ fn an_image_must_be_replicated_here_and_may_insist_on_being_confidential() {
 #[test]
 fn a_managed_image_suits_only_ordinary_vms_in_its_own_region() {
     rig::run(async |sim| {
-        let id = compute_id(&sim, "images/managed");
+        let id = sim.compute_id("images/managed");
         let ordinary =
             [("AZURE_IMAGE_ID", &*id), ("DISABLECVM", "1"), ("AZURE_INSTANCE_SIZE", ORDINARY)];
         check(&sim, &ordinary).await.assert_all_pass();
@@ -211,6 +203,20 @@ fn each_size_must_be_offered_and_confidential() {
             .assert("size Standard_Typo", "failure", "not offered in eastus2")
             .assert("size Standard_DC2es_v5", "failure", "AZURE_ZONES");
         check(&sim, &[("DISABLECVM", "true")]).await.assert(SIZE, "warning", ORDINARY);
+    });
+}
+
+#[test]
+fn a_warning_about_a_size_does_not_hide_that_no_zone_has_it() {
+    rig::run(async |sim| {
+        let size = "Standard_DC2es_v5";
+        for (zones, verdict, words) in
+            [("1", "warning", "DISABLECVM"), ("2,3", "failure", "AZURE_ZONES")]
+        {
+            let settings =
+                [("DISABLECVM", "true"), ("AZURE_INSTANCE_SIZE", size), ("AZURE_ZONES", zones)];
+            check(&sim, &settings).await.assert(&format!("size {size}"), verdict, words);
+        }
     });
 }
 

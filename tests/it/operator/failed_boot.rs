@@ -56,12 +56,10 @@ fn the_error_says_how_far_it_got_and_the_serial_log_is_saved() {
 #[test]
 fn a_subnet_that_the_node_cannot_reach_is_told_apart() {
     rig::run(async |sim| {
-        let (connection, netlink, _) = rtnetlink::new_connection().unwrap();
-        tokio::spawn(connection);
         let pod_vm_subnet = RouteMessageBuilder::<Ipv4Addr>::new()
             .destination_prefix(Ipv4Addr::new(10, 225, 0, 0), 16);
         let route = pod_vm_subnet.kind(RouteType::Unreachable).build();
-        netlink.route().add(route).execute().await.unwrap();
+        rig::netlink().route().add(route).execute().await.unwrap();
 
         let _daemon = sim.serve().env("PROXY_TIMEOUT", PROXY_TIMEOUT).start().await;
         let message = failure(&sim.pod("web").await).await;

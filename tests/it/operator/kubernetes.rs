@@ -7,7 +7,7 @@ use axum::http::{Method, StatusCode, Uri};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::file;
+use crate::rig::file;
 
 pub const CLUSTER_UID: &str = "uid-of-kube-system";
 

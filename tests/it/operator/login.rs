@@ -13,8 +13,8 @@ use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
 
-use super::{assert_exit, check, file};
-use crate::rig::{self, assert_contains};
+use super::{assert_exit, check};
+use crate::rig::{self, assert_contains, file};
 
 /// An HTTP proxy that notes where it is asked to connect, and connects to the simulator.
 struct Proxy {
@@ -112,8 +112,8 @@ fn a_persons_commands_use_the_azure_cli_and_the_daemon_does_not() {
         assert_eq!(calls.lines().count(), 1, "az takes a second to start: {calls}");
         assert_contains(&calls, &format!("--tenant {}", sim.setting("AZURE_TENANT_ID")));
 
-        let list = super::with(sim.command(&["vm", "list"]), &settings);
+        let list = sim.command(&["vm", "list"]).envs(&settings);
         assert_exit(&list.output().await, 0, "No pod VMs");
-        assert_exit(&super::with(sim.serve(), &settings).output().await, 2, "no login is set");
+        assert_exit(&sim.serve().envs(&settings).output().await, 2, "no login is set");
     });
 }

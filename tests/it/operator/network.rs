@@ -3,8 +3,8 @@
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{assert_exit, check, file, network_id};
-use crate::rig::{self, Launch, Sim, assert_contains};
+use super::{assert_exit, check};
+use crate::rig::{self, Launch, Sim, assert_contains, file};
 
 const STEPS: [&str; 3] = ["public_ip.put", "nat_gateway.put", "subnet.put"];
 const ADDRESS: &str = "publicIPAddresses/aks-vnet-peerpods";
@@ -25,7 +25,7 @@ fn run(body: impl AsyncFnOnce(&Sim)) {
 }
 
 async fn resource(sim: &Sim, path: &str) -> Value {
-    sim.get(&format!("/resources?id={}", network_id(sim, path))).await
+    sim.get(&format!("/resources?id={}", sim.network_id(path))).await
 }
 
 async fn puts(sim: &Sim) -> Vec<usize> {
@@ -38,7 +38,7 @@ async fn puts(sim: &Sim) -> Vec<usize> {
 
 async fn undo(sim: &Sim) {
     for path in [SUBNET, GATEWAY, ADDRESS] {
-        let url = format!("/resources?id={}", network_id(sim, path));
+        let url = format!("/resources?id={}", sim.network_id(path));
         sim.send(Method::DELETE, &url, None).await;
     }
 }
@@ -48,11 +48,11 @@ fn check_fails_then_setup_mends_it_then_a_pod_runs() {
     run(async |sim| {
         check(sim, &[]).await.assert("subnet", "failure", "network setup");
 
-        let network = network_id(sim, "virtualNetworks/aks-vnet");
+        let network = sim.network_id("virtualNetworks/aks-vnet");
         let setup = setup(sim, &["--vnet", &network, "--prefix-length", "16"]);
         let output = setup.env("AZURE_SUBNET_ID", "").output().await;
         assert_exit(&output, 0, "Creating the NAT gateway");
-        let subnet = network_id(sim, SUBNET);
+        let subnet = sim.network_id(SUBNET);
         assert_eq!(output.stdout, format!("SUBNET_ID={subnet}\n"));
         assert_eq!(resource(sim, ADDRESS).await["sku"]["name"], "Standard");
 
@@ -128,7 +128,7 @@ fn it_touches_nothing_that_is_not_its_own() {
         let name = nodes["name"].as_str().unwrap();
         assert_exit(&setup(sim, &["--name", name]).output().await, 1, "another --name");
 
-        sim.post("/resources", json!({"id": network_id(sim, GATEWAY)})).await;
+        sim.post("/resources", json!({"id": sim.network_id(GATEWAY)})).await;
         assert_exit(&setup(sim, &[]).output().await, 1, "was not made by");
         assert_eq!(puts(sim).await, [0, 0, 0]);
     });
@@ -140,7 +140,7 @@ fn a_namesake_that_appears_meanwhile_is_not_overwritten() {
         sim.fault(json!({"operation": "nat_gateway.put", "do": "hold"})).await;
         let rival = async {
             sim.wait_until_held().await;
-            sim.post("/resources", json!({"id": network_id(sim, GATEWAY)})).await;
+            sim.post("/resources", json!({"id": sim.network_id(GATEWAY)})).await;
             sim.release_held().await;
         };
         let setup = setup(sim, &[]);
@@ -172,7 +172,7 @@ fn a_range_must_be_free_and_inside_the_network() {
 #[test]
 fn a_route_table_takes_the_gateways_place() {
     run(async |sim| {
-        let table = |name: &str| network_id(sim, &format!("routeTables/{name}"));
+        let table = |name: &str| sim.network_id(&format!("routeTables/{name}"));
         let with_table = async |name| setup(sim, &["--route-table", &table(name)]).output().await;
         assert_exit(&with_table("typo").await, 1, "does not exist");
         assert_exit(&with_table("firewall").await, 0, "Creating the subnet");
@@ -197,6 +197,6 @@ fn the_network_may_come_from_azure_json() {
         });
         let path = file("azure.json", cloud.to_string());
         let output = bare.arg("--cloud-config").arg(&path).output().await;
-        assert_eq!(output.stdout, format!("SUBNET_ID={}\n", network_id(sim, SUBNET)));
+        assert_eq!(output.stdout, format!("SUBNET_ID={}\n", sim.network_id(SUBNET)));
     });
 }

@@ -2,10 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::{Report, assert_exit, check, file, network_id, with};
-use crate::rig::{self, Launch, Sim, assert_contains};
-
-const SSH_KEY: &str = "AAAAC3NzaC1lZDI1NTE5AAAAIAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8g";
+use super::{Report, assert_exit, check};
+use crate::rig::{self, Launch, SSH_KEY, Sim, assert_contains, file};
 
 /// The request for a pod's VM, in lower case and without what differs from pod to pod.
 async fn request_made_by(sim: &Sim, serve: Launch) -> String {
@@ -24,8 +22,8 @@ async fn request_made_by(sim: &Sim, serve: Launch) -> String {
 #[test]
 fn untidy_settings_make_the_same_vm_as_clean_ones() {
     rig::run(async |sim| {
-        let group = network_id(&sim, "networkSecurityGroups/pod-vms");
-        let key = file("clean.pub", format!("ssh-ed25519 {SSH_KEY}"));
+        let group = sim.network_id("networkSecurityGroups/pod-vms");
+        let key = file("clean.pub", SSH_KEY);
         let clean = [
             ("AZURE_NSG_ID", &*group),
             ("AZURE_INSTANCE_SIZE", "Standard_DC4as_v5"),
@@ -37,10 +35,11 @@ fn untidy_settings_make_the_same_vm_as_clean_ones() {
             ("ROOT_VOLUME_SIZE", "64"),
             ("TAGS", "team=shop,env=dev"),
         ];
-        let clean = with(sim.serve(), &clean).arg("--ssh-key-path").arg(&key);
+        let clean = sim.serve().envs(&clean).arg("--ssh-key-path").arg(&key);
 
         let pad = |name, before, after| (name, format!("{before}{}{after}", sim.setting(name)));
-        file("untidy.pub", format!("\u{feff}ssh-ed25519  {SSH_KEY} me@laptop\r\n\r\n"));
+        let spaced = SSH_KEY.replace(' ', "  ");
+        file("untidy.pub", format!("\u{feff}{spaced} me@laptop\r\n\r\n"));
         let untidy = [
             pad("AZURE_CLIENT_SECRET", "", "\n"),
             pad("AZURE_CLIENT_ID", " ", "\r\n"),
@@ -67,7 +66,7 @@ fn untidy_settings_make_the_same_vm_as_clean_ones() {
             ("KEYS", "/run"),
         ]);
         let untidy =
-            with(sim.serve(), &untidy.collect::<Vec<_>>()).arg("-ssh-key-path=$KEYS/untidy.pub");
+            sim.serve().envs(&untidy.collect::<Vec<_>>()).arg("-ssh-key-path=$KEYS/untidy.pub");
 
         let expected = request_made_by(&sim, clean).await;
         for part in ["dc4as_v5", "\"spot\"", "standardssd", "\"shop\"", &SSH_KEY.to_lowercase()] {
@@ -80,7 +79,7 @@ fn untidy_settings_make_the_same_vm_as_clean_ones() {
 #[test]
 fn bad_settings_are_reported_together_with_name_value_and_expectation() {
     rig::run(async |sim| {
-        let network = network_id(&sim, "virtualNetworks/aks-vnet");
+        let network = sim.network_id("virtualNetworks/aks-vnet");
         let bad = [
             ("PROXY_TIMEOUT", "300", "a duration with a unit"),
             ("DISABLECVM", "ture", "true or false"),
@@ -93,7 +92,7 @@ fn bad_settings_are_reported_together_with_name_value_and_expectation() {
             ("RUST_LOG", "degub", "error, warn, info"),
         ];
         let settings = bad.map(|(name, value, _)| (name, value));
-        let serve = with(sim.serve(), &settings).env("AZURE_REGION", "").env("INITDATA", "hunter2");
+        let serve = sim.serve().envs(&settings).env("AZURE_REGION", "").env("INITDATA", "hunter2");
         let output = serve.arg("-vxlan-min-id=0").output().await;
 
         for (name, value, expected) in bad {

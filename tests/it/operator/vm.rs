@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::kubernetes::{CLUSTER_UID, Kubernetes};
-use super::{assert_exit, file, json};
-use crate::rig::{self, Launch, Sim, assert_contains};
+use super::{assert_exit, json};
+use crate::rig::{self, Launch, Sim, assert_contains, file};
 
 /// `vm ARGS`, without the settings that only a daemon needs.
 fn vm(sim: &Sim, args: &str) -> Launch {
@@ -44,7 +44,7 @@ async fn names(list: Launch) -> Vec<String> {
 fn a_running_pods_vm_is_listed_and_shown_with_its_console() {
     rig::run(async |sim| {
         let serve = sim.serve().env("USE_PUBLIC_IP", "true").env("AZURE_ZONES", "2");
-        let group = super::network_id(&sim, "networkSecurityGroups/pod-vms");
+        let group = sim.network_id("networkSecurityGroups/pod-vms");
         let _daemon = serve.env("AZURE_NSG_ID", group).start().await;
         let pod = sim.pod("web").await;
         let _agent = pod.run().await;
@@ -107,7 +107,7 @@ fn control_characters_from_azure_do_not_reach_the_terminal() {
     rig::run(async |sim| {
         let odd = "a\x1b[2J\x07\r\n\u{9b}1m\u{202e}b";
         seed(&sim, "odd", json!({"peerpod-pod": odd, "peerpod-node": odd, odd: odd})).await;
-        let network = super::network_id(&sim, "virtualNetworks/aks-vnet");
+        let network = sim.network_id("virtualNetworks/aks-vnet");
         sim.post("/resources", json!({"id": network, "name": odd})).await;
         let fault =
             json!({"operation": "vm.console", "do": "status", "status": 400, "message": odd});

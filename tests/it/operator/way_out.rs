@@ -2,18 +2,18 @@
 
 use serde_json::{Value, json};
 
-use super::{check, network_id};
+use super::check;
 use crate::rig::{self, Sim};
 
 const PUBLIC_IP: (&str, &str) = ("USE_PUBLIC_IP", "true");
 const POOLS: &str = "AZURE_LB_BACKEND_POOL_IDS";
 
 fn pool(sim: &Sim, name: &str) -> String {
-    network_id(sim, &format!("loadBalancers/kubernetes/backendAddressPools/{name}"))
+    sim.network_id(&format!("loadBalancers/kubernetes/backendAddressPools/{name}"))
 }
 
 async fn change(sim: &Sim, path: &str, properties: Value) {
-    let document = json!({"id": network_id(sim, path), "properties": properties});
+    let document = json!({"id": sim.network_id(path), "properties": properties});
     sim.post("/resources", document).await;
 }
 
@@ -54,14 +54,14 @@ fn neither_an_inbound_pool_nor_default_outbound_access_is_a_way_out() {
 fn a_gateway_must_exist_and_have_succeeded_and_may_have_only_a_prefix() {
     rig::run(async |sim| {
         let gateway = "natGateways/egress";
-        let prefix = json!([{"id": network_id(&sim, "publicIPPrefixes/egress")}]);
+        let prefix = json!([{"id": sim.network_id("publicIPPrefixes/egress")}]);
         change(&sim, gateway, json!({"publicIpAddresses": null, "publicIpPrefixes": prefix})).await;
         check(&sim, &[]).await.assert_all_pass();
 
         change(&sim, gateway, json!({"provisioningState": "Failed"})).await;
         check(&sim, &[]).await.assert("way out", "failure", "is Failed");
 
-        sim.delete(&format!("/resources?id={}", network_id(&sim, gateway))).await;
+        sim.delete(&format!("/resources?id={}", sim.network_id(gateway))).await;
         check(&sim, &[]).await.assert("way out", "failure", "does not exist");
     });
 }

@@ -44,3 +44,37 @@ pub struct GetInfo {
     #[prost(bool, tag = "3")]
     pub wait: bool,
 }
+
+#[derive(Message)]
+pub struct CreateContainer {
+    #[prost(message, repeated, tag = "5")]
+    pub storages: Vec<Storage>,
+    #[prost(message, required, tag = "6")]
+    pub spec: Spec,
+}
+
+#[derive(Message)]
+pub struct Storage {
+    #[prost(string, tag = "1")]
+    pub driver: String,
+    #[prost(string, repeated, tag = "2")]
+    pub driver_options: Vec<String>,
+    #[prost(string, tag = "6")]
+    pub mount_point: String,
+}
+
+#[derive(Message)]
+pub struct Spec {
+    #[prost(message, repeated, tag = "5")]
+    pub mounts: Vec<Mount>,
+    #[prost(btree_map = "string, string", tag = "7")]
+    pub annotations: BTreeMap<String, String>,
+}
+
+#[derive(Message)]
+pub struct Mount {
+    #[prost(string, tag = "1")]
+    pub destination: String,
+    #[prost(string, tag = "2")]
+    pub source: String,
+}

@@ -17,24 +17,34 @@
 //! The node has its own network, `/run` and process ids, so ports and paths never clash between
 //! tests, and nothing outlives one. A test that fails prints the logs of the processes it started.
 
+pub mod frames;
 pub mod messages;
+pub mod volumes;
+
+mod daemon;
+mod launch;
+mod leftovers;
+mod node;
 mod pod;
 mod process;
 mod shim;
 mod sim;
+mod wait;
 
 use std::fmt::Debug;
 use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
+pub use self::daemon::Daemon;
+pub use self::launch::{Launch, Output};
+pub use self::node::{file, netlink};
 pub use self::pod::{Pod, Shape};
-#[allow(unused_imports, reason = "for the benchmark")]
-pub use self::process::Process;
-pub use self::process::{Daemon, Launch, LogsOnPanic, Output};
+pub use self::process::{LogsOnPanic, Process};
 pub use self::shim::{Agent, Connection, Shim, Status};
 pub use self::sim::{Condition, GuestReport, Request, Sim, Vm};
+pub use self::wait::{PATIENCE, eventually};
 pub use tonic::Code;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_peerpod-azure");
@@ -43,11 +53,12 @@ pub const SOCKET: &str = "/run/peerpod/hypervisor.sock";
 pub const PODS_DIR: &str = "/run/peerpod/pods";
 pub const RELAY_SOCKET: &str = "/run/peerpod/relay.sock";
 
+/// Nobody has its private half.
+pub const SSH_KEY: &str =
+    "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8g";
+
 /// How much faster than Azure the tests run: a VM takes about a third of a second.
 pub const TIME_SCALE: u32 = 100;
-/// How long a condition may take to come true. It is long so that only a real failure reaches it.
-pub const PATIENCE: Duration = Duration::from_secs(60);
-
 /// Cases spend most of their time waiting.
 const CASES_AT_ONCE: usize = 8;
 const CASE: &str = "PEERPOD_TEST_CASE";
@@ -123,46 +134,6 @@ fn run_here(limit: Duration, body: impl AsyncFnOnce(Sim)) {
         .block_on(async { tokio::time::timeout(limit, body(Sim::new())).await })
         .expect("the test ran out of time");
     println!("{FINISHED}");
-}
-
-/// What [`eventually`] waits for: `true`, `Some` or `Ok`. An `Err` is shown if it never passes.
-pub trait Outcome {
-    type Value;
-    fn passed(self) -> Result<Self::Value, String>;
-}
-
-impl Outcome for bool {
-    type Value = ();
-    fn passed(self) -> Result<(), String> {
-        self.then_some(()).passed()
-    }
-}
-
-impl<T> Outcome for Option<T> {
-    type Value = T;
-    fn passed(self) -> Result<T, String> {
-        self.ok_or_else(String::new)
-    }
-}
-
-impl<T, E: Debug> Outcome for Result<T, E> {
-    type Value = T;
-    fn passed(self) -> Result<T, String> {
-        self.map_err(|error| format!(": {error:#?}"))
-    }
-}
-
-/// Waits until `probe` passes, and fails the test if it never does.
-pub async fn eventually<O: Outcome>(what: &str, mut probe: impl AsyncFnMut() -> O) -> O::Value {
-    let began = Instant::now();
-    loop {
-        match probe().await.passed() {
-            Ok(value) => return value,
-            Err(why) => assert!(began.elapsed() < PATIENCE, "gave up waiting: {what}{why}"),
-        }
-        let pause = (began.elapsed() / 10).clamp(Duration::from_millis(5), PATIENCE / 300);
-        tokio::time::sleep(pause).await;
-    }
 }
 
 /// Fails the test, showing `text`, unless it contains `part`.

@@ -1,9 +1,7 @@
-//! The simulator's control API, and the check that nothing is left behind.
+//! The simulator's control API.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::Method;
@@ -131,6 +129,21 @@ impl Sim {
         std::env::var(name).unwrap_or_else(|_| panic!("the simulator does not set {name}"))
     }
 
+    /// The id of a resource beside the simulated network, such as `natGateways/egress`.
+    pub fn network_id(&self, path: &str) -> String {
+        let subnet = self.setting("AZURE_SUBNET_ID");
+        format!("{}{path}", subnet.split_once("virtualNetworks/").unwrap().0)
+    }
+
+    /// The id of a resource beside the pod VMs, such as `images/managed`.
+    pub fn compute_id(&self, path: &str) -> String {
+        format!(
+            "/subscriptions/{}/resourceGroups/{}/providers/Microsoft.Compute/{path}",
+            self.setting("AZURE_SUBSCRIPTION_ID"),
+            self.setting("AZURE_RESOURCE_GROUP"),
+        )
+    }
+
     /// Calls the control API. A refusal fails the test.
     pub async fn send(&self, method: Method, path: &str, body: Option<Value>) -> String {
         let url = self.setting("SIM_CONTROL") + path;
@@ -232,58 +245,4 @@ impl Sim {
         let path = format!("/guests/{vm}/connect");
         self.send(Method::POST, &path, body).await
     }
-
-    /// Waits until Azure and the node hold nothing of any sandbox, and checks that no client did
-    /// what it must never do.
-    pub async fn assert_nothing_left(&self) {
-        eventually("nothing is left", async || {
-            let left = self.leftovers().await;
-            if left.is_empty() { Ok(()) } else { Err(left) }
-        })
-        .await;
-        assert_eq!(self.get::<Vec<String>>("/violations").await, [""; 0]);
-    }
-
-    /// Every resource, link, qdisc, socket and file that some sandbox is the cause of.
-    pub async fn leftovers(&self) -> Vec<String> {
-        // Files first: a record that is gone must mean that its VM is gone too.
-        let mut left = Vec::new();
-        sandbox_files(Path::new("/run/peerpod"), &mut left);
-        left.extend(self.inventory().await.resources());
-        left.extend(sandbox_sockets());
-        for pod in self.get::<Vec<Value>>("/pods").await {
-            let name = pod["name"].as_str().unwrap();
-            let contents: Value = self.get(&format!("/pods/{name}")).await;
-            if contents["links"] != json!(["lo", "eth0"]) || contents["ingress_qdiscs"] != 0 {
-                left.push(format!("in the netns {name}: {contents}"));
-            }
-        }
-        left
-    }
-}
-
-/// Everything in a `pods` directory but the lock.
-fn sandbox_files(directory: &Path, found: &mut Vec<String>) {
-    for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
-        if !directory.ends_with("pods") {
-            sandbox_files(&entry.path(), found);
-        } else if entry.file_name() != ".lock" {
-            found.push(entry.path().display().to_string());
-        }
-    }
-}
-
-/// The node's agent sockets, its forwarder connections, and the UDP socket that it has for as
-/// long as any tunnel is up, in whichever namespace.
-fn sandbox_sockets() -> Vec<String> {
-    const ESTABLISHED_TO_FORWARDER: &str = ":3B2E 01 ";
-    const VXLAN: &str = ":12B5 ";
-    let tables = [("unix", "agent.ttrpc"), ("tcp", ESTABLISHED_TO_FORWARDER), ("udp", VXLAN)];
-    let mut found = Vec::new();
-    for (table, mark) in tables {
-        let sockets = fs::read_to_string(format!("/proc/net/{table}")).unwrap();
-        let sockets = sockets.lines().filter(|line| line.contains(mark));
-        found.extend(sockets.map(|line| format!("{table} socket {}", line.trim())));
-    }
-    found
 }

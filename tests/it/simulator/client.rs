@@ -4,10 +4,7 @@ use reqwest::header::HeaderMap;
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 
-use crate::rig::{Sim, eventually};
-
-const KEY: &str =
-    "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8g";
+use crate::rig::{SSH_KEY, Sim, eventually};
 
 pub const NIC: &str = "/properties/networkProfile/networkInterfaceConfigurations/0/properties";
 
@@ -57,17 +54,7 @@ impl Arm {
     }
 
     pub fn vm(&self, name: &str) -> String {
-        format!(
-            "/subscriptions/{}/resourceGroups/{}/providers/Microsoft.Compute/virtualMachines/{name}",
-            self.sim.setting("AZURE_SUBSCRIPTION_ID"),
-            self.sim.setting("AZURE_RESOURCE_GROUP"),
-        )
-    }
-
-    /// The id of something beside the pod VM subnet's network, such as `natGateways/egress`.
-    pub fn network(&self, path: &str) -> String {
-        let subnet = self.sim.setting("AZURE_SUBNET_ID");
-        format!("{}{path}", subnet.split_once("virtualNetworks").unwrap().0)
+        self.sim.compute_id(&format!("virtualMachines/{name}"))
     }
 
     /// `target` is an id, perhaps with a query, or a URL that ARM gave.
@@ -137,7 +124,7 @@ impl Arm {
             },
             "osProfile": {"computerName": "vm", "adminUsername": "peerpod", "linuxConfiguration": {
                 "disablePasswordAuthentication": true,
-                "ssh": {"publicKeys": [{"path": "/home/peerpod/.ssh/authorized_keys", "keyData": KEY}]},
+                "ssh": {"publicKeys": [{"path": "/home/peerpod/.ssh/authorized_keys", "keyData": SSH_KEY}]},
             }},
             "networkProfile": {"networkApiVersion": "2020-11-01", "networkInterfaceConfigurations": [
                 {"name": "nic", "properties": {"deleteOption": "Delete", "ipConfigurations": [address]}},

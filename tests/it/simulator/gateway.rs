@@ -99,9 +99,9 @@ fn a_request_whose_answer_never_comes_takes_effect_as_ordered() {
 fn a_subnet_must_fit_its_network_and_refer_to_what_exists() {
     rig::run(async |sim| {
         let arm = Arm::new(&sim).await;
-        let id = arm.network("virtualNetworks/aks-vnet/subnets/new");
+        let id = sim.network_id("virtualNetworks/aks-vnet/subnets/new");
         let subnet = |range: &str, gateway: &str| {
-            let gateway = json!({"id": arm.network(&format!("natGateways/{gateway}"))});
+            let gateway = json!({"id": sim.network_id(&format!("natGateways/{gateway}"))});
             json!({"properties": {"addressPrefix": range, "natGateway": gateway}})
         };
         for (range, gateway, code) in [

@@ -54,7 +54,7 @@ fn a_request_that_azure_would_refuse_is_refused_and_leaves_nothing() {
         let arm = Arm::new(&sim).await;
         let address = format!("{NIC}/ipConfigurations/0/properties");
         let image = "/properties/storageProfile/imageReference/communityGalleryImageId";
-        let pool = arm.network("loadBalancers/kubernetes/backendAddressPools/none");
+        let pool = sim.network_id("loadBalancers/kubernetes/backendAddressPools/none");
         #[rustfmt::skip]
         let cases: [(&str, Value, &str); 15] = [
             ("/location", json!("westus"), "LocationNotAvailableForResourceType"),
@@ -69,7 +69,7 @@ fn a_request_that_azure_would_refuse_is_refused_and_leaves_nothing() {
             ("/properties/evictionPolicy", json!("Delete"), "InvalidParameter"),
             ("/properties/osProfile/computerName", json!("a_b"), "InvalidParameter"),
             ("/properties/networkProfile/networkApiVersion", json!("2022-11-01"), "InvalidParameter"),
-            (&format!("{address}/subnet/id"), json!(arm.network("virtualNetworks/a/subnets/b")), "InvalidResourceReference"),
+            (&format!("{address}/subnet/id"), json!(sim.network_id("virtualNetworks/a/subnets/b")), "InvalidResourceReference"),
             (&format!("{address}/loadBalancerBackendAddressPools"), json!([{"id": pool}]), "InvalidResourceReference"),
             (&format!("{address}/publicIPAddressConfiguration/sku"), Value::Null, "SubnetWithNatGatewayAndBasicSkuResourceNotAllowed"),
         ];
