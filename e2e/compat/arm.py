@@ -4,20 +4,18 @@
 Run it with a Python that has azure-identity, azure-mgmt-compute and azure-mgmt-network.
 """
 
-import argparse
 import importlib.metadata
 import os
 import shutil
 import subprocess
 import sys
 import urllib.request
-from pathlib import Path
 
-from harness import HERE, LOGS, SOCKET, STAGE, Process, check, control, only_vm
-from wire import Connection, field, fields
+from harness import LOGS, SOCKET, STAGE, Process, check, control, only_vm
+from stage import find
+from wire import Connection, Hypervisor
 
 PACKAGES = ["azure-identity", "azure-mgmt-compute", "azure-mgmt-network"]
-SANDBOX = "0123456789abcdef" * 4
 # Neither client scales Retry-After, so both wait ten seconds for their first poll. At this pace
 # every operation has ended by then.
 TIME_SCALE = "10"
@@ -29,21 +27,14 @@ def upstream(program: str) -> None:
     daemon = Process("upstream", [program, "azure"], AZURE_AUTHORITY_HOST="", NODE_NAME="")
     daemon.wait_for("server started")
     pod = control("POST", "/pods", {})
-    names = {"name": "web", "namespace": "default"}
-    annotations = b"".join(
-        field(2, field(1, f"io.kubernetes.cri.sandbox-{key}") + field(2, value))
-        for key, value in names.items()
-    )
-    shim = Connection(SOCKET)
-    request = field(1, SANDBOX) + annotations + field(3, pod["netns"])
-    agent_socket = fields(shim.call("hypervisor.Hypervisor/CreateVM", request))[1].decode()
-    shim.call("hypervisor.Hypervisor/StartVM", field(1, SANDBOX))
+    shim = Hypervisor(SOCKET)
+    agent_socket = shim.start("default", "web", pod["netns"])
     check("upstream creates a VM", only_vm()["state"], "Succeeded")
     health = Connection(agent_socket).call("grpc.Health/Check")
     check("its agent call reaches the simulated guest", health, b"\x08\x01")
     with urllib.request.urlopen(f"http://{pod['ip']}/") as page:
         check("its tunnel carries the pod's traffic", b"default/web" in page.read())
-    shim.call("hypervisor.Hypervisor/StopVM", field(1, SANDBOX))
+    shim.stop()
     check("its StopVM empties the inventory", any(control("GET", "/inventory").values()), False)
     statuses = {request["status"] for request in control("GET", "/requests")}
     check("none of its requests is refused", statuses, {200, 201, 202})
@@ -71,21 +62,11 @@ def version(package: str) -> str | None:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    programs = ["cloud-api-adaptor", "peerpod-azure"]
-    for name in programs:
-        parser.add_argument(f"--{name}", dest=name, metavar="PATH", default=name)
-    given = vars(parser.parse_args())
-    search = os.pathsep.join([str(HERE.parents[1] / "target/debug"), *os.get_exec_path()])
-    found = {name: shutil.which(given[name], path=search) for name in programs}
-    paths = {name: str(Path(path).resolve()) for name, path in found.items() if path}
-
-    missing = [f"{name} (give --{name} PATH)" for name in programs if name not in paths]
-    missing += [f"{name} (pip install {name})" for name in PACKAGES if not version(name)]
+    lacking = [f"{name} (pip install {name})" for name in PACKAGES if not version(name)]
     if not shutil.which("iptables"):
-        missing.append("iptables, which upstream's daemon runs")
-    if missing:
-        parser.exit(2, "".join(f"missing: {what}\n" for what in missing))
+        lacking.append("iptables, which upstream's daemon runs")
+    paths = find(__doc__, ["cloud-api-adaptor", "peerpod-azure"], [], lacking)
+
     print(*(f"{name} {version(name)}" for name in PACKAGES), sep=", ", flush=True)
     simulate = [paths["peerpod-azure"], "simulate", "--time-scale", TIME_SCALE, "--"]
     env = {"PATH": os.environ["PATH"], STAGE: paths["cloud-api-adaptor"]}

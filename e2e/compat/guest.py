@@ -4,7 +4,6 @@
 import hashlib
 import json
 import os
-import secrets
 import socket
 import ssl
 import subprocess
@@ -13,9 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import harness
+import stage
 import workload
 from harness import check, control, eventually
-from wire import Connection, field, fields
+from wire import Connection, Hypervisor, fields
 
 TRANSFER = 32 << 20
 INITDATA = 'algorithm = "sha384"\r\nversion = "0.1.0"  # é\n[data]\n"aa.toml" = "[token_configs]"\n'
@@ -25,27 +25,17 @@ class Pod:
     """A started sandbox, driven as a shim would drive it."""
 
     def __init__(self, shape: str = "bridge", *prepare: str) -> None:
-        self.id = secrets.token_hex(32)
+        self.hypervisor = Hypervisor(harness.SOCKET)
         made = control("POST", "/pods", {"shape": shape, "mtu": 1500})
         self.name: str = made["name"]
         self.ip: str = made["ip"]
         for command in prepare:
             subprocess.run(["ip", "-n", self.name, *command.split()], check=True)
-        annotations = {
-            "io.kubernetes.cri.sandbox-name": self.name,
-            "io.kubernetes.cri.sandbox-namespace": "default",
-            "io.katacontainers.config.hypervisor.cc_init_data": INITDATA,
-        }
-        entries = b"".join(field(2, field(1, k) + field(2, v)) for k, v in annotations.items())
-        created = self.hypervisor("CreateVM", entries + field(3, made["netns"]))
-        self.hypervisor("StartVM")
-        self.agent = Connection(fields(created)[1].decode())
-        self.vm: str = harness.only_vm()["name"]
-
-    def hypervisor(self, method: str, rest: bytes = b"") -> bytes:
-        return Connection(harness.SOCKET).call(
-            f"hypervisor.Hypervisor/{method}", field(1, self.id) + rest
+        initdata = {"io.katacontainers.config.hypervisor.cc_init_data": INITDATA}
+        self.agent = Connection(
+            self.hypervisor.start("default", self.name, made["netns"], initdata)
         )
+        self.vm: str = harness.only_vm()["name"]
 
     def connect(self, port: int) -> socket.socket:
         address = (self.ip, port)
@@ -59,7 +49,7 @@ class Pod:
         check(what, self.agent.call("grpc.Health/Check"), b"\x08\x01")
 
     def stop(self) -> None:
-        self.hypervisor("StopVM")
+        self.hypervisor.stop()
         harness.check_nothing_left(self.name)
 
 
@@ -253,4 +243,4 @@ def checks() -> None:
 
 
 if __name__ == "__main__":
-    harness.run(__doc__, [*harness.GUEST_PROGRAMS, "openssl"], checks)
+    stage.run(__doc__, [*stage.GUEST_PROGRAMS, "openssl"], checks)

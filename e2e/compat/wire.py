@@ -1,8 +1,11 @@
-"""Just enough protobuf and ttrpc to make a shim's calls."""
+"""Just enough protobuf and ttrpc to make a shim's calls. The local suite uses it too."""
 
+import secrets
 import socket
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from pathlib import Path
 
 
 class CallFailed(Exception):
@@ -35,24 +38,65 @@ def _read_varint(data: Iterator[int]) -> int:
 
 
 class Connection:
-    """One call at a time on a unix socket."""
+    """Calls on a unix socket. A method is named as `package.Service/Method`."""
 
     HEADER = struct.Struct(">IIBB")
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str | Path) -> None:
         self.socket = socket.socket(socket.AF_UNIX)
         self.socket.settimeout(120)
-        self.socket.connect(path)
+        self.socket.connect(str(path))
         self.replies = self.socket.makefile("rb")
         self.stream = -1
 
-    def call(self, method: str, payload: bytes = b"") -> bytes:
+    def send(self, method: str, payload: bytes = b"") -> None:
         service, name = method.split("/")
         request = field(1, service) + field(2, name) + field(3, payload)
         self.stream += 2
         self.socket.sendall(self.HEADER.pack(len(request), self.stream, 1, 0) + request)
-        size, *_ = self.HEADER.unpack(self.replies.read(self.HEADER.size))
+
+    def call(self, method: str, payload: bytes = b"") -> bytes:
+        """Fails if any other call is answered first, so one that was only sent must stay pending."""
+        self.send(method, payload)
+        if not (header := self.replies.read(self.HEADER.size)):
+            raise AssertionError(f"the connection closed during {method}")
+        size, stream, *_ = self.HEADER.unpack(header)
         response = fields(self.replies.read(size))
+        if stream != self.stream:
+            raise AssertionError(f"a pending call ended with {response}")
         if status := response.get(1):
             raise CallFailed(f"{method}: {fields(status).get(2, status).decode()}")
         return response.get(2, b"")
+
+    def close(self) -> None:
+        self.replies.close()
+        self.socket.close()
+
+
+class Hypervisor:
+    """One sandbox's calls to a daemon, each on a new connection as the Go shim makes them."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = path
+        self.id = secrets.token_hex(32)
+
+    def start(
+        self, namespace: str, name: str, netns: str, annotations: Mapping[str, str] | None = None
+    ) -> str:
+        """CreateVM and StartVM. Returns the agent socket's path."""
+        entries = {
+            "io.kubernetes.cri.sandbox-name": name,
+            "io.kubernetes.cri.sandbox-namespace": namespace,
+            **(annotations or {}),
+        }
+        request = b"".join(field(2, field(1, k) + field(2, v)) for k, v in entries.items())
+        created = self._call("CreateVM", request + field(3, netns))
+        self._call("StartVM")
+        return fields(created)[1].decode()
+
+    def stop(self) -> None:
+        self._call("StopVM")
+
+    def _call(self, method: str, rest: bytes = b"") -> bytes:
+        with closing(Connection(self.path)) as connection:
+            return connection.call(f"hypervisor.Hypervisor/{method}", field(1, self.id) + rest)

@@ -4,9 +4,10 @@ import json
 import shutil
 from base64 import urlsafe_b64encode
 
+from compat.wire import CallFailed
 from lifecycle import add_secret, encoded, live_one_life, logins
 from rig import CAPACITY, Case
-from shim import Refused, Sandbox
+from shim import Sandbox
 from support import run, simulator, until
 
 DIRECT_VOLUMES = "/run/kata-containers/shared/direct-volumes"
@@ -63,7 +64,7 @@ class Pods(Case):
             return sandbox
 
         self.assertRaisesRegex(
-            Refused, "data is mounted with a subPath", mounting_part_of("data").start
+            CallFailed, "data is mounted with a subPath", mounting_part_of("data").start
         )
         allowed = mounting_part_of("settings")
         allowed.start()
@@ -88,7 +89,7 @@ class Pods(Case):
         simulator("/faults", "POST", fault)
         self.addCleanup(simulator, "/faults", "DELETE")
         sandbox = self.pod("web")
-        self.assertRaisesRegex(Refused, code, sandbox.start)
+        self.assertRaisesRegex(CallFailed, code, sandbox.start)
 
         self.assertIn(code, self.await_event("PeerPodVMFailed"))
         self.assertTrue(self.peer_pod(sandbox))
