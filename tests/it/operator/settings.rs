@@ -104,6 +104,8 @@ fn bad_settings_are_reported_together_with_name_value_and_expectation() {
         assert_eq!(output.stderr.lines().count(), 1 + bad.len() + 3);
         assert!(sim.get::<Vec<Value>>("/requests").await.is_empty());
 
+        let port = sim.serve().env("VXLAN_PORT", "70000").output().await;
+        assert_exit(&port, 2, "VXLAN_PORT is \"70000\": expected a whole number from 1 to 65535");
         let label = sim.serve().env("TAGS", "app.kubernetes.io/name=web").output().await;
         assert_exit(&label, 2, "Azure refuses");
     });

@@ -33,7 +33,8 @@ pub async fn answer(socket: &mut (impl AsyncRead + Unpin)) -> (u32, Result<Vec<u
     assert_eq!(socket.read_u16().await.unwrap().to_be_bytes(), [RESPONSE, 0]);
     socket.read_exact(&mut body).await.unwrap();
     let response = ttrpc::Response::decode(body).unwrap();
-    match Code::from(response.status.code.value()) {
+    let status = response.status.as_ref().expect("even a success has a status");
+    match Code::from(status.code.value()) {
         Code::Ok => (stream, Ok(response.payload)),
         code => (stream, Err(code)),
     }
