@@ -9,6 +9,7 @@ use tokio::net::UnixStream;
 use ttrpc::proto::Codec;
 
 use crate::rig::frames::{DATA, MAX_BODY, REQUEST, RESPONSE, answer, frame, request};
+use crate::rig::messages::envelope;
 use crate::rig::{self, Code, Condition, Pod, assert_contains, eventually};
 
 fn echo(stream: u32, payload: &[u8]) -> Vec<u8> {
@@ -39,12 +40,7 @@ fn any_method_passes_with_its_payload_status_and_deadline() {
         assert_eq!((refusal.code(), refusal.message()), (Code::Unimplemented, "method NextYear"));
 
         // On a bare connection no client gives up first, so the answer is the guest's.
-        let wait = ttrpc::Request {
-            service: "grpc.AgentService".into(),
-            method: "WaitProcess".into(),
-            timeout_nano: 1_000_000,
-            ..Default::default()
-        };
+        let wait = envelope("grpc.AgentService/WaitProcess", Vec::new(), Duration::from_millis(1));
         let mut socket = UnixStream::connect(pod.create().await.unwrap()).await.unwrap();
         socket.write_all(&frame(1, REQUEST, &wait.encode().unwrap())).await.unwrap();
         assert_eq!(answer(&mut socket).await, (1, Err(Code::DeadlineExceeded)));

@@ -1,8 +1,12 @@
 //! Bare ttrpc frames, for sending what no client library would.
 
+use std::time::Duration;
+
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tonic::Code;
 use ttrpc::proto::Codec;
+
+use super::messages::envelope;
 
 pub const REQUEST: u8 = 1;
 pub const RESPONSE: u8 = 2;
@@ -14,16 +18,9 @@ pub fn frame(stream: u32, kind: u8, body: &[u8]) -> Vec<u8> {
     [&len.to_be_bytes()[..], &stream.to_be_bytes(), &[kind, 0], body].concat()
 }
 
-/// A well-formed request. `method` is `package.Service/Method`.
+/// A well-formed request with no deadline.
 pub fn request(stream: u32, method: &str, payload: &[u8]) -> Vec<u8> {
-    let (service, method) = method.split_once('/').unwrap();
-    let request = ttrpc::Request {
-        service: service.into(),
-        method: method.into(),
-        payload: payload.into(),
-        ..Default::default()
-    };
-    frame(stream, REQUEST, &request.encode().unwrap())
+    frame(stream, REQUEST, &envelope(method, payload.into(), Duration::ZERO).encode().unwrap())
 }
 
 /// The next frame's stream id, and its payload or status.

@@ -2,6 +2,7 @@
 //! wrong field number in those shows.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use prost::Message;
 
@@ -77,4 +78,17 @@ pub struct Mount {
     pub destination: String,
     #[prost(string, tag = "2")]
     pub source: String,
+}
+
+/// What every ttrpc request is wrapped in. `method` is `package.Service/Method`, and a `timeout` of
+/// zero is none.
+pub fn envelope(method: &str, payload: Vec<u8>, timeout: Duration) -> ttrpc::Request {
+    let (service, method) = method.split_once('/').unwrap();
+    ttrpc::Request {
+        service: service.into(),
+        method: method.into(),
+        payload,
+        timeout_nano: timeout.as_nanos() as i64,
+        ..Default::default()
+    }
 }

@@ -59,6 +59,7 @@ pub const SSH_KEY: &str =
 
 /// How much faster than Azure the tests run: a VM takes about a third of a second.
 pub const TIME_SCALE: u32 = 100;
+
 /// Cases spend most of their time waiting.
 const CASES_AT_ONCE: usize = 8;
 const CASE: &str = "PEERPOD_TEST_CASE";

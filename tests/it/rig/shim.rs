@@ -10,7 +10,7 @@ use prost::Message;
 use tonic::transport::{Channel, Endpoint};
 use tonic_prost::ProstCodec;
 
-use super::messages::{CreateVm, GetInfo, Number, Text};
+use super::messages::{CreateVm, GetInfo, Number, Text, envelope};
 
 /// How a call failed. A connection that cannot be made, or breaks, is `Unavailable`.
 pub type Status = tonic::Status;
@@ -56,15 +56,7 @@ impl Connection {
 
     /// `method` is `package.Service/Method`.
     pub async fn call_raw(&self, method: &str, payload: Vec<u8>) -> Result<Vec<u8>, Status> {
-        let (service, method) = method.split_once('/').unwrap();
-        let request = ttrpc::Request {
-            service: service.into(),
-            method: method.into(),
-            payload,
-            timeout_nano: self.timeout.as_nanos() as i64,
-            ..Default::default()
-        };
-        match self.client.request(request).await {
+        match self.client.request(envelope(method, payload, self.timeout)).await {
             Ok(response) => Ok(response.payload),
             Err(ttrpc::Error::RpcStatus(status)) => {
                 Err(Status::new(status.code.value().into(), status.message))
