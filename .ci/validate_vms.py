@@ -1,6 +1,6 @@
 """Validates VM requests against Microsoft's JSON Schema for Compute.
 
-Usage: validate_vms.py SCHEMA_DIR < requests.json
+Usage: validate_vms.py SCHEMA_DIR API_VERSION < requests.json
 
 The input maps a label to a request body. Each problem is printed, and makes the exit status 1.
 """
@@ -15,7 +15,6 @@ from referencing import Registry
 from referencing.jsonschema import DRAFT4
 
 BASE = "https://schema.management.azure.com/schemas/"
-DEFINITIONS = BASE + "2024-03-01/Microsoft.Compute.json#/definitions/"
 MEMBERS = {"properties": "VirtualMachineProperties", "identity": "VirtualMachineIdentity"}
 
 
@@ -31,7 +30,8 @@ def load(path: Path) -> Any:
     return schema
 
 
-def main(directory: Path) -> int:
+def main(directory: Path, version: str) -> int:
+    definitions = f"{BASE}{version}/Microsoft.Compute.json#/definitions/"
     registry: Registry[Any] = Registry().with_resources(
         (BASE + path.relative_to(directory).as_posix(), DRAFT4.create_resource(load(path)))
         for path in directory.rglob("*.json")
@@ -39,7 +39,7 @@ def main(directory: Path) -> int:
     problems = 0
     for label, body in json.load(sys.stdin).items():
         for member in MEMBERS.keys() & body.keys():
-            validator = Draft4Validator({"$ref": DEFINITIONS + MEMBERS[member]}, registry=registry)
+            validator = Draft4Validator({"$ref": definitions + MEMBERS[member]}, registry=registry)
             for error in validator.iter_errors(body[member]):
                 print(f"{label}: {member}{error.json_path[1:]}: {error.message}")
                 problems += 1
@@ -47,4 +47,4 @@ def main(directory: Path) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1])))
+    sys.exit(main(Path(sys.argv[1]), sys.argv[2]))

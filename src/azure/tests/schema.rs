@@ -6,9 +6,13 @@ use std::process::{Command, Stdio};
 use serde_json::{Map, Value, json};
 
 use super::{id, options, reference};
+use crate::azure::api;
 use crate::azure::vm::request_body;
 use crate::azure::{Disk, Image, Options, Owner, Placement, Plan, Request, Size, Spot, VmSpec};
 use crate::pod::PodName;
+
+/// The version of Compute's schema that every request but one is checked against.
+const SCHEMA: &str = "2024-03-01";
 
 /// The body as it goes on the wire.
 fn body(options: &Options, image: &Image, zone: Option<&str>, disks: &[Disk]) -> Value {
@@ -37,10 +41,11 @@ fn body(options: &Options, image: &Image, zone: Option<&str>, disks: &[Disk]) ->
     serde_json::from_slice(&request.body.unwrap()).unwrap()
 }
 
-fn problems(bodies: Map<String, Value>) -> String {
+fn problems(version: &str, bodies: Map<String, Value>) -> String {
     let mut python = Command::new("python3")
         .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/.ci/validate_vms.py"))
         .arg(reference("schemas"))
+        .arg(version)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .spawn()
@@ -97,9 +102,18 @@ fn every_shape_of_request_is_valid() {
     for (name, options) in [("enterprise", enterprise), ("trusted", trusted)] {
         bodies.insert(name.to_owned(), body(&options, &options.image, None, &[]));
     }
-    assert_eq!(problems(bodies), "");
+    assert_eq!(problems(SCHEMA, bodies), "");
 
     let mut wrong = body(&options(), &options().image, None, &[]);
     wrong["properties"]["storageProfile"]["osDisk"]["deleteOptoin"] = json!("Delete");
-    assert!(problems(Map::from_iter([("misspelt".to_owned(), wrong)])).contains("storageProfile"));
+    assert!(problems(SCHEMA, Map::from_iter([("misspelt".to_owned(), wrong)])).contains("storageProfile"));
+}
+
+#[test]
+#[ignore = "needs Compute's schema of 2025-04-01 in $AZURE_REFERENCE/schemas too"]
+fn network_tags_are_valid_only_in_the_newer_version() {
+    let options = Options { tag_network: true, public_ip: true, ..options() };
+    let bodies = Map::from_iter([("tagged".to_owned(), body(&options, &options.image, None, &[]))]);
+    assert_eq!(problems(api::COMPUTE_WITH_NIC_TAGS, bodies.clone()), "");
+    assert!(problems(SCHEMA, bodies).contains("networkProfile"));
 }
