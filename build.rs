@@ -17,8 +17,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let internal = protox::compile(["ttrpc.proto", "relay.proto"], ["proto"])?;
     tonic_prost_build::configure()
         .bytes(".ttrpc")
-        // It holds a private key.
-        .skip_debug([".peerpod.relay.v1.Identity"])
+        // They hold a private key, and pull secrets.
+        .skip_debug([".peerpod.relay.v1.Identity", ".peerpod.relay.v1.File"])
         .compile_fds(internal)?;
     Ok(())
 }

@@ -13,6 +13,7 @@ mod fail_point;
 mod guest;
 mod journal;
 mod pod;
+mod pool;
 mod printable;
 mod profile;
 mod proto;

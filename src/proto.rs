@@ -26,4 +26,10 @@ pub mod relay {
             f.debug_struct("Identity").finish_non_exhaustive()
         }
     }
+
+    impl std::fmt::Debug for File {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.debug_struct("File").field("path", &self.path).finish_non_exhaustive()
+        }
+    }
 }

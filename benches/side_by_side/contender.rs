@@ -2,10 +2,12 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use serde::{Deserialize, Serialize};
+use tokio::time::{sleep, timeout};
 
 use crate::rig::{Daemon, Launch, PODS_DIR, Process, SSH_KEY, Sim, eventually, file};
 
@@ -48,15 +50,20 @@ impl Contender {
     /// Starts it as its chart does: ours with the relay apart.
     pub async fn deploy(&self, sim: &Sim) -> Deployment {
         // A first start, ended at once, tells what starting costs.
-        let start_up = self.start(sim).await.cpu_seconds().await;
-        Deployment { start_up, ..self.start(sim).await }
+        let start_up = self.start(sim, 0).await.cpu_seconds().await;
+        Deployment { start_up, ..self.start(sim, 0).await }
     }
 
-    async fn start(&self, sim: &Sim) -> Deployment {
+    /// Upstream has no pool.
+    pub async fn deploy_with_pool(&self, sim: &Sim, warm_vms: usize) -> Deployment {
+        self.start(sim, warm_vms).await
+    }
+
+    async fn start(&self, sim: &Sim, warm_vms: usize) -> Deployment {
         let (mut launch, mut relay) = (self.launch(sim, None), None);
         if self.who == Who::Ours {
             relay = Some(sim.command(&["relay"]).program(&self.ours).start_relay().await);
-            launch = launch.with_relay();
+            launch = launch.with_relay().env("WARM_VMS", warm_vms);
         }
         Deployment { daemon: launch.start().await, relay, start_up: 0.0 }
     }
@@ -73,6 +80,16 @@ impl Deployment {
     pub fn memory(&self, line: &str) -> f64 {
         let processes = self.relay.iter().chain([&*self.daemon]);
         processes.map(|process| process.status_kib(line) as f64).sum()
+    }
+
+    /// Waits for at least this many warm VMs, which takes minutes at Azure's pace.
+    pub async fn wait_for_pool(&self, ready: usize) {
+        let filled = async {
+            while self.daemon.warm_vms().await < ready {
+                sleep(Duration::from_millis(500)).await;
+            }
+        };
+        timeout(Duration::from_secs(600), filled).await.expect("the pool did not fill");
     }
 
     /// Waits until the VMs are gone, and our daemon has seen that they are.

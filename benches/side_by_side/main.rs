@@ -14,6 +14,7 @@ mod report;
 #[path = "../../tests/it/rig/mod.rs"]
 mod rig;
 mod stats;
+mod warm;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -54,6 +55,8 @@ fn program(path: &str) -> std::io::Result<PathBuf> {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Rows {
+    /// From CreateVM to a pod that answers, with a pool
+    Warm,
     /// Start and stop times, ARM requests and CPU time
     Life,
     /// Memory, and CPU time with 10, 100 and 200 pods
@@ -66,6 +69,7 @@ enum Rows {
 
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 enum Trial {
+    Warm,
     Life(Guest),
     Crowd(usize),
     Burst,
@@ -76,6 +80,7 @@ enum Trial {
 impl Trial {
     fn rows(self) -> Rows {
         match self {
+            Self::Warm => Rows::Warm,
             Self::Life(_) => Rows::Life,
             Self::Crowd(_) => Rows::Crowd,
             Self::Burst => Rows::Burst,
@@ -86,6 +91,7 @@ impl Trial {
     async fn run(self, contender: &Contender) -> Figures {
         let sim = rig::Sim::new();
         match self {
+            Self::Warm => warm::run(&sim, contender).await,
             Self::Life(guest) => life::run(&sim, contender, guest).await,
             Self::Crowd(pods) => crowd::on_one_daemon(&sim, contender, pods).await,
             Self::Burst => crowd::burst(&sim, contender).await,
@@ -103,7 +109,7 @@ fn rounds() -> Vec<Vec<(Trial, Who)>> {
     let crowds = crowd::SIZES.map(Trial::Crowd).map(both);
     let generating = (Trial::Life(Guest::Early), Who::Upstream);
     let mut rounds = vec![
-        lives.concat(),
+        [&lives.concat()[..], &both(Trial::Warm)].concat(),
         [&crowds.concat()[..], &[generating]].concat(),
         both(Trial::Burst).to_vec(),
     ];

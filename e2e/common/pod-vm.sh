@@ -45,8 +45,10 @@ if [ -e /opt/bin/busybox ]; then
     touch /dev/disk/azure/scsi1/lun0
     mount -t tmpfs lun0 /run/cloud-volumes/vol-0
     echo "this is LUN 0" >/run/cloud-volumes/vol-0/label
-else
-    in_pod python3 /opt/e2e/common/workload.py &
+fi
+if [ ! -e /opt/bin/containerd-shim-kata-v2 ]; then
+    # No shim will start a container. It is told which namespace is the VM's own.
+    in_pod python3 /opt/e2e/common/workload.py "/proc/$$/ns/net" &
 fi
 
 mkdir -p /run/kata-containers
@@ -54,6 +56,12 @@ printf '%s\n' 'server_addr = "unix:///run/kata-containers/agent.sock"' \
     'guest_components_procs = "none"' >/tmp/agent.toml
 kata-agent --config /tmp/agent.toml &
 wait_for_socket /run/kata-containers/agent.sock
+
+if [ -e /opt/bin/setup-nat-for-imds.sh ] && [ ! -e /run/no-metadata-route ]; then
+    # It only sets up links, routes and rules. It waits for the forwarder by itself.
+    # A case can have the rule removed again, so that the hook of a claim fails half way.
+    (setup-nat-for-imds.sh && [ -e /run/no-nat-rule ] && iptables -t nat -F) &
+fi
 
 exec agent-protocol-forwarder -pod-namespace /run/netns/podns \
     -kata-agent-socket /run/kata-containers/agent.sock "$@"

@@ -18,6 +18,7 @@ from .support import COMMON, ROOT, logs, simulator, until
 
 STAGE = "E2E_STAGE"
 GUEST_PROGRAMS = ["process-user-data", "agent-protocol-forwarder", "kata-agent"]
+METADATA_ROUTE = "setup-nat-for-imds.sh"
 HUB = "confidential-data-hub"
 SYSTEM_TOOLS = ["ip", "iptables", "nsenter", "pivot_root", "python3", "unshare"]
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"

@@ -3,7 +3,6 @@
 
 import argparse
 import hashlib
-import json
 import os
 import socket
 import ssl
@@ -11,50 +10,20 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import harness
+import warm
 from common import stage, workload
-from common.support import simulator, until
-from common.wire import Connection, Hypervisor, fields
+from common.support import simulator
+from common.wire import fields
 from harness import check
+
+from pod import SHAPES, SUBNETS, Pod, make_network
 
 TRANSFER = 32 << 20
 INITDATA = 'algorithm = "sha384"\r\nversion = "0.1.0"  # é\n[data]\n"aa.toml" = "[token_configs]"\n'
-
-
-class Pod:
-    """A started sandbox, driven as a shim would drive it."""
-
-    def __init__(self, shape: str = "bridge", *prepare: str) -> None:
-        self.hypervisor = Hypervisor(harness.SOCKET)
-        made = simulator("/pods", "POST", {"shape": shape, "mtu": 1500})
-        self.name: str = made["name"]
-        self.ip: str = made["ip"]
-        for command in prepare:
-            subprocess.run(["ip", "netns", "exec", self.name, *command.split()], check=True)
-        initdata = {"io.katacontainers.config.hypervisor.cc_init_data": INITDATA}
-        self.agent = Connection(
-            self.hypervisor.start("default", self.name, made["netns"], initdata)
-        )
-        self.vm: str = harness.only_vm()["name"]
-
-    def connect(self, port: int) -> socket.socket:
-        address = (self.ip, port)
-        return until("the workload listens", lambda: socket.create_connection(address, 60))
-
-    def network(self) -> Any:
-        with self.connect(workload.DESCRIBE_PORT) as peer:
-            return json.load(peer.makefile())
-
-    def check_agent(self, what: str) -> None:
-        check(what, self.agent.call("grpc.Health/Check"), b"\x08\x01")
-
-    def stop(self) -> None:
-        self.hypervisor.stop()
-        harness.check_nothing_left(self.name)
 
 
 def echoes(peer: socket.socket, size: int = TRANSFER) -> bool:
@@ -95,25 +64,12 @@ def check_traffic(pod: Pod) -> None:
 
 
 def network_shapes() -> None:
-    daemon = harness.serve(POD_SUBNET_CIDRS="10.244.0.0/16,10.96.0.0/12")
-    awkward = [
-        "ip route add default via 10.244.0.1 metric 50",
-        "ip route add 192.0.2.0/24 via 169.254.7.7 dev eth0 onlink",
-        "ip link add net1 up type veth peer name net2",
-        "ip address add 198.51.100.2/24 dev net1",
-    ]
-    for shape, prepare in [
-        ("bridge", []),
-        ("point_to_point", []),
-        ("neighbour", []),
-        ("bridge", awkward),
-    ]:
+    daemon = harness.serve(**SUBNETS)
+    for shape, prepare in SHAPES:
         print(f"# pod network: {shape}{', with awkward routes' if prepare else ''}")
-        pod = Pod(shape, *prepare)
+        pod = Pod(make_network(shape, *prepare))
         pod.check_agent("the agent answers over mutual TLS")
         check_traffic(pod)
-        if prepare:
-            subprocess.run(["ip", "-n", pod.name, "link", "delete", "net1"], check=True)
         pod.stop()
     daemon.terminate()
 
@@ -121,17 +77,17 @@ def network_shapes() -> None:
 def other_cnis() -> None:
     print("# a route's MTU, and another program's qdisc and filter")
     daemon = harness.serve()
-    pod = Pod(
+    network = make_network(
         "bridge",
         "ip route replace default via 10.244.0.1 mtu 1370",
         "tc qdisc add dev eth0 clsact",
         "tc filter add dev eth0 ingress protocol all u32 match u32 0 0 flowid 1:1",
     )
+    pod = Pod(network)
     (eth0,) = [link for link in pod.network()["address"] if link["ifname"] == "eth0"]
     check("the VM has the route's MTU", eth0["mtu"], 1370)
     check("traffic flows", echoes(pod.connect(workload.ECHO_PORT), 1 << 20))
     daemon.wait_for("the tunnel carries packets both ways")
-    subprocess.run(["tc", "-n", pod.name, "qdisc", "delete", "dev", "eth0", "clsact"], check=True)
     pod.stop()
 
     print("# firewall rules in the pod's namespace")
@@ -143,7 +99,7 @@ def other_cnis() -> None:
             ("-t nat -S", False),
         ]:
             before = len(daemon.log.read_text())
-            Pod("bridge", f"{program} {rule}").stop()
+            Pod(make_network("bridge", f"{program} {rule}")).stop()
             warned = f"{program} " in daemon.log.read_text()[before:]
             check(f"{program} {rule}: {'a' if is_told else 'no'} warning", warned, is_told)
     daemon.terminate()
@@ -169,7 +125,8 @@ def conntrack() -> None:
 def user_data() -> None:
     print("# userData")
     daemon = harness.serve(ENABLE_SCRATCH_SPACE="true", EXTERNAL_NETWORK_VIA_PODVM="true")
-    pod = Pod()
+    pod = Pod(annotations={"io.katacontainers.config.hypervisor.cc_init_data": INITDATA})
+    console = simulator(f"/guests/{harness.only_vm()['name']}")["console"]
     digest = hashlib.sha384(INITDATA.encode()).hexdigest()
     for name, text in {
         "initdata.digest": digest,
@@ -177,7 +134,7 @@ def user_data() -> None:
         "scratch-space.marker": "",
     }.items():
         line = f"{hashlib.sha256(text.encode()).hexdigest()}  /run/peerpod/{name}"
-        check(f"{name} has the expected content", line in simulator(f"/guests/{pod.vm}")["console"])
+        check(f"{name} has the expected content", line in console)
     details = fields(pod.agent.call("grpc.AgentService/GetGuestDetails"))
     print(f"ok  GetGuestDetails names agent {fields(details[2])[1].decode()}")
     pod.stop()
@@ -271,6 +228,7 @@ def restart() -> None:
 
 def checks() -> None:
     network_shapes()
+    warm.checks()
     other_cnis()
     conntrack()
     user_data()
@@ -279,6 +237,5 @@ def checks() -> None:
 
 
 if __name__ == "__main__":
-    stage.run(
-        argparse.ArgumentParser(description=__doc__), [*stage.GUEST_PROGRAMS, "openssl"], checks
-    )
+    programs = [*stage.GUEST_PROGRAMS, stage.METADATA_ROUTE, "busybox", "openssl"]
+    stage.run(argparse.ArgumentParser(description=__doc__), programs, checks)

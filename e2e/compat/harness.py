@@ -23,14 +23,17 @@ def only_vm() -> Json:
     return vm
 
 
-def check_nothing_left(pod: str) -> None:
+def contents(pod: str) -> Json:
+    netns = simulator(f"/pods/{pod}")
+    return (netns["links"], netns["ingress_qdiscs"])
+
+
+def check_nothing_left(pod: str, before: Json = (["lo", "eth0"], 0)) -> None:
     def left() -> list[object]:
         return [*azure_resources(), *Path("/run/peerpod/pods").glob("[!.]*")]
 
     until("the VM and its record are gone", lambda: not left())
-    netns = simulator(f"/pods/{pod}")
-    found = (netns["links"], netns["ingress_qdiscs"])
-    check("nothing is left in Azure or on the node", found, (["lo", "eth0"], 0))
+    check("nothing is left in Azure or on the node", contents(pod), before)
 
 
 class Process:

@@ -26,6 +26,8 @@ def peer_pod(app: Json = None, **fields: Json) -> Json:
 
 
 class Case(ClusterCase):
+    pool = 0
+
     def setUp(self) -> None:
         self.api = cluster.api
         super().setUp()
@@ -49,7 +51,20 @@ class Case(ClusterCase):
         )
         simulator("/guests/condition", "PUT", {"condition": "healthy"})
         self.kubectl("delete", "deployments,jobs,pods", "--all", f"--timeout={TIMEOUT}s")
-        until("Azure is empty", lambda: not azure_resources())
+        self.await_one_vm_for_each_pod()
+
+    def await_pool(self) -> None:
+        until("the pool is full", lambda: cluster.warm_vms() == self.pool)
+
+    def pod_vms(self) -> dict[str, Json]:
+        """Those that are not in a pool."""
+        return {name: vm for name, vm in vms().items() if "peerpod-warm" not in vm["tags"]}
+
+    def vms_used(self) -> int:
+        """How many VMs this case's pods have had, warm or cold."""
+        starts = len(self.events("PeerPodVMReady"))
+        cold = [it for it in self.requests("vm.put") if "podvm-warm-" not in it["path"]]
+        return max(starts, len(cold))
 
     def kubectl(self, *arguments: str, stdin: str = "") -> str:
         return run("kubectl", f"--namespace={self.namespace}", *arguments, stdin=stdin)
@@ -78,13 +93,18 @@ class Case(ClusterCase):
         return self.kubectl("exec", name, "--container=app", "--", "sh", "-c", script)
 
     def vms_of(self, name: str) -> list[str]:
-        return [vm for vm, it in vms().items() if it["tags"]["peerpod-pod"] == name]
+        """Waits until it has one: a warm VM is retagged only after the start."""
+        tags = ("peerpod-pod", name)
+        return until(
+            "the pod has a VM",
+            lambda: [vm for vm, it in vms().items() if tags in it["tags"].items()],
+        )
 
     def begin_stalled_start(self, name: str) -> str:
         """Applies a pod whose guest stays silent, and returns its VM while StartVM is waiting."""
         simulator("/guests/condition", "PUT", {"vm": name, "condition": "unreachable"})
         self.apply("Pod", name, spec=peer_pod())
-        (vm,) = until("the pod has a VM", lambda: self.vms_of(name))
+        (vm,) = self.vms_of(name)
         until("Azure has made it", lambda: vms()[vm]["state"] == "Succeeded")
         return vm
 
@@ -92,9 +112,11 @@ class Case(ClusterCase):
         def matches() -> bool:
             pods = self.api.get(f"{self.scope}/pods")["items"]
             live = [it for it in pods if it["status"]["phase"] not in ("Succeeded", "Failed")]
-            found = Counter(vm["tags"]["peerpod-pod"] for vm in vms().values())
+            found = Counter(vm["tags"]["peerpod-pod"] for vm in self.pod_vms().values())
             wanted = Counter(pod["metadata"]["name"] for pod in live)
             # Each VM comes with a NIC and a disk.
-            return found == wanted and len(azure_resources()) == 3 * len(live)
+            return found == wanted and len(azure_resources()) == 3 * (
+                len(live) + cluster.warm_vms()
+            )
 
         until("Azure holds exactly the live pods' VMs", matches)

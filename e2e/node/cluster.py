@@ -9,7 +9,7 @@ import node
 from common import chart, images, stage
 from common.control_plane import ControlPlane
 from common.registry import Registry
-from common.support import DEPLOY, run, until
+from common.support import DEPLOY, fetch, run, until
 
 CONTROLLERS = ["deployment", "endpointslice", "job", "namespace", "replicaset"]
 # The one registry answers to all of these, on the node and in the VMs.
@@ -18,6 +18,8 @@ CERTIFICATE, KEY = "/run/server.crt", "/run/server.key"
 
 api: ControlPlane
 registry: Registry
+# Part of every rollout.
+usual_changes: list[str] = []
 
 
 def start(runtime_rs: bool) -> None:
@@ -39,13 +41,18 @@ def start(runtime_rs: bool) -> None:
 
 def roll_out(*changes: str) -> None:
     """Upgrades the chart, and waits until the old daemon has handed over."""
-    chart.roll_out(*changes)
+    chart.roll_out(*usual_changes, *changes)
     daemons = [f"--namespace={chart.SYSTEM}", "--selector=app.kubernetes.io/component=daemon"]
     until(
         "one daemon is left",
         lambda: len(run("kubectl", "get", "pods", "-oname", *daemons).split()) == 1,
     )
     until("it serves", lambda: "serving on" in run("kubectl", "logs", "--tail=-1", *daemons))
+
+
+def warm_vms() -> int:
+    scrape = fetch(f"http://{node.ADDRESS}:8001/metrics")
+    return sum(map(int, re.findall(r'peerpod_warm_vms.*"ready"} (.*)', scrape)))
 
 
 def authority() -> Path:

@@ -5,7 +5,7 @@ import json
 import node
 from case import Case, peer_pod
 from common.chart import SYSTEM
-from common.support import Json, fetch, run, simulator, until, vms
+from common.support import Json, fetch, run, simulator, until
 
 from cluster import roll_out
 
@@ -14,41 +14,22 @@ def let_guests_answer() -> None:
     simulator("/guests/condition", "PUT", {"condition": "healthy"})
 
 
-class Disruptions(Case):
+class Running(Case):
     def assert_undisturbed(self, before: Json) -> None:
         """The pod `web` has the container and the VM that it started with, and both work."""
         until("kubelet has seen the pod again", lambda: self.can_execute("web"))
         (old,), (new,) = before["containerStatuses"], self.await_ready("web")["containerStatuses"]
         self.assertEqual((new["containerID"], new["restartCount"]), (old["containerID"], 0))
         self.assertEqual(fetch(f"http://{before['podIP']}/"), "web\n")
-        self.assertEqual((len(self.requests("vm.put")), self.requests("vm.delete")), (1, []))
+        deleted = [it["path"].split("/")[-1] for it in self.requests("vm.delete")]
+        self.assertEqual(self.vms_used(), 1)
+        self.assertNotIn(self.vms_of("web")[0], deleted)
 
     def can_execute(self, name: str) -> bool:
         try:
             return self.execute(name, "echo here") == "here\n"
         except AssertionError:
             return False
-
-    def test_delete_during_the_start(self) -> None:
-        self.begin_stalled_start("web")
-        self.kubectl("delete", "pod", "web", "--wait=false")
-        let_guests_answer()
-        self.wait("delete", "pod/web")
-        self.assertEqual(self.events("PeerPodVMFailed"), [])
-
-    def test_kubelet_gives_up_on_a_silent_guest_and_the_pod_says_why(self) -> None:
-        vm = self.begin_stalled_start("web")
-        self.assertIn("waiting for the guest to answer", self.await_event("PeerPodVMWaiting"))
-        failure = self.await_event("PeerPodVMFailed")
-        self.assertRegex(failure, f"{vm} never answered.*network security group")
-        let_guests_answer()
-        self.await_ready("web")
-
-    def test_forced_deletion_of_a_running_pod_and_of_a_starting_one(self) -> None:
-        self.run_pod()
-        self.begin_stalled_start("late")
-        self.kubectl("delete", "pods", "web", "late", "--force")
-        let_guests_answer()
 
     def test_drain(self) -> None:
         self.run_pod()
@@ -79,6 +60,48 @@ class Disruptions(Case):
         node.restart("containerd")
         self.assert_undisturbed(before)
 
+    def test_a_static_pod_outlives_its_mirror(self) -> None:
+        self.addCleanup(roll_out)
+        roll_out("settings.SWEEP_GRACE=1s")
+        self.await_pool()
+        metadata = {"name": "static", "namespace": self.namespace}
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": peer_pod()}
+        manifest, mirror = node.STATIC_PODS / "static.json", f"static-{node.NAME}"
+        manifest.write_text(json.dumps(pod))
+        self.addCleanup(manifest.unlink)
+        self.wait("create", f"pod/{mirror}")
+        self.await_ready(mirror)
+        first = self.vms_of(mirror)
+
+        self.kubectl("delete", "pod", mirror, "--wait=false")
+        enough = len(self.requests("vm.list")) + 5
+        until("several sweeps have run", lambda: len(self.requests("vm.list")) >= enough)
+        until("the new mirror works", lambda: self.can_execute(mirror))
+        self.assertEqual(self.vms_of(mirror), first)
+
+
+class Starting(Case):
+    def test_delete_during_the_start(self) -> None:
+        self.begin_stalled_start("web")
+        self.kubectl("delete", "pod", "web", "--wait=false")
+        let_guests_answer()
+        self.wait("delete", "pod/web")
+        self.assertEqual(self.events("PeerPodVMFailed"), [])
+
+    def test_kubelet_gives_up_on_a_silent_guest_and_the_pod_says_why(self) -> None:
+        vm = self.begin_stalled_start("web")
+        self.assertIn("waiting for the guest to answer", self.await_event("PeerPodVMWaiting"))
+        failure = self.await_event("PeerPodVMFailed")
+        self.assertRegex(failure, f"{vm} never answered.*network security group")
+        let_guests_answer()
+        self.await_ready("web")
+
+    def test_forced_deletion_of_a_running_pod_and_of_a_starting_one(self) -> None:
+        self.run_pod()
+        self.begin_stalled_start("late")
+        self.kubectl("delete", "pods", "web", "late", "--force")
+        let_guests_answer()
+
     def restart_during_the_start(self, service: str) -> None:
         self.begin_stalled_start("web")
         node.restart(service)
@@ -99,21 +122,3 @@ class Disruptions(Case):
         self.kubectl("delete", "pod", "web", "--force")
         node.restart("containerd")
         let_guests_answer()
-
-    def test_a_static_pod_outlives_its_mirror(self) -> None:
-        self.addCleanup(roll_out)
-        roll_out("settings.SWEEP_GRACE=1s")
-        metadata = {"name": "static", "namespace": self.namespace}
-        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": peer_pod()}
-        manifest, mirror = node.STATIC_PODS / "static.json", f"static-{node.NAME}"
-        manifest.write_text(json.dumps(pod))
-        self.addCleanup(manifest.unlink)
-        self.wait("create", f"pod/{mirror}")
-        self.await_ready(mirror)
-        first = vms().keys()
-
-        self.kubectl("delete", "pod", mirror, "--wait=false")
-        enough = len(self.requests("vm.list")) + 5
-        until("several sweeps have run", lambda: len(self.requests("vm.list")) >= enough)
-        until("the new mirror works", lambda: self.can_execute(mirror))
-        self.assertEqual(vms().keys(), first)

@@ -78,14 +78,14 @@ class Workloads(Case):
         self.wait("jsonpath={.status.containerStatuses[0].restartCount}=2", "pod/crash")
         (status,) = self.status("crash")["containerStatuses"]
         self.assertEqual(status["lastState"]["terminated"]["exitCode"], 7)
-        self.assertEqual(len(self.requests("vm.put")), 1)
+        self.assertEqual(self.vms_used(), 1)
 
     def test_a_finished_job_has_no_vm(self) -> None:
         spec = peer_pod(container("echo done"), restartPolicy="Never")
         self.apply("Job", "once", spec={"template": {"spec": spec}})
         self.wait("condition=Complete", "job/once")
         self.assertEqual(self.kubectl("logs", "job/once"), "done\n")
-        self.assertEqual(len(self.requests("vm.put")), 1)
+        self.assertEqual(self.vms_used(), 1)
 
     def test_a_deployment_scales_up_and_down(self) -> None:
         labels = {"app": "web"}
@@ -95,5 +95,5 @@ class Workloads(Case):
         for replicas in (1, 4, 2):
             self.kubectl("scale", "deployment/web", f"--replicas={replicas}")
             self.kubectl("rollout", "status", "deployment/web", f"--timeout={TIMEOUT}s")
-            until("the VMs follow", lambda count=replicas: len(vms()) == count)
-        self.assertEqual(len(self.requests("vm.put")), 4)
+            until("the VMs follow", lambda count=replicas: len(self.pod_vms()) == count)
+        self.assertEqual(self.vms_used(), 4)

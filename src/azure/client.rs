@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::StatusCode;
-use http::header::{CONTENT_LENGTH, CONTENT_TYPE, IF_NONE_MATCH};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use serde::de::DeserializeOwned;
 use tracing::{debug, warn};
 use url::Url;
@@ -30,7 +30,10 @@ const MAX_ANSWER: usize = 32 << 20;
 const MAX_REFUSAL: usize = 256 << 10;
 
 #[derive(Clone)]
-pub struct Arm(Arc<Inner>);
+pub struct Arm {
+    shared: Arc<Inner>,
+    is_background: bool,
+}
 
 struct Inner {
     endpoint: Url,
@@ -58,27 +61,34 @@ impl Arm {
             Login::ManagedIdentity { .. } => build(reqwest::Client::builder().no_proxy())?,
             _ => http.clone(),
         };
-        Ok(Self(Arc::new(Inner {
+        let shared = Arc::new(Inner {
             endpoint: account.arm_endpoint.clone(),
             http,
             tokens: Tokens::new(account.clone(), Arc::new(for_login)),
             gate: Gate::default(),
-        })))
+        });
+        Ok(Self { shared, is_background: false })
+    }
+
+    /// The same client, for work that no pod waits for.
+    pub fn in_background(&self) -> Self {
+        Self { is_background: true, ..self.clone() }
     }
 
     /// Gets a token, to learn whether the login works.
     pub async fn log_in(&self) -> Result<(), Error> {
-        retry(true, || self.0.tokens.get()).await.map(drop)
+        retry(true, || self.shared.tokens.get()).await.map(drop)
     }
 
     /// Sends a request, again after transient faults. Any status but 2xx is an error.
     pub async fn send(&self, request: Request) -> Result<Response, Error> {
+        let request = if self.is_background { request.background() } else { request };
         let url = self.url(&request)?;
         retry(request.repeatable, || async {
             match self.send_once(&request, &url).await {
                 // The token ran out early or was revoked.
                 Err(error) if error.status() == Some(StatusCode::UNAUTHORIZED) => {
-                    self.0.tokens.forget();
+                    self.shared.tokens.forget();
                     self.send_once(&request, &url).await
                 }
                 outcome => outcome,
@@ -102,19 +112,19 @@ impl Arm {
 
     /// Starts a GET of a URL that carries its own signature. It gets no token.
     pub(super) fn get_signed(&self, url: &str) -> reqwest::RequestBuilder {
-        self.0.http.get(url)
+        self.shared.http.get(url)
     }
 
     /// Every URL that gets the token comes from here.
     fn url(&self, request: &Request) -> Result<Url, Error> {
         match &request.target {
             Target::Path { path, query } => {
-                let mut url = self.0.endpoint.clone();
+                let mut url = self.shared.endpoint.clone();
                 url.set_path(path);
                 url.query_pairs_mut().extend_pairs(query);
                 Ok(url)
             }
-            Target::Link(url) if url.origin() == self.0.endpoint.origin() => Ok(url.clone()),
+            Target::Link(url) if url.origin() == self.shared.endpoint.origin() => Ok(url.clone()),
             Target::Link(url) => Err(Error::ForeignOrigin {
                 call: request.call.clone(),
                 origin: url.origin().ascii_serialization(),
@@ -123,7 +133,7 @@ impl Arm {
     }
 
     async fn send_once(&self, request: &Request, url: &Url) -> Result<Response, Error> {
-        let Inner { http, tokens, gate, .. } = &*self.0;
+        let Inner { http, tokens, gate, .. } = &*self.shared;
         gate.admit(request).await;
         let token = tokens.get().await?;
         let request_id = uuid::Uuid::new_v4().to_string();
@@ -136,8 +146,8 @@ impl Arm {
         } else if request.method == http::Method::POST {
             builder = builder.header(CONTENT_LENGTH, 0);
         }
-        if request.only_if_absent {
-            builder = builder.header(IF_NONE_MATCH, "*");
+        if let Some((name, value)) = &request.condition {
+            builder = builder.header(name, value);
         }
 
         let outcome = exchange(&request.call, builder).await;

@@ -60,14 +60,31 @@ pub enum NoFit {
     Unknown(Error),
 }
 
+/// What Azure has said of the sizes and of one image. With it, a pod is fitted without a call.
+pub struct Offer {
+    image: Image,
+    catalogue: Catalogue,
+    traits: Traits,
+}
+
+impl Offer {
+    pub fn fit(&self, options: &Options, demand: &Demand) -> Result<Fit, NoFit> {
+        match self.traits.objection(&self.image, options) {
+            Some(objection) => Err(NoFit::Image(self.image.clone(), objection)),
+            None => fit(options, &self.catalogue, &self.traits, demand),
+        }
+    }
+}
+
 impl Azure {
+    pub async fn offer(&self, image: &Image) -> Offer {
+        let (catalogue, traits) = tokio::join!(self.sizes(), self.image_traits(image));
+        Offer { image: image.clone(), catalogue, traits }
+    }
+
     /// Every placement that suits a pod and its image.
     pub async fn fit(&self, image: &Image, demand: &Demand) -> Result<Fit, NoFit> {
-        let (catalogue, traits) = tokio::join!(self.sizes(), self.image_traits(image));
-        match traits.objection(image, &self.options) {
-            Some(objection) => Err(NoFit::Image(image.clone(), objection)),
-            None => fit(&self.options, &catalogue, &traits, demand),
-        }
+        self.offer(image).await.fit(&self.options, demand)
     }
 }
 

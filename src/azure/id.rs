@@ -27,6 +27,11 @@ impl ResourceId {
         format!("{self}/{path}").parse()
     }
 
+    /// Another resource of the same provider in the same group.
+    pub fn sibling(&self, kind: &str, name: &str) -> Option<Self> {
+        self.parent()?.join(&format!("{kind}/{name}")).ok()
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

@@ -32,7 +32,7 @@ use std::sync::Arc;
 pub use client::Arm;
 pub use disk::{Disk, DiskStatus, Zone};
 pub use error::Error;
-pub use fit::{Demand, Fit, NoFit, Placement};
+pub use fit::{Demand, Fit, NoFit, Offer, Placement};
 pub use id::{Reference, ResourceId};
 pub use image::{Image, Objection};
 pub use operation::{Operation, POLL_INTERVAL};
@@ -70,6 +70,11 @@ impl Azure {
             images: Arc::new(image::Cache::keeping(all.iter().map(|it| it.image.clone()))),
             options: Arc::new(options),
         })
+    }
+
+    /// The same, for VMs that no pod waits for.
+    pub fn in_background(&self) -> Self {
+        Self { arm: self.arm.in_background(), ..self.clone() }
     }
 
     /// The same client and caches, for VMs of another shape in the same account and region.

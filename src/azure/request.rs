@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderMap, Method, StatusCode};
+use http::header::{IF_MATCH, IF_NONE_MATCH};
+use http::{HeaderMap, HeaderName, Method, StatusCode};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::Url;
@@ -33,7 +34,8 @@ pub struct Request {
     pub(super) target: Target,
     pub(super) body: Option<Bytes>,
     pub(super) priority: Priority,
-    pub(super) only_if_absent: bool,
+    /// `If-Match` or `If-None-Match`, and its value.
+    pub(super) condition: Option<(HeaderName, String)>,
     pub(super) repeatable: bool,
     /// How errors name the call.
     pub(super) call: String,
@@ -65,7 +67,7 @@ impl Request {
             target: Target::Path { path, query: vec![("api-version", api_version.to_owned())] },
             body: None,
             priority: Priority::Urgent,
-            only_if_absent: false,
+            condition: None,
             repeatable: true,
         }
     }
@@ -99,6 +101,10 @@ impl Request {
         }
     }
 
+    pub fn patch(label: &'static str, path: impl ToString, api_version: &str, body: Value) -> Self {
+        Self { method: Method::PATCH, ..Self::put(label, path, api_version, body) }
+    }
+
     /// Follows a link that Azure gave in answer to `call`.
     pub(super) fn link(label: &'static str, call: &str, url: Url) -> Self {
         Self { target: Target::Link(url), call: call.to_owned(), ..Self::get(label, "", "") }
@@ -118,7 +124,12 @@ impl Request {
 
     /// Azure answers 412 rather than overwrite what is there.
     pub fn only_if_absent(self) -> Self {
-        Self { only_if_absent: true, ..self }
+        Self { condition: Some((IF_NONE_MATCH, "*".to_owned())), ..self }
+    }
+
+    /// Azure answers 412 if the resource no longer has this entity tag.
+    pub fn only_if_unchanged(self, etag: Option<String>) -> Self {
+        Self { condition: etag.map(|etag| (IF_MATCH, etag)), ..self }
     }
 
     /// After a failure that [leaves doubt](Error::leaves_doubt), the caller decides what comes next.

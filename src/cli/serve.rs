@@ -112,6 +112,7 @@ impl Daemon {
             vms: config.vms,
             profiles: profiles.clone(),
             cluster,
+            health: health.clone(),
         };
         let sandboxes = Sandboxes::recover(settings, journal).await?;
         if let Some(refusal) = &refusal {

@@ -46,6 +46,10 @@ pub struct Args {
     #[arg(long, hide = true, requires = "guest")]
     boot: bool,
 
+    /// How a simulated guest runs `ip`.
+    #[arg(long, hide = true)]
+    ip: bool,
+
     /// What to run on the node [default: $SHELL]
     #[arg(last = true)]
     command: Vec<OsString>,
@@ -61,6 +65,9 @@ fn scenario(argument: &str) -> Result<Scenario> {
 pub fn run(args: Args) -> Result<ExitCode> {
     if let (true, Some(command)) = (args.boot, &args.guest) {
         return guest::command::boot(command);
+    }
+    if args.ip {
+        return guest::ip::run(&Vec::from_iter(args.command.iter().filter_map(|it| it.to_str())));
     }
     let mut scenario = args.scenario.unwrap_or_default();
     scenario.time_scale = args.time_scale.unwrap_or(scenario.time_scale);

@@ -24,13 +24,12 @@ impl Cluster {
     ///
     /// Call it only while holding the journal's lock, or two daemons with different limits take turns.
     pub async fn advertise(&self) -> Infallible {
-        let Some(limit) = self.options.limit else {
-            return std::future::pending().await;
-        };
         let mut advertised = None;
         let mut failing = false;
         loop {
-            match self.assert_capacity(limit, advertised.as_deref()).await {
+            let outcome = self.assert_capacity(advertised.as_deref()).await;
+            self.is_cordoned.lock().get_or_insert(false);
+            match outcome {
                 Ok(quantity) => (advertised, failing) = (quantity, false),
                 Err(_) if failing => {}
                 Err(error) => {
@@ -43,18 +42,16 @@ impl Cluster {
     }
 
     /// Returns the quantity as the API server spells it (1000 is `1k`), to be recognised next time.
-    async fn assert_capacity(
-        &self,
-        limit: u32,
-        advertised: Option<&str>,
-    ) -> Result<Option<String>, Error> {
+    async fn assert_capacity(&self, advertised: Option<&str>) -> Result<Option<String>, Error> {
         let (nodes, name) = (self.api.all::<Node>(), &self.options.node_name);
-        if advertised.is_some() {
-            let found = nodes.get(name).await?.status.capacity.remove(RESOURCE);
-            if found.as_deref() == advertised {
-                return Ok(found);
-            }
-        }
+        let mut node = nodes.get(name).await?;
+        *self.is_cordoned.lock() = Some(node.spec.unschedulable);
+        let found = node.status.capacity.remove(RESOURCE);
+        let Some(limit) =
+            self.options.limit.filter(|_| found.is_none() || found.as_deref() != advertised)
+        else {
+            return Ok(found);
+        };
 
         // An upstream daemon that finds another owner here leaves the capacity and the socket alone.
         if let Some(uid) = &self.options.pod_uid {

@@ -16,8 +16,8 @@ pub struct Census(HashMap<String, DeadNode>);
 #[derive(Debug)]
 struct DeadNode {
     is_deleted: bool,
-    /// The pods that are still bound to it.
-    pods: HashSet<PodName>,
+    /// The pods that are still bound to it, and whether each may be a running peer pod.
+    pods: HashMap<PodName, bool>,
 }
 
 impl Census {
@@ -28,7 +28,14 @@ impl Census {
         let may_be_static = || pod.name.strip_suffix(node).is_some_and(|name| name.ends_with('-'));
         self.0
             .get(node)
-            .is_none_or(|dead| dead.pods.contains(pod) || !dead.is_deleted && may_be_static())
+            .is_none_or(|dead| dead.pods.contains_key(pod) || !dead.is_deleted && may_be_static())
+    }
+
+    /// False only on proof that `node` is deleted or down, and has no peer pod left but `known` ones.
+    pub fn has_peer_pod_besides(&self, known: &HashSet<PodName>, node: &str) -> bool {
+        self.0.get(node).is_none_or(|dead| {
+            dead.pods.iter().any(|(pod, may_be_peer_pod)| *may_be_peer_pod && !known.contains(pod))
+        })
     }
 }
 
@@ -54,7 +61,8 @@ impl Cluster {
                 continue;
             }
             let bound_to_it = format!("spec.nodeName={node}");
-            let pods = self.api.all::<PodObject>().list(&bound_to_it, PodObject::into_name).await?;
+            let summarise = |pod: PodObject| (pod.name(), pod.may_be_peer_pod());
+            let pods = self.api.all::<PodObject>().list(&bound_to_it, summarise).await?;
             let is_deleted = !is_down.contains_key(node);
             dead.insert(node.to_owned(), DeadNode { is_deleted, pods: pods.into_iter().collect() });
         }

@@ -27,6 +27,7 @@ pub use pod::{ANNOTATION, Listing, Pod, Wishes};
 
 use api::{Api, Feature};
 use k8s_openapi::api::core::v1::Namespace;
+use parking_lot::Mutex;
 
 /// Who this daemon is in the cluster.
 #[derive(Clone, Debug, Default)]
@@ -59,6 +60,8 @@ pub struct Cluster {
     api: Api,
     options: Arc<Options>,
     events: events::Queue,
+    /// Whether the node is cordoned. Unset until the Node has been asked for once.
+    is_cordoned: Arc<Mutex<Option<bool>>>,
 }
 
 impl Cluster {
@@ -82,7 +85,17 @@ impl Cluster {
     }
 
     fn new(api: Api, options: Options) -> Self {
-        Self { events: events::Queue::start(api.clone()), options: Arc::new(options), api }
+        Self {
+            events: events::Queue::start(api.clone()),
+            options: Arc::new(options),
+            api,
+            is_cordoned: Arc::default(),
+        }
+    }
+
+    /// `None` at first. A Node that cannot be read counts as it last did, or as open.
+    pub fn is_cordoned(&self) -> Option<bool> {
+        *self.is_cordoned.lock()
     }
 
     /// The UID of `kube-system`, which identifies the cluster; `None` if we may not read it.

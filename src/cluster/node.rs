@@ -14,9 +14,17 @@ use super::objects::view_of;
 pub(super) struct Node {
     pub metadata: ObjectMeta,
     #[serde(default)]
+    pub spec: Spec,
+    #[serde(default)]
     pub status: Status,
 }
 view_of!(Node, v1::Node);
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Spec {
+    pub unschedulable: bool,
+}
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]

@@ -69,20 +69,38 @@ pub(super) struct PodObject {
     metadata: ObjectMeta,
     #[serde(default)]
     spec: Spec,
+    #[serde(default)]
+    status: Status,
 }
 view_of!(PodObject, v1::Pod);
 
 impl PodObject {
-    pub fn into_name(self) -> PodName {
-        let ObjectMeta { namespace, name, .. } = self.metadata;
+    pub fn name(&self) -> PodName {
+        let ObjectMeta { namespace, name, .. } = self.metadata.clone();
         PodName { namespace: namespace.unwrap_or_default(), name: name.unwrap_or_default() }
     }
+
+    pub fn has_ended(&self) -> bool {
+        matches!(&*self.status.phase, "Succeeded" | "Failed")
+    }
+
+    /// A RuntimeClass can have any name, so any counts.
+    pub fn may_be_peer_pod(&self) -> bool {
+        !self.has_ended() && (self.spec.runtime_class_name.is_some() || self.spec.requests_vm())
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    phase: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
     node_name: String,
+    runtime_class_name: Option<String>,
     service_account_name: Option<String>,
     image_pull_secrets: Vec<Reference>,
     init_containers: Vec<Container>,
@@ -168,7 +186,7 @@ impl Cluster {
     /// The pod of that name, provided that it is bound to this node.
     pub async fn pod(&self, name: &PodName) -> Result<(Pod, Wishes), Error> {
         let pods = self.api.within::<PodObject>(&name.namespace)?;
-        let PodObject { metadata, spec } = pods.get(&name.name).await?;
+        let PodObject { metadata, spec, .. } = pods.get(&name.name).await?;
         if spec.node_name != self.options.node_name {
             return Err(Error::OtherNode {
                 pod: name.to_string(),

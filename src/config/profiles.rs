@@ -10,10 +10,12 @@ use super::table::*;
 use super::text::{self, Parsed};
 use super::{node, vms};
 use crate::azure::{MAX_TAGS, tag_name};
+use crate::guest;
 use crate::printable::shorten;
 use crate::profile::{DEFAULT, Options};
 
 const MAX_PROFILES: usize = 1000;
+const MAX_WARM_VMS: u16 = 500;
 /// Six say whose a VM is, and one names its profile.
 const OUR_TAGS: usize = 7;
 
@@ -35,10 +37,14 @@ pub fn own(r: &mut Reader, runner: Runner) -> Option<Options> {
             format!("at most {room} labels, which is the room that TAGS leaves"),
         );
     }
+    let guest = node::guest(r);
     Some(Options {
         name: DEFAULT.to_owned(),
         namespaces: Vec::new(),
-        guest: node::guest(r),
+        warm_vms: warm_vms(r, &guest),
+        warm_idle: r.value(&WARM_IDLE, text::duration),
+        erase_user_data: r.switch(&ERASE_USER_DATA),
+        guest,
         forwarder_port: r.value(&FORWARDER_PORT, node::port),
         proxy_timeout: r.value(&PROXY_TIMEOUT, node::some_time),
         allows_pods: r.switch(&PODS_ALLOWED),
@@ -47,6 +53,24 @@ pub fn own(r: &mut Reader, runner: Runner) -> Option<Options> {
         tag_labels,
         azure: azure?,
     })
+}
+
+fn warm_vms(r: &mut Reader, guest: &guest::Options) -> usize {
+    let count: u16 = r.value(&WARM_VMS, |text| text::integer(text, 0..=MAX_WARM_VMS));
+    if count > 0 && !guest.tls.identifies_vms() {
+        // Azure gives an evicted VM's address to the next, which may be another pod's.
+        r.reject(
+            &WARM_VMS,
+            "0 with CACERT_FILE, TLS_SKIP_VERIFY or --disable-tls, since nothing then tells a warm \
+             VM from another at its address",
+        );
+    } else if count > 0 && guest.external_network {
+        r.reject(
+            &WARM_VMS,
+            "0 with EXTERNAL_NETWORK_VIA_PODVM, whose routes are made only at boot",
+        );
+    }
+    count.into()
 }
 
 fn label(text: &str) -> Result<String, &'static str> {
@@ -161,7 +185,7 @@ impl Entry {
             |it: &&Setting| it.variables.iter().any(|name| name.eq_ignore_ascii_case(key.trim()));
         let setting = super::settings(ALL).find(is_named).ok_or("the name of a setting")?;
         let mut allowed =
-            super::settings(&[NETWORK, VM, TENANTS, GUEST, TLS]).chain([&EXTERNAL_NETWORK]);
+            super::settings(&[NETWORK, VM, TENANTS, WARM, GUEST, TLS]).chain([&EXTERNAL_NETWORK]);
         if *setting == REGION || !allowed.any(|it| it == setting) {
             return Err(
                 "it in the daemon's own settings, since it is the same for every pod".into()

@@ -104,6 +104,12 @@ settings! {
         /// Refuse a pod that does not request kata.peerpods.io/vm
         REQUIRE_VM_RESOURCE: Switch, env "REQUIRE_VM_RESOURCE", flag "require-vm-resource", default "false";
     }
+    WARM "Warm VMs" {
+        /// How many booted VMs each node keeps ready for pods
+        WARM_VMS: Value("COUNT"), env "WARM_VMS", flag "warm-vms", default "0";
+        /// Empty the pool after this long with no new pod; 0 is never
+        WARM_IDLE: Value("DURATION"), env "WARM_IDLE", flag "warm-idle", default "0";
+    }
     PROFILES "Profiles" {
         /// A YAML file with other settings for some namespaces
         PROFILES_FILE: Value("PATH"), env "PROFILES_FILE", flag "profiles-file";
@@ -113,6 +119,8 @@ settings! {
         INITDATA: Secret, env "INITDATA", flag "initdata";
         /// Have the guest set up encrypted scratch space
         SCRATCH_SPACE: Switch, env "ENABLE_SCRATCH_SPACE", flag "enable-scratch-space", default "false";
+        /// Once the guest answers, replace the userData that holds its key and pull secrets
+        ERASE_USER_DATA: Switch, env "ERASE_USER_DATA", flag "erase-user-data", default "false";
         /// The port of the guest's forwarder
         FORWARDER_PORT: Value("PORT"), env "FORWARDER_PORT", flag "forwarder-port", default "15150";
         /// How long to wait for a guest to answer

@@ -1,10 +1,12 @@
-//! Everything that a pod VM learns at boot: its userData, with certificates and initdata. No I/O.
+//! Everything that a pod VM learns: its userData, with certificates and initdata, and the script
+//! that gives a warm VM to a pod. No I/O.
 
 mod certificates;
 mod forwarder;
 mod initdata;
 mod tls;
 mod user_data;
+mod warm;
 
 #[cfg(test)]
 mod tests;
@@ -13,6 +15,7 @@ use std::net::Ipv4Addr;
 
 pub use initdata::Initdata;
 pub use tls::{CipherSuite, Tls, TlsError, TlsSettings, TlsVersion};
+pub use warm::{claim, placeholder_network};
 
 use ipnet::Ipv4Net;
 

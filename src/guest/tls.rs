@@ -87,6 +87,11 @@ impl Tls {
         }
     }
 
+    /// Whether each VM has a certificate of its own, which is checked.
+    pub fn identifies_vms(&self) -> bool {
+        !self.disabled && !self.skip_verify && self.server_authorities.is_none()
+    }
+
     /// What start-up should say about settings that weaken the link.
     pub fn warning(&self) -> Option<&'static str> {
         if self.disabled {

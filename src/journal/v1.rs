@@ -4,6 +4,7 @@
 //! what is stored. Add only members that have a default and that an older release may ignore;
 //! anything else needs a `v2.rs` and a migration.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use jiff::Timestamp;
@@ -80,9 +81,21 @@ pub struct Vm {
     pub in_doubt: bool,
     pub never_answered: bool,
     pub delete_at: Option<Timestamp>,
-    /// The first release does not write it, and ignores it.
+    /// The first release does not write these three, and ignores them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub billing: Option<Billing>,
+    /// The sandbox id that it had as a warm VM, which its tags keep until it is retagged.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warm_sandbox: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub update: Option<Update>,
+}
+
+/// What has yet to be changed on a running VM.
+#[derive(Clone, Debug, Deserialize, PartialEq, Eq, Serialize)]
+pub struct Update {
+    pub tags: Option<BTreeMap<String, String>>,
+    pub erase_user_data: bool,
 }
 
 /// What a VM's time is counted under.

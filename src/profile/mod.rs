@@ -73,6 +73,14 @@ impl Profiles {
         std::iter::once(&self.default).chain(&*self.others)
     }
 
+    /// Those that some pod can get.
+    pub fn open(&self) -> impl Iterator<Item = &Arc<Profile>> {
+        let default_is_hidden = self.others.iter().any(|it| it.matches("*"));
+        let named = self.others.iter().filter(|it| !it.options.namespaces.is_empty());
+        let reachable = (!default_is_hidden).then_some(&self.default).into_iter().chain(named);
+        reachable.filter(|profile| profile.options.allows_pods)
+    }
+
     /// Those that a pod of `namespace` may have. It gets the first, unless it names another.
     pub fn of(&self, namespace: &str) -> Vec<&Arc<Profile>> {
         let matching = Vec::from_iter(self.others.iter().filter(|it| it.matches(namespace)));
@@ -168,7 +176,7 @@ impl Profile {
         self.options.namespaces.iter().any(|pattern| wildcard::matches(pattern, namespace))
     }
 
-    fn failure(&self) -> Option<String> {
+    pub fn failure(&self) -> Option<String> {
         self.failure.lock().clone()
     }
 

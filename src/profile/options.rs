@@ -17,6 +17,11 @@ pub struct Options {
     pub forwarder_port: u16,
     /// How long a guest has to answer.
     pub proxy_timeout: Duration,
+    /// How many booted VMs each node keeps ready.
+    pub warm_vms: usize,
+    /// After this long with no new pod, it keeps none. Zero is never.
+    pub warm_idle: Duration,
+    pub erase_user_data: bool,
     pub allows_pods: bool,
     pub allows_pod_initdata: bool,
     pub requires_vm_resource: bool,

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use tonic::Status;
 
-use super::{Attachment, End};
-use crate::pod::{ClientIdentity, ClientTls, PodName, ServerTrust, Volume};
+use super::{Attachment, ClaimState, End};
+use crate::pod::{Claim, ClientIdentity, ClientTls, PodName, ServerTrust, Volume};
 use crate::proto::relay::tls::Trust;
-use crate::proto::relay::{self as v1, watch_response};
+use crate::proto::relay::{self as v1, watch_claim_response, watch_response};
 
 pub fn invalid(error: impl Display) -> Status {
     Status::invalid_argument(error.to_string())
@@ -49,6 +49,51 @@ impl TryFrom<v1::AttachRequest> for Attachment {
                 .map(TryInto::try_into)
                 .collect::<Result<_, _>>()?,
             dial_timeout: Duration::from_millis(request.patience_ms),
+            claim: None,
+        })
+    }
+}
+
+pub fn claim_request(attach: v1::AttachRequest, claim: Claim) -> v1::ClaimRequest {
+    let Claim { files, hook, environment, proof } = claim;
+    let files = files.into_iter().map(|(path, it)| v1::File { path, content: it.expose().into() });
+    v1::ClaimRequest { attach: Some(attach), files: files.collect(), hook, environment, proof }
+}
+
+impl TryFrom<v1::ClaimRequest> for Attachment {
+    type Error = Status;
+
+    fn try_from(request: v1::ClaimRequest) -> Result<Self, Status> {
+        let v1::ClaimRequest { attach, files, hook, environment, proof } = request;
+        let files = files.into_iter().map(|file| (file.path, file.content.into())).collect();
+        let claim = Some(Claim { files, hook, environment, proof });
+        Ok(Self { claim, ..attach.unwrap_or_default().try_into()? })
+    }
+}
+
+impl From<Option<ClaimState>> for v1::WatchClaimResponse {
+    fn from(state: Option<ClaimState>) -> Self {
+        use watch_claim_response::State;
+        let (state, reason) = match state {
+            None => (State::Unspecified, String::new()),
+            Some(ClaimState::Pending) => (State::Pending, String::new()),
+            Some(ClaimState::Done) => (State::Done, String::new()),
+            Some(ClaimState::Refused(why)) => (State::Refused, why),
+            Some(ClaimState::Failed(why)) => (State::Failed, why),
+        };
+        Self { state: state.into(), reason }
+    }
+}
+
+impl From<v1::WatchClaimResponse> for Option<ClaimState> {
+    fn from(response: v1::WatchClaimResponse) -> Self {
+        use watch_claim_response::State;
+        Some(match response.state() {
+            State::Unspecified => return None,
+            State::Pending => ClaimState::Pending,
+            State::Done => ClaimState::Done,
+            State::Refused => ClaimState::Refused(response.reason),
+            State::Failed => ClaimState::Failed(response.reason),
         })
     }
 }

@@ -16,7 +16,7 @@ pub const CHECK: &str = "Check";
 /// The answer to a health check: status SERVING.
 pub const SERVING: Bytes = Bytes::from_static(&[0x08, 0x01]);
 
-const AGENT: &str = "grpc.AgentService";
+pub const AGENT: &str = "grpc.AgentService";
 
 /// The agent's methods that change nothing. One that we have never heard of might.
 const REPEATABLE: [&str; 13] = [
@@ -48,6 +48,11 @@ pub struct Caller {
     pub stream: u32,
 }
 
+impl Caller {
+    /// The relay itself. Shims are numbered from 1.
+    pub const RELAY: Self = Self { shim: 0, stream: 0 };
+}
+
 /// What becomes of a call whose connection breaks before its answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OnBreak {
@@ -66,6 +71,7 @@ pub struct Call {
     pub deadline: Option<Instant>,
     /// When it was made, if it asks for statistics.
     pub statistics_since: Option<Instant>,
+    pub creates_container: bool,
     /// Whether the forwarder may mount one of the pod's disks for it.
     pub mounts_disks: bool,
 }
@@ -104,7 +110,15 @@ impl Call {
         let is_statistics = agent && STATISTICS.iter().any(|name| name.as_bytes() == method);
         let statistics_since = is_statistics.then(Instant::now);
         let mounts_disks = creates_container && !volumes.is_empty();
-        Ok(Self { caller, request, on_break, deadline, statistics_since, mounts_disks })
+        Ok(Self {
+            caller,
+            request,
+            on_break,
+            deadline,
+            statistics_since,
+            creates_container,
+            mounts_disks,
+        })
     }
 
     /// The call as it is remembered until its answer: with its body only if that may be needed.

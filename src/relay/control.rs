@@ -10,7 +10,7 @@ use tonic::{Request, Response, Status};
 
 use super::api::invalid;
 use super::local::Local;
-use super::{AttachError, socket};
+use super::{AttachError, Attachment, socket};
 use crate::proto::relay as v1;
 use crate::proto::relay::relay_server::{Relay, RelayServer};
 
@@ -49,15 +49,35 @@ impl Control {
 
 type Reply<T> = Result<Response<T>, Status>;
 
+async fn attach(local: &Local, attachment: Attachment) -> Reply<v1::AttachResponse> {
+    let no_answer = match local.attach(attachment).await {
+        Ok(()) => None,
+        Err(AttachError::NoAnswer(diagnosis)) => Some(diagnosis),
+        Err(error) => return Err(Status::failed_precondition(error.to_string())),
+    };
+    Ok(v1::AttachResponse { no_answer }.into())
+}
+
 #[tonic::async_trait]
 impl Relay for Local {
     async fn attach(&self, request: Request<v1::AttachRequest>) -> Reply<v1::AttachResponse> {
-        let no_answer = match Local::attach(self, request.into_inner().try_into()?).await {
-            Ok(()) => None,
-            Err(AttachError::NoAnswer(diagnosis)) => Some(diagnosis),
-            Err(error) => return Err(Status::failed_precondition(error.to_string())),
-        };
-        Ok(v1::AttachResponse { no_answer }.into())
+        attach(self, request.into_inner().try_into()?).await
+    }
+
+    async fn claim(&self, request: Request<v1::ClaimRequest>) -> Reply<v1::AttachResponse> {
+        attach(self, request.into_inner().try_into()?).await
+    }
+
+    async fn watch_claim(
+        &self,
+        request: Request<v1::WatchClaimRequest>,
+    ) -> Reply<v1::WatchClaimResponse> {
+        let v1::WatchClaimRequest { id, wait } = request.into_inner();
+        Ok(Response::new(self.claim_state(&id.parse().map_err(invalid)?, wait).await.into()))
+    }
+
+    async fn describe(&self, _: Request<v1::DescribeRequest>) -> Reply<v1::DescribeResponse> {
+        Ok(v1::DescribeResponse { version: env!("CARGO_PKG_VERSION").to_owned() }.into())
     }
 
     async fn detach(&self, request: Request<v1::DetachRequest>) -> Reply<v1::DetachResponse> {

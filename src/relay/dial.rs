@@ -22,8 +22,8 @@ use tokio::time::{self, MissedTickBehavior};
 use super::budget::{Budget, Metered};
 use super::calls::{CHECK, HEALTH};
 use super::diagnosis::{Obstacle, Progress};
-use super::tls;
 use super::window::WithinWindow;
+use super::{AttachError, tls};
 use crate::clock;
 use crate::pod::ClientTls;
 use crate::printable::shorten;
@@ -61,6 +61,26 @@ pub struct Link {
     pub budget: Budget,
 }
 
+/// Dials a guest for the first time, and says what may be wrong if it does not answer.
+pub async fn first(
+    forwarder: SocketAddr,
+    alternative: Option<SocketAddr>,
+    tls: Option<&ClientTls>,
+    dial_timeout: Duration,
+    progress: &Progress,
+) -> Result<(Dialler, Link), AttachError> {
+    let dialler = Dialler::new(forwarder, alternative, tls)
+        .map_err(|error| AttachError::Failed(format!("cannot set up TLS: {error}")))?;
+    let link = dialler.dial(dial_timeout, progress).await.map_err(|obstacle| {
+        let or = alternative.map(|address| format!(" and {address}")).unwrap_or_default();
+        AttachError::NoAnswer(format!(
+            "the guest at {forwarder}{or} did not answer within {dial_timeout:.0?}: {}",
+            obstacle.explain()
+        ))
+    })?;
+    Ok((dialler, link))
+}
+
 pub struct Dialler {
     forwarder: SocketAddr,
     alternative: Option<SocketAddr>,
@@ -69,7 +89,7 @@ pub struct Dialler {
 }
 
 impl Dialler {
-    pub fn new(
+    fn new(
         forwarder: SocketAddr,
         alternative: Option<SocketAddr>,
         tls: Option<&ClientTls>,

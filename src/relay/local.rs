@@ -9,9 +9,10 @@ use tokio::task;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
+use super::claim::Claiming;
 use super::diagnosis::Progress;
 use super::session::{Session, State};
-use super::{AttachError, Attachment, End, Status};
+use super::{AttachError, Attachment, ClaimState, End, Status};
 use crate::pod::SandboxId;
 
 #[derive(Clone, Default)]
@@ -20,11 +21,12 @@ pub struct Local(Arc<Mutex<HashMap<SandboxId, Entry>>>);
 /// It stays after its session has ended, so that a `serve` that was away can learn why.
 struct Entry {
     state: watch::Receiver<State>,
+    claim: watch::Receiver<Option<ClaimState>>,
     task: AbortOnDropHandle<()>,
 }
 
 impl Local {
-    pub async fn attach(&self, attachment: Attachment) -> Result<(), AttachError> {
+    pub async fn attach(&self, mut attachment: Attachment) -> Result<(), AttachError> {
         let id = attachment.id.clone();
         self.detach(&id).await;
 
@@ -34,10 +36,14 @@ impl Local {
         let progress = Progress::default();
         let (report, state) = watch::channel(State::Dialling(progress.clone()));
         let (opened, outcome) = oneshot::channel();
-        let task = tokio::spawn(run(attachment, progress, report, opened).instrument(span));
+        let (settle, claim) =
+            watch::channel(attachment.claim.as_ref().map(|_| ClaimState::Pending));
+        let claiming = attachment.claim.take().map(|claim| Box::new(Claiming::new(claim, settle)));
+        let task =
+            tokio::spawn(run(attachment, claiming, progress, report, opened).instrument(span));
         let mut attempt = Attempt { local: self, id: &id, task: Some(task.id()) };
         let task = AbortOnDropHandle::new(task);
-        self.0.lock().insert(id.clone(), Entry { state, task });
+        self.0.lock().insert(id.clone(), Entry { state, claim, task });
 
         let detached = |_| AttachError::Failed("the sandbox was detached while dialling".into());
         outcome.await.map_err(detached)??;
@@ -73,6 +79,13 @@ impl Local {
         }
     }
 
+    pub async fn claim_state(&self, id: &SandboxId, wait: bool) -> Option<ClaimState> {
+        let mut claim = self.0.lock().get(id)?.claim.clone();
+        // A session that ends leaves its claim as it was.
+        let _ = claim.wait_for(|state| !wait || *state != Some(ClaimState::Pending)).await;
+        claim.borrow().clone()
+    }
+
     pub async fn ended(&self, id: &SandboxId) -> End {
         let Some(mut state) = self.0.lock().get(id).map(|entry| entry.state.clone()) else {
             return End::Unknown;
@@ -86,12 +99,13 @@ impl Local {
 
 async fn run(
     attachment: Attachment,
+    claiming: Option<Box<Claiming>>,
     progress: Progress,
     report: watch::Sender<State>,
     opened: oneshot::Sender<Result<(), AttachError>>,
 ) {
     // Boxed, so that the task does not carry the room for dialling all its life.
-    match Box::pin(Session::open(attachment, progress, report)).await {
+    match Box::pin(Session::open(attachment, claiming, progress, report)).await {
         Ok(session) => {
             let _ = opened.send(Ok(()));
             session.run().await;

@@ -7,6 +7,7 @@
 mod api;
 mod budget;
 mod calls;
+mod claim;
 mod control;
 mod diagnosis;
 mod dial;
@@ -27,7 +28,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::pod::{ClientTls, PodName, SandboxId, Volume};
+use crate::pod::{Claim, ClientTls, PodName, SandboxId, Volume};
 pub use control::Control;
 use local::Local;
 use remote::Remote;
@@ -46,6 +47,29 @@ pub struct Attachment {
     pub volumes: Vec<Volume>,
     /// How long the guest may take to answer.
     pub dial_timeout: Duration,
+    /// For a warm VM.
+    pub claim: Option<Claim>,
+}
+
+/// What has become of a warm VM's claim.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ClaimState {
+    Pending,
+    Done,
+    /// The guest would not or could not take it, and so would the next one.
+    Refused(String),
+    /// For a reason of this pod's or this VM's own.
+    Failed(String),
+}
+
+/// Dials a forwarder from this process until its agent answers, and hangs up.
+pub async fn greet(
+    forwarder: SocketAddr,
+    alternative: Option<SocketAddr>,
+    tls: Option<&ClientTls>,
+    dial_timeout: Duration,
+) -> Result<(), AttachError> {
+    dial::first(forwarder, alternative, tls, dial_timeout, &Default::default()).await.map(drop)
 }
 
 /// An attached sandbox, which may have ended.
@@ -140,6 +164,30 @@ impl Relay {
         match &self.0 {
             Place::Local(local) => local.diagnose(id),
             Place::Remote(remote) => remote.diagnose(id).await,
+        }
+    }
+
+    /// `None` for a relay that is too old to say, and so too old to claim a warm VM.
+    pub async fn version(&self) -> Result<Option<String>, Error> {
+        match &self.0 {
+            Place::Local(_) => Ok(Some(env!("CARGO_PKG_VERSION").to_owned())),
+            Place::Remote(remote) => remote.version().await,
+        }
+    }
+
+    /// `None` if the sandbox has no claim, or the relay does not say.
+    pub async fn claim_state(&self, id: &SandboxId) -> Option<ClaimState> {
+        match &self.0 {
+            Place::Local(local) => local.claim_state(id, false).await,
+            Place::Remote(remote) => remote.claim_state(id).await,
+        }
+    }
+
+    /// Waits until the claim is settled or the sandbox has ended, however long the relay is unreachable.
+    pub async fn claim_settled(&self, id: &SandboxId) -> Option<ClaimState> {
+        match &self.0 {
+            Place::Local(local) => local.claim_state(id, true).await,
+            Place::Remote(remote) => remote.claim_settled(id).await,
         }
     }
 

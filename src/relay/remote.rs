@@ -12,7 +12,8 @@ use tokio::time::{Instant, timeout};
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Response};
 
-use super::{AttachError, Attachment, End, Error, Status};
+use super::api::claim_request;
+use super::{AttachError, Attachment, ClaimState, End, Error, Status};
 use crate::clock;
 use crate::pod::SandboxId;
 use crate::proto::relay as v1;
@@ -50,7 +51,13 @@ impl Remote {
             let request =
                 v1::AttachRequest::from(Attachment { dial_timeout, ..attachment.clone() });
             let limit = dial_timeout.saturating_add(clock::limit(ANSWER_LIMIT));
-            let status = match timeout(limit, self.client.clone().attach(request)).await {
+            let call = async {
+                match attachment.claim.clone() {
+                    Some(claim) => self.client.clone().claim(claim_request(request, claim)).await,
+                    None => self.client.clone().attach(request).await,
+                }
+            };
+            let status = match timeout(limit, call).await {
                 Ok(Ok(response)) => {
                     let no_answer = response.into_inner().no_answer;
                     return no_answer.map_or(Ok(()), |why| Err(AttachError::NoAnswer(why)));
@@ -92,6 +99,32 @@ impl Remote {
         let answer =
             timeout(clock::limit(ANSWER_LIMIT), self.client.clone().diagnose(request)).await;
         answer.ok()?.ok()?.into_inner().diagnosis
+    }
+
+    pub async fn version(&self) -> Result<Option<String>, Error> {
+        self.bounded(async {
+            match self.client.clone().describe(v1::DescribeRequest {}).await {
+                Err(status) if status.code() == Code::Unimplemented => Ok(Response::new(None)),
+                answer => Ok(answer?.map(|answer| Some(answer.version))),
+            }
+        })
+        .await
+    }
+
+    pub async fn claim_state(&self, id: &SandboxId) -> Option<ClaimState> {
+        let request = v1::WatchClaimRequest { id: id.to_string(), wait: false };
+        self.bounded(self.client.clone().watch_claim(request)).await.ok()?.into()
+    }
+
+    pub async fn claim_settled(&self, id: &SandboxId) -> Option<ClaimState> {
+        loop {
+            let request = v1::WatchClaimRequest { id: id.to_string(), wait: true };
+            match self.client.clone().watch_claim(request).await {
+                Ok(response) => return response.into_inner().into(),
+                Err(status) => self.log_outage(&self.unreachable(&status)),
+            }
+            clock::sleep(RETRY_PAUSE).await;
+        }
     }
 
     pub async fn ended(&self, id: &SandboxId) -> End {

@@ -7,14 +7,16 @@ use std::future::poll_fn;
 use std::task::{Context, Poll};
 
 use tokio::sync::watch;
+use tonic::Status;
 
-use super::calls::Call;
+use super::calls::{Call, Caller};
+use super::claim::{Claiming, Next};
 use super::diagnosis::Progress;
-use super::dial::Dialler;
 use super::guest::{Guest, Lost};
 use super::shims::Shims;
-use super::{AttachError, Attachment, End, socket};
+use super::{AttachError, Attachment, End, dial, socket};
 use crate::pod::{ClientTls, Volume};
+use crate::ttrpc::Frame;
 
 pub enum State {
     Dialling(Progress),
@@ -26,6 +28,7 @@ pub struct Session {
     shims: Shims,
     guest: Guest,
     volumes: Vec<Volume>,
+    claiming: Option<Box<Claiming>>,
     report: watch::Sender<State>,
     reported_in_use: bool,
 }
@@ -33,20 +36,14 @@ pub struct Session {
 impl Session {
     pub async fn open(
         attachment: Attachment,
+        claiming: Option<Box<Claiming>>,
         progress: Progress,
         report: watch::Sender<State>,
     ) -> Result<Self, AttachError> {
         let Attachment { agent_socket, forwarder, alternative, tls, volumes, dial_timeout, .. } =
             attachment;
-        let dialler = Dialler::new(forwarder, alternative, tls.as_ref())
-            .map_err(|error| AttachError::Failed(format!("cannot set up TLS: {error}")))?;
-        let link = dialler.dial(dial_timeout, &progress).await.map_err(|obstacle| {
-            let or = alternative.map(|address| format!(" and {address}")).unwrap_or_default();
-            AttachError::NoAnswer(format!(
-                "the guest at {forwarder}{or} did not answer within {dial_timeout:.0?}: {}",
-                obstacle.explain()
-            ))
-        })?;
+        let (dialler, link) =
+            dial::first(forwarder, alternative, tls.as_ref(), dial_timeout, &progress).await?;
         link.budget.fill();
         let incoming = socket::listen(&agent_socket).map_err(|error| {
             AttachError::Failed(format!("cannot listen on {}: {error}", agent_socket.display()))
@@ -59,6 +56,7 @@ impl Session {
             shims: Shims::new(incoming),
             guest: Guest::new(link, may_redial.then_some(dialler)),
             volumes,
+            claiming,
             report,
             reported_in_use: false,
         })
@@ -89,14 +87,15 @@ impl Session {
         self.shims.accept(cx);
         loop {
             self.shims.flush(cx);
-            let mut progress = match self.guest.advance(cx, &mut self.shims) {
+            let advanced = self.guest.advance(cx, &mut self.shims);
+            let mut progress = match advanced.and_then(|moved| Ok(self.advance_claim()? || moved)) {
                 Ok(progress) => progress,
                 Err(Lost(why)) => return Poll::Ready(End::GuestLost(why)),
             };
             while !self.guest.is_congested()
                 && let Poll::Ready((caller, request)) = self.shims.poll_request(cx)
             {
-                match request.and_then(|request| Call::admit(caller, request, &self.volumes)) {
+                match request.and_then(|request| self.admit(caller, request)) {
                     Ok(call) => self.guest.submit(call, &mut self.shims),
                     Err(status) => self.shims.answer(caller, Err(status)),
                 }
@@ -115,5 +114,32 @@ impl Session {
             self.report.send_replace(State::Serving { in_use });
         }
         Poll::Pending
+    }
+
+    fn admit(&mut self, caller: Caller, request: Frame) -> Result<Call, Status> {
+        let call = Call::admit(caller, request, &self.volumes)?;
+        match &mut self.claiming {
+            Some(claiming) if call.creates_container => claiming.begin(call),
+            _ => Ok(call),
+        }
+    }
+
+    /// Returns whether the claim has taken a step.
+    fn advance_claim(&mut self) -> Result<bool, Lost> {
+        let answer = self.shims.take_own_answer().zip(self.claiming.as_mut());
+        match answer.and_then(|(answer, claiming)| claiming.advance(answer)) {
+            None => return Ok(false),
+            Some(Next::Send(call)) => self.guest.submit(call, &mut self.shims),
+            Some(Next::Forward(caller, created)) => {
+                self.shims.forward(caller, created);
+                self.claiming = None;
+            }
+            Some(Next::Fail(caller, status)) => {
+                let why = status.message().to_owned();
+                self.shims.answer(caller, Err(status));
+                return Err(Lost(why));
+            }
+        }
+        Ok(true)
     }
 }

@@ -5,11 +5,10 @@
 //! | Preparing | Check the pod, claim its namespace, open its record | Releasing the record, last of all |
 //! | Created | Wait for StartVM | |
 //! | Starting | Claim a VNI and build the tunnel | Removing the tunnel |
-//! | | Acquire a VM | Giving it up to `vms`, first of all |
+//! | | Claim a warm VM, or acquire one | Giving it up to `vms`, first of all |
 //! | | Attach it to the relay | Detaching it |
 //! | Running | Mark the record as running, and watch | Unmarking it |
 
-use std::convert::Infallible;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,11 +27,13 @@ use super::record::{Record, Tunnel};
 use super::registry::Registry;
 use super::request::Request;
 use super::start::{LateFailure, Start};
+use super::watch::Watch;
 use crate::clock;
 use crate::cluster::{Cluster, Event, Reporter};
 use crate::journal::{self, Journal};
+use crate::pool::Pool;
 use crate::profile::Profiles;
-use crate::relay::{End, Relay};
+use crate::relay::Relay;
 use crate::telemetry::metrics;
 use crate::tunnel::{self, Tunnels};
 use crate::vms::{Progress, Stage, Vms};
@@ -48,7 +49,8 @@ pub(super) struct Services {
     pub journal: Arc<Journal>,
     pub relay: Relay,
     pub tunnels: Tunnels,
-    pub vms: Vms,
+    pub vms: Arc<Vms>,
+    pub pool: Pool,
     pub registry: Registry,
 }
 
@@ -148,9 +150,10 @@ impl Life {
     }
 
     async fn prepare(&mut self, request: Request) -> Result<Plan, Error> {
-        let Services { options, profiles, cluster, tunnels, registry, .. } = &*self.services;
+        let Services { options, profiles, cluster, tunnels, pool, registry, .. } = &*self.services;
         let direct_volumes_dir = &options.direct_volumes_dir;
-        let planner = Planner { profiles, cluster: cluster.as_ref(), tunnels, direct_volumes_dir };
+        let planner =
+            Planner { profiles, cluster: cluster.as_ref(), tunnels, pool, direct_volumes_dir };
         let plan = tokio::select! {
             biased;
             ending = self.unwanted() => return Err(ending),
@@ -183,9 +186,10 @@ impl Life {
     }
 
     async fn start(&self, plan: &Plan, deadline: Option<Instant>) -> Result<LateFailure, Error> {
-        let Services { journal, tunnels, vms, registry, .. } = &*self.services;
+        let Services { journal, tunnels, vms, pool, registry, .. } = &*self.services;
         let start = Start {
             vms,
+            pool,
             tunnels,
             relay: &self.relay,
             reporter: &self.reporter,
@@ -210,45 +214,15 @@ impl Life {
 
     /// Waits for a running sandbox to end, and says why it has.
     async fn watch(&self, late_failure: LateFailure) -> Error {
-        let report_failure = async {
-            let error = late_failure.await;
-            metrics().azure_failures.get_or_create(&[("code", error.verdict().code)]).inc();
-            let warning = format!("the pod runs, but Azure counts its VM as failed: {error}");
-            self.reporter.report(Event::Warning, &warning);
-            std::future::pending().await
+        let watch = Watch {
+            sandbox: &self.sandbox,
+            tunnel: self.record.tunnel.as_ref(),
+            vms: &self.services.vms,
+            pool: &self.services.pool,
+            relay: &self.relay,
+            reporter: &self.reporter,
         };
-        let end = tokio::select! {
-            biased;
-            ending = self.unwanted() => return ending,
-            end = self.relay.ended(&self.sandbox.id) => end,
-            never = report_failure => never,
-            never = self.check_tunnel() => match never {},
-        };
-        let why = match end {
-            End::ShimLeft => {
-                return Error::Cancelled("the shim closed its agent connection".to_owned());
-            }
-            End::GuestLost(why) => format!("the pod's VM is lost: {why}"),
-            End::Unknown => {
-                "the process that relayed the pod's agent connection has exited".to_owned()
-            }
-        };
-        metrics().lost_sandboxes.inc();
-        self.reporter.report(Event::Lost, &why);
-        Error::Unavailable(why)
-    }
-
-    /// It runs beside the pod, so that a healthy start does not wait for it.
-    async fn check_tunnel(&self) -> Infallible {
-        if let Some(Tunnel { netns, interface }) = &self.record.tunnel {
-            match Box::pin(tunnel::check(netns, interface)).await {
-                Ok(None) => info!("the tunnel carries packets both ways"),
-                Err(tunnel::Error::Gone(_)) => {}
-                Ok(Some(dead)) => self.reporter.report(Event::Warning, &dead.to_string()),
-                Err(error) => warn!("cannot check the tunnel: {error}"),
-            }
-        }
-        std::future::pending().await
+        watch.run(self.unwanted(), late_failure).await
     }
 
     /// Waits until the sandbox is told to stop, or its pod has gone without a word.

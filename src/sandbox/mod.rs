@@ -15,6 +15,8 @@ mod recover;
 mod registry;
 mod request;
 mod start;
+mod warm;
+mod watch;
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -86,7 +88,7 @@ impl Sandboxes {
         Ok(this)
     }
 
-    /// The work that no call asks for: the node's capacity, and the relay's strays.
+    /// The work that no call asks for: the node's capacity, the relay's strays, and the pool.
     pub async fn maintain(&self) -> Infallible {
         let advertise = async {
             match &self.services.cluster {
@@ -103,6 +105,7 @@ impl Sandboxes {
         tokio::select! {
             never = advertise => never,
             never = tidy => never,
+            never = self.services.pool.maintain() => never,
         }
     }
 
@@ -238,8 +241,9 @@ impl Sandboxes {
 
     /// Gets ready to exit: starts finish, every pending DELETE is tried, and running pods stay.
     pub async fn drain(&self) {
-        let Services { vms, registry, .. } = &*self.services;
+        let Services { vms, pool, registry, .. } = &*self.services;
         self.refuse_new(Some(SHUTTING_DOWN.to_owned()));
+        pool.close();
         let stop_all_before = |phase| {
             for sandbox in registry.select(|sandbox| sandbox.phase() < phase) {
                 sandbox.ask_to_stop(SHUTTING_DOWN);

@@ -8,10 +8,11 @@ use tracing::warn;
 use super::error::Error;
 use super::record::Tunnel;
 use super::request::Request;
-use crate::azure::{self, Demand, Owner, Zone};
+use crate::azure::{self, Demand, NoFit, Owner, Zone};
 use crate::cluster::{self, Cluster, Event, Wishes};
 use crate::guest::{self, Initdata, Provision};
 use crate::pod::{PodNetwork, Volume};
+use crate::pool::{Applicant, Pool};
 use crate::profile::{Profile, Profiles, Refusal};
 use crate::secret::Secret;
 use crate::tunnel::{Inspection, MAX_VNI, Netns, Tunnels};
@@ -23,6 +24,7 @@ pub(super) struct Planner<'a> {
     pub profiles: &'a Profiles,
     pub cluster: Option<&'a Cluster>,
     pub tunnels: &'a Tunnels,
+    pub pool: &'a Pool,
     pub direct_volumes_dir: &'a Path,
 }
 
@@ -38,7 +40,7 @@ pub(super) struct Plan {
     pub volumes: Vec<Volume>,
     caveats: Vec<String>,
     initdata: Option<Initdata>,
-    auth_json: Option<Secret>,
+    pub auth_json: Option<Secret>,
 }
 
 impl Planner<'_> {
@@ -47,14 +49,6 @@ impl Planner<'_> {
         let (pod_object, wishes) = self.read_pod(&request).await.unzip();
         let profile = self.choose_profile(&request, pod_object.as_ref(), wishes.as_ref())?;
         let (azure, image) = (&profile.azure, request.image(&profile.azure.options)?);
-        let pull_secrets = async {
-            let (cluster, pod) = self.cluster.zip(pod_object.as_ref())?;
-            cluster.pull_secrets(pod, guest::MAX_AUTH_JSON).await
-        };
-        // Azure's answers are cached for the fit below.
-        let (auth_json, _, _) =
-            tokio::join!(pull_secrets, azure.sizes(), azure.image_traits(&image));
-
         let pod_uid = request.pod_uid.or(pod_object.as_ref().map(|pod| pod.uid().to_owned()));
         let volumes = volumes::find(self.direct_volumes_dir, pod_uid.as_deref())?;
         // kubelet takes the sub-path from the node's own, empty directory.
@@ -74,14 +68,11 @@ impl Planner<'_> {
             tags: profile.tags(wishes.as_ref()),
             image,
             disks: volumes.iter().map(vms::disk_of).collect::<Result<_, _>>()?,
+            erase_user_data: profile.options.erase_user_data,
         };
-        // The disks decide the zone, so with any, AZURE_ZONES must not rule a size out yet.
-        let zone = if order.disks.is_empty() { Zone::Any } else { Zone::Regional };
-        azure.fit(&order.image, &Demand { zone, ..order.demand.clone() }).await?;
-
         let vm_name = azure::vm_name(&order.owner.pod.name, &order.owner.sandbox, 0);
         let initdata = read_initdata(request.initdata).await?;
-        let plan = Plan {
+        let mut plan = Plan {
             profile: profile.clone(),
             order,
             pod_object,
@@ -91,11 +82,29 @@ impl Planner<'_> {
             volumes,
             caveats,
             initdata,
-            auth_json,
+            auth_json: None,
         };
+        let pull_secrets = async {
+            let (cluster, pod) = self.cluster.zip(plan.pod_object.as_ref())?;
+            cluster.pull_secrets(pod, guest::MAX_AUTH_JSON).await
+        };
+        let (auth_json, fits) = tokio::join!(pull_secrets, self.check_fit(&plan));
+        fits?;
+        plan.auth_json = auth_json;
         // A trial, to find too much userData now.
         plan.provision(&vm_name, MAX_VNI)?;
         Ok(plan)
+    }
+
+    async fn check_fit(&self, plan: &Plan) -> Result<(), NoFit> {
+        // A warm VM is proof enough, and its pod must not wait for Azure.
+        if self.pool.has_vm_for(&plan.applicant()) {
+            return Ok(());
+        }
+        let Order { azure, image, demand, disks, .. } = &plan.order;
+        // The disks decide the zone, so with any, AZURE_ZONES must not rule a size out yet.
+        let zone = if disks.is_empty() { Zone::Any } else { Zone::Regional };
+        azure.fit(image, &Demand { zone, ..demand.clone() }).await.map(drop)
     }
 
     /// A pod can start without its object, unless its profile depends on that.
@@ -145,6 +154,15 @@ impl Plan {
         let initdata = self.initdata.as_ref().or(self.profile.options.guest.initdata.as_ref());
         let warning = initdata.and_then(Initdata::warning).map(str::to_owned);
         self.caveats.iter().cloned().chain(warning).collect()
+    }
+
+    pub fn applicant(&self) -> Applicant<'_> {
+        Applicant {
+            order: &self.order,
+            uid: self.pod_uid.as_deref(),
+            network: &self.network,
+            has_initdata: self.initdata.is_some(),
+        }
     }
 
     pub fn tunnel(&self) -> Tunnel {

@@ -9,8 +9,10 @@ use super::record::Record;
 use super::registry::Registry;
 use crate::cluster::Cluster;
 use crate::journal::Journal;
+use crate::pool::{self, Pool};
 use crate::profile::Profiles;
 use crate::relay::Relay;
+use crate::telemetry::Health;
 use crate::tunnel::{self, Tunnels};
 use crate::vms::{self, Vms};
 
@@ -21,6 +23,7 @@ pub struct Settings {
     pub vms: vms::Options,
     pub profiles: Profiles,
     pub cluster: Option<Cluster>,
+    pub health: Health,
 }
 
 /// Hands each record's VMs to `vms`, and returns the sandboxes' own parts.
@@ -28,7 +31,7 @@ pub(super) async fn load(
     settings: Settings,
     journal: Journal,
 ) -> Result<(Services, Vec<Record>), Error> {
-    let Settings { options, tunnel, vms, profiles, cluster } = settings;
+    let Settings { options, tunnel, vms, profiles, cluster, health } = settings;
     let journal = Arc::new(journal);
     let loaded = journal.load(|stored| {
         let record = Record::read(stored)?;
@@ -50,6 +53,17 @@ pub(super) async fn load(
         relay: relay.clone(),
         tunnels: tunnels.clone(),
     };
-    let (vms, registry) = (Vms::start(for_vms, restored), Registry::default());
-    Ok((Services { options, profiles, cluster, journal, relay, tunnels, vms, registry }, records))
+    let (vms, registry) = (Arc::new(Vms::start(for_vms, restored)), Registry::default());
+    let for_pool = pool::Services {
+        vms: vms.clone(),
+        tunnels: tunnels.clone(),
+        relay: relay.clone(),
+        cluster: cluster.clone(),
+        health,
+    };
+    let pool = Pool::new(for_pool, &profiles);
+    Ok((
+        Services { options, profiles, cluster, journal, relay, tunnels, vms, pool, registry },
+        records,
+    ))
 }

@@ -1,19 +1,21 @@
 //! StartVM: get a VM, join it to the pod's network, and wait for its guest to answer.
 
 use std::convert::Infallible;
-use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::pin::pin;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::error::Error;
 use super::plan::Plan;
+use super::warm::Outcome;
 use crate::azure::{self, Addresses, Parts, ResourceId};
 use crate::cluster::{Event, Reporter};
 use crate::pod::{ClientTls, SandboxId};
+use crate::pool::Pool;
 use crate::relay::{AttachError, Attachment, Relay};
 use crate::telemetry::metrics;
 use crate::tunnel::Tunnels;
@@ -33,6 +35,7 @@ pub(super) type LateFailure = BoxFuture<'static, azure::Error>;
 
 pub(super) struct Start<'a> {
     pub vms: &'a Vms,
+    pub pool: &'a Pool,
     pub tunnels: &'a Tunnels,
     pub relay: &'a Relay,
     pub reporter: &'a Reporter,
@@ -69,7 +72,7 @@ impl Start<'_> {
         ))
     }
 
-    fn id(&self) -> &SandboxId {
+    pub(super) fn id(&self) -> &SandboxId {
         &self.plan.order.owner.sandbox
     }
 
@@ -94,6 +97,11 @@ impl Start<'_> {
     }
 
     async fn attempts(&self) -> Result<LateFailure, Error> {
+        let kind = match self.try_warm().await? {
+            Outcome::Warm => return Ok(std::future::pending().boxed()),
+            Outcome::Cold(Some(miss)) => format!("a cold start, because {miss}"),
+            Outcome::Cold(None) => "a cold start".to_owned(),
+        };
         let plan = self.plan;
         let explain = |error: vms::Error| match error {
             vms::Error::Azure(_) => Error::from(error).map(|text| self.progress.with_history(text)),
@@ -116,7 +124,12 @@ impl Start<'_> {
                 addressed = self.reach(&vm, &parts, provision.tls) => {
                     let addressed = addressed?;
                     acquisition.finish()?;
-                    self.report_ready(&vm, accepted, addressed);
+                    let phases = [
+                        ("request", accepted - self.began),
+                        ("address", addressed - accepted),
+                        ("guest", addressed.elapsed()),
+                    ];
+                    self.report_ready(&vm, &phases, &kind);
                     return Ok(failure);
                 }
                 error = &mut failure => error,
@@ -145,26 +158,42 @@ impl Start<'_> {
 
         fail_point::reach("starting", &plan.order.owner.pod.name);
         self.progress.wait_for(Wait::Guest);
-        let remote = tunnel_remote(addresses, plan.network.node_address.addr());
-        self.tunnels.connect(&plan.netns, &plan.network.interface, remote).await?;
-        let forwarder_at =
-            |address| SocketAddr::from((address, plan.profile.options.forwarder_port));
-        let attachment = Attachment {
-            id: self.id().clone(),
-            pod: plan.order.owner.pod.clone(),
-            agent_socket: self.agent_socket.clone(),
-            // An older relay dials only the first, so that is the one which the tunnel needs too.
-            forwarder: forwarder_at(remote),
-            alternative: addresses.other_than(remote).map(forwarder_at),
-            tls,
-            volumes: plan.volumes.clone(),
-            dial_timeout: deadline.saturating_duration_since(Instant::now()),
-        };
+        self.connect_tunnel(addresses).await?;
+        let dial_timeout = deadline.saturating_duration_since(Instant::now());
+        let attachment = self.attachment(addresses, tls, dial_timeout);
         match self.relay.attach(attachment).await {
             Ok(()) => Ok(addressed),
             Err(AttachError::NoAnswer(why)) => Err(self.never_answered(vm, &why)),
             Err(error @ AttachError::Failed(_)) => Err(Error::Internal(error.to_string())),
             Err(error @ AttachError::Relay(_)) => Err(Error::Unavailable(error.to_string())),
+        }
+    }
+
+    pub(super) async fn connect_tunnel(&self, vm: Addresses) -> Result<(), Error> {
+        let Plan { netns, network, .. } = self.plan;
+        let remote = vm.seen_from(network.node_address.addr());
+        Ok(self.tunnels.connect(netns, &network.interface, remote).await?)
+    }
+
+    pub(super) fn attachment(
+        &self,
+        vm: Addresses,
+        tls: Option<ClientTls>,
+        dial_timeout: Duration,
+    ) -> Attachment {
+        let plan = self.plan;
+        let (forwarder, alternative) =
+            vm.forwarder(plan.network.node_address.addr(), plan.profile.options.forwarder_port);
+        Attachment {
+            id: self.id().clone(),
+            pod: plan.order.owner.pod.clone(),
+            agent_socket: self.agent_socket.clone(),
+            forwarder,
+            alternative,
+            tls,
+            volumes: plan.volumes.clone(),
+            dial_timeout,
+            claim: None,
         }
     }
 
@@ -195,33 +224,22 @@ impl Start<'_> {
         }
     }
 
-    fn report_ready(&self, vm: &ResourceId, accepted: Instant, addressed: Instant) {
-        let (request, address, guest) =
-            (accepted - self.began, addressed - accepted, addressed.elapsed());
-        let profile = self.plan.profile.name();
-        let total = request + address + guest;
-        for (phase, took) in
-            [("request", request), ("address", address), ("guest", guest), ("total", total)]
-        {
-            let labels = [("phase", phase.to_owned()), ("profile", profile.to_owned())];
+    /// `phases` add up to the whole start, and `kind` says whether it was warm.
+    pub(super) fn report_ready(&self, vm: &ResourceId, phases: &[(&str, Duration)], kind: &str) {
+        let (profile, total) = (self.plan.profile.name(), self.began.elapsed());
+        for (phase, took) in phases.iter().chain([&("total", total)]) {
+            let labels = [("phase", (*phase).to_owned()), ("profile", profile.to_owned())];
             metrics().start_seconds.get_or_create(&labels).observe(took.as_secs_f64());
         }
-        let phases = format!("request {request:.1?}, address {address:.1?}, guest {guest:.1?}");
-        self.reporter.report(
-            Event::Ready,
-            &format!(
-                "VM {} is ready after {total:.1?} ({phases}), with the profile {profile}",
-                vm.name()
-            ),
+        let phases =
+            Vec::from_iter(phases.iter().map(|(phase, took)| format!("{phase} {took:.1?}")));
+        let phases =
+            if phases.is_empty() { String::new() } else { format!(" ({})", phases.join(", ")) };
+        let (vm, image) = (vm.name(), &self.plan.order.image);
+        let text = format!(
+            "VM {vm} is ready after {total:.1?}{phases}, with the profile {profile} and the image \
+             {image}: {kind}"
         );
+        self.reporter.report(Event::Ready, &text);
     }
-}
-
-/// The tunnel is unauthenticated, so it uses the public address only when the node is outside the
-/// virtual network.
-fn tunnel_remote(vm: Addresses, node: Ipv4Addr) -> Ipv4Addr {
-    let is_shared = matches!(node.octets(), [100, 64..128, ..]);
-    let node_is_public =
-        !(node.is_private() || is_shared || node.is_link_local() || node.is_loopback());
-    vm.public.filter(|_| node_is_public).unwrap_or(vm.private)
 }

@@ -56,6 +56,10 @@ impl Health {
         self.set(Some(why.into()));
     }
 
+    pub fn is_ready(&self) -> bool {
+        self.0.lock().unready.is_none()
+    }
+
     fn set(&self, unready: Option<String>) {
         metrics().ready.set(unready.is_none().into());
         *self.0.lock() = Report { started: true, unready };

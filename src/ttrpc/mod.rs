@@ -33,7 +33,7 @@ pub fn response(stream: u32, outcome: Result<Bytes, Status>) -> Frame {
 }
 
 /// What the body of a response frame says.
-fn outcome(body: Bytes) -> Result<Bytes, Status> {
+pub fn outcome(body: Bytes) -> Result<Bytes, Status> {
     let Response { status, payload } = Response::decode(body)
         .map_err(|error| Status::internal(format!("the response is not ttrpc: {error}")))?;
     match status {

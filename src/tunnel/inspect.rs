@@ -80,7 +80,7 @@ fn link_flaw(network: &PodNetwork, link: &Link, peer: Option<&Link>) -> Option<F
 }
 
 /// The MTU towards the VMs, and the address that they send to.
-async fn underlay(options: &Options, node: &Netlink) -> Result<(u32, Ipv4Net), Error> {
+pub async fn underlay(options: &Options, node: &Netlink) -> Result<(u32, Ipv4Net), Error> {
     let routes = node.routes().await?;
     let link = match &options.host_interface {
         Some(name) => {

@@ -13,6 +13,7 @@ mod netlink;
 pub mod netns;
 mod probe;
 mod redirect;
+mod reserved;
 mod routes;
 mod survey;
 mod vxlan;
@@ -27,9 +28,11 @@ use tokio::sync::Mutex;
 pub use error::Error;
 pub use netns::Netns;
 pub use probe::check;
+pub use reserved::Reserved;
 
 use crate::pod::PodNetwork;
 use netlink::Netlink;
+use reserved::Reservations;
 use survey::Found;
 
 /// VNIs have 24 bits.
@@ -62,6 +65,7 @@ pub struct Tunnels {
     /// Work goes on when its caller leaves, so it takes turns: a `release` must not overtake an
     /// abandoned `claim`. Namespaces share a fixed set of locks.
     turns: Arc<[Arc<Mutex<()>>; 64]>,
+    reservations: Reservations,
 }
 
 impl Tunnels {
@@ -86,6 +90,7 @@ impl Tunnels {
         Self {
             options: Arc::new(options),
             turns: Arc::new(std::array::from_fn(|_| Arc::default())),
+            reservations: Reservations::default(),
         }
     }
 
@@ -110,8 +115,32 @@ impl Tunnels {
 
     /// Draws a VNI that no link on the node has, and holds it until [`Self::release`].
     pub async fn claim(&self, netns: &Netns) -> Result<u32, Error> {
+        let (options, vnis) = (self.options.clone(), self.reservations.draws(self.options.min_vni));
+        self.change(netns, async move |ends| ends.claim(&options, vnis).await).await
+    }
+
+    /// Draws a VNI for a VM that has no pod yet.
+    pub async fn reserve(&self) -> Result<Reserved, Error> {
+        let (taken, min_vni) = (survey::survey([]).await?, self.options.min_vni);
+        let mut draws = self.reservations.draws(min_vni);
+        let vni = draws.find(|vni| taken.iter().all(|tunnel| tunnel.link.vni != *vni));
+        Ok(self.reservations.reserve(vni.ok_or(Error::NoFreeVni(min_vni))?))
+    }
+
+    /// [`Self::claim`], of that VNI alone.
+    pub async fn claim_reserved(&self, netns: &Netns, reserved: &Reserved) -> Result<u32, Error> {
+        let (options, vnis) = (self.options.clone(), std::iter::once(reserved.vni));
+        self.change(netns, async move |ends| ends.claim(&options, vnis).await).await
+    }
+
+    /// The address and the port that VMs send to.
+    pub async fn node_end(&self) -> Result<(Ipv4Net, u16), Error> {
         let options = self.options.clone();
-        self.change(netns, async move |ends| ends.claim(&options).await).await
+        netlink::session(async move |node| {
+            let (_, address) = inspect::underlay(&options, node).await?;
+            Ok((address, options.port))
+        })
+        .await
     }
 
     /// Sends everything that reaches the pod's `interface` to the VM at `remote`, and back.

@@ -9,12 +9,10 @@ use rtnetlink::{LinkMessageBuilder, LinkUnspec, LinkVxlan};
 
 use super::error::Error;
 use super::netlink::{Netlink, errno, refused, tolerate};
-use super::{MAX_VNI, Options, redirect};
+use super::{Options, redirect};
 
 /// The link's name in the pod. Older kernels also want it free on the node, so it is not `vxlan1`.
 pub const LINK: &str = "peerpod0";
-/// How many VNIs to try before taking the range to be full.
-const DRAWS: usize = 4096;
 
 /// The two namespaces that a tunnel's link belongs to.
 pub struct Ends<'a> {
@@ -27,11 +25,13 @@ pub struct Ends<'a> {
 impl Ends<'_> {
     /// The kernel refuses a VNI that any link on this port has, whichever process made that link
     /// and wherever it is now, so creating the link is the allocation.
-    pub async fn claim(&self, options: &Options) -> Result<u32, Error> {
+    pub async fn claim(
+        &self,
+        options: &Options,
+        vnis: impl Iterator<Item = u32>,
+    ) -> Result<u32, Error> {
         self.remove_link().await?;
-        // At random, because the VM that last had a VNI may still be sending.
-        let vnis = options.min_vni.min(MAX_VNI)..=MAX_VNI;
-        for vni in std::iter::repeat_with(|| fastrand::u32(vnis.clone())).take(DRAWS) {
+        for vni in vnis {
             // Asking the node puts the UDP socket there. The link is born in the pod, so a crash
             // can leave nothing on the node.
             let link = LinkVxlan::new(LINK, vni)

@@ -10,8 +10,9 @@ use tokio::time::{Instant, timeout};
 use tracing::info;
 
 use super::disks;
+use super::entry::{Entry, Key};
 use super::error::Error;
-use super::ledger::{Entry, Key, Ledger};
+use super::ledger::Ledger;
 use super::progress::{Progress, Wait, numbered};
 use super::state::{Accepted, Event, Reason, State};
 use super::unavailable::{Candidate, UnavailablePlacements};
@@ -20,7 +21,7 @@ use crate::azure::{
 };
 use crate::clock;
 use crate::cluster::{self, Reporter};
-use crate::journal::v1::Billing;
+use crate::journal::v1::{Billing, Update};
 use crate::secret::Secret;
 use crate::telemetry::metrics;
 
@@ -29,7 +30,7 @@ const QUOTA_WAIT: Duration = Duration::from_secs(120);
 /// Names are hashed, so more than one clash means that something else is wrong.
 const MAX_NAME_CLASHES: usize = 2;
 
-/// The VM that a pod needs.
+/// The VM that a pod or the pool needs.
 pub struct Order {
     pub owner: Arc<Owner>,
     /// The client, with the settings of the pod's profile.
@@ -40,6 +41,7 @@ pub struct Order {
     pub demand: Demand,
     pub image: Image,
     pub disks: Vec<Disk>,
+    pub erase_user_data: bool,
 }
 
 impl Order {
@@ -90,6 +92,11 @@ impl<'a> Acquisition<'a> {
         let Supply { azure, ledger, unavailable } = supply;
         let demand = disks::wait_until_free(azure, ledger, &order.disks, &order.demand).await?;
         let mut untried = azure.fit(&order.image, &demand).await?;
+        if order.owner.is_warm() {
+            // A larger size that stands idle is not worth its price.
+            let first = untried.placements.first().map(|it| it.size.name.clone());
+            untried.placements.retain(|it| Some(&it.size.name) == first.as_ref());
+        }
         Ok(Self {
             supply,
             order,
@@ -158,7 +165,13 @@ impl<'a> Acquisition<'a> {
     /// The guest has answered.
     pub fn finish(self) -> Result<(), Error> {
         self.supply.unavailable.note_success(self.order.at(&self.placement), self.asked.0);
-        Ok(self.supply.ledger.try_apply(&self.key, Event::GuestAnswered)?)
+        let Order { owner, erase_user_data, .. } = self.order;
+        if *erase_user_data {
+            let update = Update { tags: None, erase_user_data: true };
+            self.supply.ledger.note(&self.key, |entry| entry.update = Some(update));
+        }
+        let event = if owner.is_warm() { Event::Warmed } else { Event::GuestAnswered };
+        Ok(self.supply.ledger.try_apply(&self.key, event)?)
     }
 
     async fn put(
@@ -172,7 +185,7 @@ impl<'a> Acquisition<'a> {
         self.progress.wait_for(Wait::Acceptance);
         ledger.note(&self.key, |entry| {
             let Placement { size, is_spot, .. } = &self.placement;
-            entry.family.clone_from(&size.family);
+            (entry.family, entry.vcpus) = (size.family.clone(), size.vcpus);
             entry.billing =
                 Some(Billing { size: size.name.clone(), profile: profile.clone(), spot: *is_spot });
         });
@@ -205,7 +218,7 @@ impl<'a> Acquisition<'a> {
 
         // A regular VM that is there now is better than a Spot one that may be.
         let has_regular = refused.is_spot && self.untried.placements.iter().any(|it| !it.is_spot);
-        let leaving = if self.has_waited_for_quota || has_regular {
+        let leaving = if self.has_waited_for_quota || has_regular || self.order.owner.is_warm() {
             Vec::new()
         } else {
             self.about_to_free(shortage)
@@ -221,7 +234,7 @@ impl<'a> Acquisition<'a> {
         Ok(leaving)
     }
 
-    /// Our VMs whose deletion could end the shortage. If there is none, a kept one gives way.
+    /// Our VMs whose deletion could end the shortage. If there is none, warm or kept ones give way.
     fn about_to_free(&self, shortage: Shortage) -> Vec<Key> {
         let ledger = self.supply.ledger;
         let helps = |entry: &Entry| match shortage {
@@ -242,7 +255,11 @@ impl<'a> Acquisition<'a> {
             .filter(|it| helps(it))
             .map(|it| it.key.clone())
             .collect();
-        if leaving.is_empty() { ledger.end_oldest_keeps(1, helps) } else { leaving }
+        if !leaving.is_empty() {
+            return leaving;
+        }
+        let warm = ledger.give_up_unclaimed(self.placement.size.vcpus, helps);
+        if warm.is_empty() { ledger.end_oldest_keeps(1, helps) } else { warm }
     }
 
     async fn wait_for_quota(&self, leaving: &[Key]) {

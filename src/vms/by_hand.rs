@@ -9,7 +9,8 @@ use crate::azure::{Arm, Owner, Parts, Vm};
 
 /// Makes one attempt at a VM and its parts. Returns false if the VM was gone, or no longer `owner`'s.
 pub async fn delete_by_hand(arm: &Arm, vm: &Vm, owner: &Owner) -> Result<bool, Error> {
-    let cloud = AzureVm { arm, limits: &Limits::new(), id: &vm.id, owner, is_orphan: true };
+    let owners = std::slice::from_ref(owner);
+    let cloud = AzureVm { arm, limits: &Limits::new(), id: &vm.id, owners, is_orphan: true };
     let state = State::Deleting(Deletion::of_found_vm(Parts::of(vm, true)));
     let tracker = InMemory { state: RefCell::new(state), was_deleted: Cell::new(false) };
     delete::attempt(&cloud, &tracker).await?;

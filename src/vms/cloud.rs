@@ -19,6 +19,8 @@ pub trait Cloud {
 
     fn vm(&self) -> &ResourceId;
     async fn read_vm(&self) -> Result<Option<Sighting>, Error>;
+    /// Looks for what a VM of this name has left, for one that may have come and gone unseen.
+    async fn find_parts(&self) -> Result<Vec<Parts>, Error>;
     async fn delete_vm(&self, force: bool) -> Result<Removal<Self::Operation>, Error>;
     async fn read_part(&self, kind: PartKind, id: &ResourceId) -> Result<PartStatus, Error>;
     async fn delete_part(
@@ -55,7 +57,8 @@ pub struct AzureVm<'a> {
     pub arm: &'a Arm,
     pub limits: &'a Limits,
     pub id: &'a ResourceId,
-    pub owner: &'a Owner,
+    /// Whom its tags may name while it is ours.
+    pub owners: &'a [Owner],
     pub is_orphan: bool,
 }
 
@@ -75,12 +78,17 @@ impl Cloud for AzureVm<'_> {
     async fn read_vm(&self) -> Result<Option<Sighting>, Error> {
         let _turn = self.share().acquire().await;
         Ok(self.arm.find_vm(self.id).await?.map(|vm| Sighting {
-            is_ours: vm.owner().as_ref() == Some(self.owner),
+            is_ours: vm.owner().is_some_and(|owner| self.owners.contains(&owner)),
             is_deleting: vm.is_deleting(),
             has_data_disks: vm.has_data_disks,
             // Whether it has a public IP is not known, so one is looked for.
             parts: Parts::of(&vm, true),
         }))
+    }
+
+    async fn find_parts(&self) -> Result<Vec<Parts>, Error> {
+        let _turn = self.limits.follow_ups.acquire().await;
+        self.arm.find_parts(self.id).await
     }
 
     async fn delete_vm(&self, force: bool) -> Result<Removal, Error> {

@@ -1,5 +1,6 @@
 //! The sweep for the VMs of nodes that are deleted or dead. One daemon, elected by a Lease, runs it.
 
+use std::collections::HashSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -91,15 +92,19 @@ async fn find(
     let tagged = vms.into_iter().filter_map(|vm| vm.owner().map(|owner| (vm, owner)));
     let mut suspects: Vec<_> =
         tagged.filter(|(vm, owner)| is_deletable(vm, owner, Usage::Unused)).collect();
+    let with_own_vm: HashSet<_> = suspects.iter().map(|(_, owner)| owner.pod.clone()).collect();
     if suspects.is_empty() {
         return Ok(suspects);
     }
     let nodes = suspects.iter().map(|(_, owner)| owner.node.as_str()).collect();
     let census = cluster.census(&nodes, grace).await?;
     suspects.retain(|(vm, owner)| {
-        let usage =
-            if census.has_pod(&owner.pod, &owner.node) { Usage::InUse } else { Usage::Unused };
-        is_deletable(vm, owner, usage)
+        let is_in_use = match owner.is_warm() {
+            // Any peer pod that no VM's tags name may have claimed it.
+            true => census.has_peer_pod_besides(&with_own_vm, &owner.node),
+            false => census.has_pod(&owner.pod, &owner.node),
+        };
+        is_deletable(vm, owner, if is_in_use { Usage::InUse } else { Usage::Unused })
     });
     Ok(suspects)
 }

@@ -53,7 +53,16 @@ pub async fn attempt(cloud: &impl Cloud, vm: &impl Tracker) -> Result<(), Error>
     // Always read first: people retag VMs, and attach disks to them.
     let read_at = Instant::now();
     match cloud.read_vm().await? {
-        None => vm.apply(Event::Absent),
+        None => {
+            // The last look for a late PUT. Its VM may have been made and evicted between two looks.
+            if state.deletion().and_then(|it| it.watch_until).is_some_and(|until| until <= read_at)
+            {
+                for parts in cloud.find_parts().await? {
+                    vm.apply(Event::Seen(parts));
+                }
+            }
+            vm.apply(Event::Absent);
+        }
         Some(theirs) if !theirs.is_ours => {
             warn!("VM {} is not this sandbox's, so it is left alone", cloud.vm().name());
             vm.apply(Event::SeenAsAnothers(theirs.parts));

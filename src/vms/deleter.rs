@@ -11,7 +11,8 @@ use tracing::{Instrument, error_span, warn};
 
 use super::cloud::{AzureVm, Cloud, Limits};
 use super::delete::{self, Tracker};
-use super::ledger::{Entry, Key, Ledger};
+use super::entry::{Entry, Key};
+use super::ledger::Ledger;
 use super::state::{Event, State};
 use crate::azure::Arm;
 use crate::cluster::Cluster;
@@ -50,15 +51,15 @@ impl Deleter {
     }
 
     async fn finish(&self, key: &Key) {
-        let Some(Entry { state, is_orphan, .. }) = self.ledger.get(key) else { return };
+        let Some(entry) = self.ledger.get(key) else { return };
         let cloud = AzureVm {
             arm: &self.arm,
             limits: &self.limits,
             id: &key.id,
-            owner: &key.owner,
-            is_orphan,
+            owners: &entry.owners(),
+            is_orphan: entry.is_orphan,
         };
-        if state.deletion().is_some_and(|deletion| deletion.wants_serial_log) {
+        if entry.state.deletion().is_some_and(|deletion| deletion.wants_serial_log) {
             self.save_serial_log(key).await;
         }
         let delete = async {

@@ -11,78 +11,15 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 use tracing::{error, warn};
 
+use super::entry::{Entry, Key};
 use super::ownership::{Scope, Usage};
 use super::record;
 use super::state::{Deletion, Event, Reason, State};
-use crate::azure::{Owner, Parts, ResourceId, Vm};
+use crate::azure::{Owner, Parts, Vm};
 use crate::clock;
 use crate::journal::{self, Journal, v1};
 use crate::pod::SandboxId;
 use crate::telemetry::metrics;
-
-/// Names one entry. The id alone would not: a second sandbox may find a name taken by the first.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Key {
-    pub owner: Arc<Owner>,
-    pub id: ResourceId,
-}
-
-#[derive(Clone, Debug)]
-pub struct Entry {
-    pub key: Key,
-    pub state: State,
-    /// The quota that it draws on, if known.
-    pub family: Option<String>,
-    pub billing: Option<v1::Billing>,
-    pub has_data_disks: bool,
-    /// A sweep found it, so no pod waits for its deletion.
-    pub is_orphan: bool,
-    /// When it was given up, or stopped being kept.
-    pub since: Instant,
-    /// A shutdown waits for one try at the deletion and at the PeerPod, and leaves the rest to the
-    /// next daemon.
-    pub has_failed: bool,
-    pub release_was_tried: bool,
-}
-
-impl Entry {
-    pub fn new(key: Key, state: State, has_data_disks: bool) -> Self {
-        Self {
-            key,
-            state,
-            family: None,
-            billing: None,
-            has_data_disks,
-            is_orphan: false,
-            since: Instant::now(),
-            has_failed: false,
-            release_was_tried: false,
-        }
-    }
-
-    /// The VMs of a record that an earlier daemon left.
-    pub fn restore(record: &v1::Record, longest_keep: Duration) -> Result<Vec<Self>, String> {
-        let owner = Arc::new(record::read_owner(&record.owner)?);
-        let restore = |vm: &v1::Vm| {
-            let key = Key { owner: owner.clone(), id: record::read_id(&vm.id)? };
-            let state = record::read_state(vm, record.running, longest_keep, Timestamp::now())?;
-            Ok(Self {
-                family: vm.family.clone(),
-                billing: vm.billing.clone(),
-                ..Self::new(key, state, !record.volumes.is_empty())
-            })
-        };
-        record.vms.iter().map(restore).collect()
-    }
-
-    pub fn is_of(&self, sandbox: &SandboxId) -> bool {
-        self.key.owner.sandbox == *sandbox
-    }
-
-    fn is_pending_deletion(&self) -> bool {
-        !self.state.is_wanted() && !self.state.is_kept()
-    }
-}
 
 type Entries = HashMap<SandboxId, Vec<Entry>>;
 
@@ -170,6 +107,52 @@ impl Ledger {
         }
     }
 
+    /// Moves a warm VM to the record of `owner`, whose it is from then on, whatever its tags say.
+    /// Returns false if it is no longer warm.
+    pub fn claim(
+        &self,
+        warm: &Key,
+        owner: Arc<Owner>,
+        update: v1::Update,
+    ) -> Result<bool, journal::Error> {
+        let Some(entry) = self.get(warm).filter(|it| matches!(it.state, State::Warm(_))) else {
+            return Ok(false);
+        };
+        // A crash between the two writes leaves it in both records. Neither is running, so it goes.
+        let added = self.add(Entry {
+            key: Key { owner, id: warm.id.clone() },
+            state: entry.state.after(Event::Claimed),
+            warm_sandbox: Some(warm.owner.sandbox.clone()),
+            update: Some(update),
+            ..entry
+        });
+        let removed = self.change(&warm.owner.sandbox, |all| all.retain(|it| it.key != *warm));
+        added.and(removed).map(|()| true)
+    }
+
+    /// Gives up the newest unclaimed VMs that `chosen` picks until `vcpus` are freed, and returns them.
+    pub fn give_up_unclaimed(&self, vcpus: u32, chosen: impl Fn(&Entry) -> bool) -> Vec<Key> {
+        let mut unclaimed =
+            self.select(|it| it.is_unclaimed() && it.state != State::Named && chosen(it));
+        unclaimed.sort_by_key(|entry| entry.since);
+        let (mut freed, mut keys) = (0, Vec::new());
+        while freed < vcpus.max(1)
+            && let Some(Entry { key, vcpus, .. }) = unclaimed.pop()
+        {
+            warn!("the warm VM {} gives way to a pod", key.id.name());
+            self.give_up(&key.owner.sandbox, Reason::Unneeded);
+            freed += vcpus.max(1);
+            keys.push(key);
+        }
+        keys
+    }
+
+    /// Notes that the VM has been changed as its record asked.
+    pub fn finish_update(&self, key: &Key) {
+        self.note(key, |entry| entry.update = None);
+        log(self.change(&key.owner.sandbox, |_| ()));
+    }
+
     /// Starts deleting up to `count` of the kept VMs that `chosen` picks, and returns them.
     pub fn end_oldest_keeps(&self, count: usize, chosen: impl Fn(&Entry) -> bool) -> Vec<Key> {
         let mut kept = self.select(|entry| entry.state.is_kept() && chosen(entry));
@@ -231,21 +214,13 @@ impl Ledger {
         let _ = self.entries.subscribe().wait_for(condition).await;
     }
 
-    /// Keeps the age of the oldest deletion current in the metrics.
-    pub async fn report_age(&self) -> Infallible {
+    /// Keeps the VM seconds and the age of the oldest deletion current between changes.
+    pub async fn report(&self) -> Infallible {
         loop {
-            self.until_any(Entry::is_pending_deletion).await;
+            self.until_any(|_| true).await;
             clock::sleep(Duration::from_secs(5)).await;
-            self.update_metrics();
-        }
-    }
-
-    /// Keeps the count of VM seconds current between changes.
-    pub async fn report_usage(&self) -> Infallible {
-        loop {
-            self.until_any(|entry| entry.state.is_billed()).await;
-            clock::sleep(Duration::from_secs(10)).await;
             self.meter();
+            self.update_metrics();
         }
     }
 
@@ -253,9 +228,12 @@ impl Ledger {
         let seconds =
             std::mem::replace(&mut *self.metered.lock(), Instant::now()).elapsed().as_secs_f64();
         let all = self.entries.borrow();
-        let billed = all.values().flatten().filter(|entry| entry.state.is_billed());
-        for v1::Billing { size, profile, spot } in billed.filter_map(|entry| entry.billing.clone())
-        {
+        for entry in all.values().flatten().filter(|entry| entry.state.is_billed()) {
+            let Some(v1::Billing { size, profile, spot }) = entry.billing.clone() else { continue };
+            if matches!(entry.state, State::Warm(_)) {
+                let labels = [("profile", profile.clone())];
+                metrics().warm_idle_seconds.get_or_create(&labels).inc_by(seconds);
+            }
             let labels = [("size", size), ("profile", profile), ("spot", spot.to_string())];
             metrics().vm_seconds.get_or_create(&labels).inc_by(seconds);
         }
@@ -271,10 +249,7 @@ impl Ledger {
         self.entries.send_modify(|all| {
             let entries = all.entry(sandbox.clone()).or_default();
             change(entries);
-            vms.extend(entries.iter().map(|it| v1::Vm {
-                billing: it.billing.clone(),
-                ..record::write_vm(&it.key.id, it.family.clone(), &it.state)
-            }));
+            vms.extend(entries.iter().map(Entry::stored));
             if entries.is_empty() {
                 all.remove(sandbox);
             }
@@ -292,7 +267,7 @@ impl Ledger {
     }
 }
 
-fn log(outcome: Result<(), journal::Error>) {
+pub(super) fn log(outcome: Result<(), journal::Error>) {
     if let Err(error) = outcome {
         error!("{error}");
     }

@@ -8,6 +8,7 @@
 //! | `state` | The states, and the moves between them |
 //! | `ledger` | Holds each VM's state, and journals every move before it is acted on |
 //! | `acquire` | Names a VM and asks Azure for it, with fallback |
+//! | `warm`, `update` | Hand a warm VM to a pod, and retag it |
 //! | `deleter`, `delete` | Take over once it is unwanted, until it is gone |
 //! | `sweep`, `cluster_sweep`, `ownership` | Find the VMs that no ledger has, and judge them |
 
@@ -19,6 +20,7 @@ mod cluster_sweep;
 mod delete;
 mod deleter;
 mod disks;
+mod entry;
 mod error;
 mod identity;
 mod ledger;
@@ -31,6 +33,8 @@ mod sweep;
 #[cfg(test)]
 mod tests;
 mod unavailable;
+mod update;
+mod warm;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -46,9 +50,9 @@ use self::cloud::Limits;
 pub use self::cluster_sweep::find_orphans;
 use self::deleter::Deleter;
 pub use self::disks::disk_of;
+pub use self::entry::Entry;
 pub use self::error::Error;
 use self::identity::Identity;
-pub use self::ledger::Entry;
 use self::ledger::Ledger;
 pub use self::options::Options;
 pub use self::ownership::{Claim, ClusterId};
@@ -57,6 +61,7 @@ pub use self::record::{empty_record, read_owner};
 use self::state::{Reason, State};
 use self::sweep::Sweep;
 use self::unavailable::UnavailablePlacements;
+pub use self::warm::WarmRecord;
 use crate::azure::{Azure, ResourceId};
 use crate::cluster::{Cluster, Reporter};
 use crate::journal::Journal;
@@ -81,6 +86,8 @@ pub struct Vms {
     identity: Arc<Identity>,
     ledger: Arc<Ledger>,
     unavailable: UnavailablePlacements,
+    /// Apart, because a pod can get the quota that the pool was refused: warm VMs give way to it.
+    unavailable_for_pool: UnavailablePlacements,
     sweep: Arc<Sweep>,
     _tasks: JoinSet<Infallible>,
 }
@@ -130,8 +137,8 @@ impl Vms {
             requests: sweep::Requests::default(),
         });
         tasks.spawn(maintain(sweep.clone(), cluster));
-        let unavailable = UnavailablePlacements::default();
-        Self { options, identity, ledger, unavailable, sweep, _tasks: tasks }
+        let (unavailable, unavailable_for_pool) = Default::default();
+        Self { options, identity, ledger, unavailable, unavailable_for_pool, sweep, _tasks: tasks }
     }
 
     pub fn options(&self) -> &Options {
@@ -146,8 +153,9 @@ impl Vms {
     /// keeps to the limit, so twice that means that something is running away.
     pub fn admit(&self, live: usize) -> Result<(), TooMany> {
         let Some(limit) = self.options.pod_limit else { return Ok(()) };
-        // The VMs of a vanished node must not use up this node's limit.
-        let is_ours = |entry: &Entry| entry.key.owner.node == self.options.node_name;
+        // Neither the VMs of a vanished node nor the pool's may use up this node's limit.
+        let is_ours =
+            |it: &Entry| it.key.owner.node == self.options.node_name && !it.key.owner.is_warm();
         let leaving = self.ledger.select(|it| is_ours(it) && it.state.is_leaving()).len();
         let Some(room) = (2 * limit as usize).checked_sub(live + leaving + 1) else {
             return Err(TooMany { live, leaving, limit });
@@ -164,8 +172,9 @@ impl Vms {
         reporter: &'a Reporter,
         progress: &'a Progress,
     ) -> Result<Acquisition<'a>, Error> {
-        let supply =
-            Supply { azure: &order.azure, ledger: &self.ledger, unavailable: &self.unavailable };
+        let unavailable =
+            if order.owner.is_warm() { &self.unavailable_for_pool } else { &self.unavailable };
+        let supply = Supply { azure: &order.azure, ledger: &self.ledger, unavailable };
         Acquisition::begin(supply, order, reporter, progress).await
     }
 
@@ -177,8 +186,8 @@ impl Vms {
     /// Gives up a VM whose guest never answered, saving its serial log. Returns how long it is kept.
     pub fn give_up_silent(&self, order: &Order) -> Duration {
         // A VM that is kept would also keep the pod's disks from its replacement.
-        let keep_for =
-            if order.disks.is_empty() { self.options.keep_failed_vms } else { Duration::ZERO };
+        let may_keep = order.disks.is_empty() && !order.owner.is_warm();
+        let keep_for = if may_keep { self.options.keep_failed_vms } else { Duration::ZERO };
         self.ledger.give_up(&order.owner.sandbox, Reason::NeverAnswered { keep_for });
         keep_for
     }
@@ -277,8 +286,7 @@ async fn maintain(sweep: Arc<Sweep>, cluster: Option<Cluster>) -> Infallible {
     tokio::select! {
         never = task::restarting(|| sweep.run()) => never,
         never = task::restarting(sweep_cluster) => never,
-        never = ledger.report_age() => never,
-        never = ledger.report_usage() => never,
+        never = ledger.report() => never,
         never = journal.retry_failed_writes() => never,
     }
 }

@@ -31,7 +31,7 @@ pub(super) fn write_vm(id: &ResourceId, family: Option<String>, state: &State) -
     match state {
         State::Named => named,
         State::InDoubt => v1::Vm { in_doubt: true, ..named },
-        State::Booting(vm) | State::InUse(vm) => {
+        State::Booting(vm) | State::Warm(vm) | State::InUse(vm) => {
             v1::Vm { parts: vec![write_parts(&vm.parts)], in_doubt: vm.has_stray_put, ..named }
         }
         State::Kept { deletion, .. }

@@ -1,6 +1,8 @@
 //! The states of a VM, and the moves between them. No I/O.
 //!
 //! ```text
+//!                                  ┌─▶ Warm ─┐
+//!                                  │         ▼
 //! wanted     Named ⇄ InDoubt ─▶ Booting ─▶ InUse
 //!                       └──────────┼─────────┘
 //!                                  ├─▶ Kept
@@ -29,6 +31,8 @@ pub enum State {
     InDoubt,
     /// Azure has accepted it, and its guest has not answered yet.
     Booting(Accepted),
+    /// Its guest has answered, and it waits for a pod.
+    Warm(Accepted),
     InUse(Accepted),
     /// Its guest never answered, and `KEEP_FAILED_VMS` leaves it for diagnosis.
     Kept {
@@ -80,6 +84,9 @@ pub enum Event {
     Refused,
     Accepted(Accepted),
     GuestAnswered,
+    /// The guest of a VM that was made for no pod has answered.
+    Warmed,
+    Claimed,
     GivenUp {
         reason: Reason,
         at: Timestamp,
@@ -110,12 +117,14 @@ impl State {
             (InDoubt, Event::Refused) => Named,
             (InDoubt, Event::Accepted(accepted)) => Booting(accepted),
             (Booting(accepted), Event::GuestAnswered) => InUse(accepted),
+            (Booting(accepted), Event::Warmed) => Warm(accepted),
+            (Warm(accepted), Event::Claimed) => InUse(accepted),
 
             (Named, Event::GivenUp { .. }) => Gone,
             (InDoubt, Event::GivenUp { reason, at }) => {
                 Self::given_up(Vec::new(), true, reason, at)
             }
-            (Booting(vm) | InUse(vm), Event::GivenUp { reason, at }) => {
+            (Booting(vm) | Warm(vm) | InUse(vm), Event::GivenUp { reason, at }) => {
                 Self::given_up(vec![vm.parts], vm.has_stray_put, reason, at)
             }
             (Kept { deletion, .. }, Event::KeepEnded) => Deleting(deletion),
@@ -157,7 +166,10 @@ impl State {
     }
 
     pub fn is_wanted(&self) -> bool {
-        matches!(self, Self::Named | Self::InDoubt | Self::Booting(_) | Self::InUse(_))
+        matches!(
+            self,
+            Self::Named | Self::InDoubt | Self::Booting(_) | Self::Warm(_) | Self::InUse(_)
+        )
     }
 
     pub fn is_kept(&self) -> bool {
@@ -171,7 +183,9 @@ impl State {
 
     /// From Azure's acceptance until it says that the VM is gone.
     pub fn is_billed(&self) -> bool {
-        matches!(self, Self::Booting(_) | Self::InUse(_)) || self.is_kept() || self.is_leaving()
+        matches!(self, Self::Booting(_) | Self::Warm(_) | Self::InUse(_))
+            || self.is_kept()
+            || self.is_leaving()
     }
 
     pub fn deletion(&self) -> Option<&Deletion> {
@@ -181,7 +195,12 @@ impl State {
             | Self::DeleteAccepted(deletion)
             | Self::PartsLeft(deletion)
             | Self::Watched(deletion) => Some(deletion),
-            Self::Named | Self::InDoubt | Self::Booting(_) | Self::InUse(_) | Self::Gone => None,
+            Self::Named
+            | Self::InDoubt
+            | Self::Booting(_)
+            | Self::Warm(_)
+            | Self::InUse(_)
+            | Self::Gone => None,
         }
     }
 }

@@ -18,7 +18,7 @@ use super::ages::Ages;
 use super::identity::Identity;
 use super::ledger::Ledger;
 use super::ownership::{ClusterId, Evidence, Keep, Scope, Usage, may_delete};
-use crate::azure::{Azure, Vm};
+use crate::azure::{Azure, Owner, Vm};
 use crate::clock;
 use crate::journal::{Journal, Status};
 use crate::pod::SandboxId;
@@ -151,7 +151,7 @@ impl Sweep {
             if judge(Usage::Stopped).is_err() {
                 continue;
             }
-            let usage = self.usage(&owner.sandbox, vm, &attached).await;
+            let usage = self.usage(&owner, vm, &attached).await;
             match judge(usage) {
                 Ok(()) => {
                     orphans.push((vm, owner, usage));
@@ -181,10 +181,18 @@ impl Sweep {
         Ok(waits.into_iter().min())
     }
 
-    async fn usage(&self, id: &SandboxId, vm: &Vm, attached: &Attached) -> Usage {
+    async fn usage(&self, owner: &Owner, vm: &Vm, attached: &Attached) -> Usage {
+        let id = &owner.sandbox;
         let is_stopped = self.requests.stopped.lock().contains_key(id);
         match (self.journal.status(id), relay_usage(id, attached)) {
             (Status::Open | Status::Unreadable, _) => Usage::InUse,
+            // A pod may have claimed it, under an id that the tags do not have yet.
+            _ if owner.is_warm() && self.ledger.has(|it| it.key.id == vm.id) => Usage::InUse,
+            // That pod's record may be lost. Its end is not announced, so the sweep must come back.
+            _ if owner.is_warm() => match self.find_tunnel(vm).await {
+                Ok(None) => Usage::Unused,
+                Ok(Some(_)) | Err(_) => Usage::Unknown,
+            },
             _ if is_stopped => Usage::Stopped,
             // The record would have named the pod's namespace. The tunnel to the VM is in it.
             (Status::Damaged, Usage::Unused) => match self.find_tunnel(vm).await {

@@ -4,7 +4,7 @@
 //! interleave. `CHAOS_SEED` chooses another.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -21,12 +21,14 @@ use crate::rig::{self, Daemon, Launch, Pod, SOCKET, Sim, eventually};
 
 const AT_ONCE: usize = 10;
 const RAN: &str = "pods that ran";
+const WARM: &str = "pods on a warm VM";
 const LONG: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Relay {
     InProcess,
     Separate,
+    SeparateWithPool,
 }
 
 #[test]
@@ -46,6 +48,12 @@ fn long_chaos_with_the_relay_in_process() {
 #[ignore = "takes minutes"]
 fn long_chaos_with_a_separate_relay() {
     rig::run_for(LONG, async |sim| chaos(&sim, Relay::Separate, 1000).await);
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn long_chaos_with_a_pool() {
+    rig::run_for(LONG, async |sim| chaos(&sim, Relay::SeparateWithPool, 1000).await);
 }
 
 #[test]
@@ -70,13 +78,18 @@ fn long_run_keeps_descriptors_tasks_and_memory_flat() {
 
 async fn chaos(sim: &Sim, relay: Relay, lifecycles: u64) {
     let run = Run::new(sim).await;
+    let has_pool = relay == Relay::SeparateWithPool;
     let serve = match relay {
         Relay::InProcess => serve(sim),
         Relay::Separate => serve(sim).with_relay(),
+        Relay::SeparateWithPool => {
+            sim.scenario(json!({"quota": {"standardDCASv5Family": 40}})).await;
+            serve(sim).with_relay().env("WARM_VMS", 5).env("ERASE_USER_DATA", true)
+        }
     };
     let mut relay = match relay {
         Relay::InProcess => None,
-        Relay::Separate => Some(sim.start_relay().await),
+        _ => Some(sim.start_relay().await),
     };
     let mut daemon = serve.spawn();
     let done = Cell::new(false);
@@ -86,7 +99,8 @@ async fn chaos(sim: &Sim, relay: Relay, lifecycles: u64) {
         for kill in 1.. {
             // One in four comes while the daemon recovers from the last.
             let more = if kill % 4 == 0 { 0 } else { rng.u64(1..=10) };
-            let due = run.counted(RAN) + more;
+            // A pool needs time to fill again.
+            let due = run.counted(RAN) + if has_pool { 3 * more } else { more };
             eventually("more pods run", async || done.get() || run.counted(RAN) >= due).await;
             if done.get() {
                 break;
@@ -119,6 +133,12 @@ async fn chaos(sim: &Sim, relay: Relay, lifecycles: u64) {
     };
     tokio::join!(killer, pods);
     assert!(run.counted("kills of the daemon") > 0);
+    if has_pool {
+        assert!(run.counted(WARM) > 0);
+        daemon.kill().await;
+        daemon = serve.env("WARM_VMS", 0).spawn();
+        daemon.wait_until_serving().await;
+    }
     run.finish(lifecycles).await;
 }
 
@@ -192,6 +212,8 @@ struct Run<'a> {
     counts: RefCell<BTreeMap<String, u64>>,
     /// The records that the next kill of the daemon loses or damages.
     at_risk: RefCell<Vec<PathBuf>>,
+    /// The VMs that have answered a pod.
+    used: RefCell<BTreeSet<String>>,
 }
 
 impl<'a> Run<'a> {
@@ -237,6 +259,7 @@ impl<'a> Run<'a> {
             began: Instant::now(),
             counts: RefCell::default(),
             at_risk: RefCell::default(),
+            used: RefCell::default(),
         }
     }
 
@@ -254,13 +277,14 @@ impl<'a> Run<'a> {
         self.sim.fault(fault).await;
     }
 
-    /// Spares a record that alone knows of a leftover part or of a PUT in doubt: no tag leads there.
+    /// Spares a record that alone knows of a leftover part, a PUT in doubt or a claim: no tag leads there.
     fn spoil_records(&self, rng: &mut Rng) {
         for path in self.at_risk.take() {
             let record: Value = fs::read(&path)
                 .map_or(Value::Null, |record| serde_json::from_slice(&record).unwrap());
             let vms = &record["vms"];
-            if record["running"] == true && vms[1].is_null() && vms[0]["in_doubt"] != true {
+            let is_tagged = vms[0]["in_doubt"] != true && vms[0]["update"].is_null();
+            if record["running"] == true && vms[1].is_null() && is_tagged {
                 if rng.bool() { fs::remove_file(path) } else { fs::write(path, "{") }.unwrap();
                 self.count("records lost or damaged");
             }
@@ -334,12 +358,17 @@ impl<'a> Run<'a> {
         }
         self.count(RAN);
         let agent = pod.agent().await?;
-        agent.check().await?;
+        let vm = agent.vm_name().await?;
+        assert!(self.used.borrow_mut().insert(vm.clone()), "{vm} has served two pods");
+        pod.create_pause(&agent).await?;
+        if vm.starts_with("podvm-warm-") {
+            self.count(WARM);
+        }
         sleep(moment / 2).await;
         match plan {
             Plan::DiesWhileRunning => self.count("hang-ups"),
             Plan::LosesItsVm => {
-                self.evict(pod).await;
+                self.evict(pod, &vm).await;
                 agent.wait_process("pause").await?;
             }
             Plan::LosesItsRecord => {
@@ -368,9 +397,10 @@ impl<'a> Run<'a> {
     }
 
     /// After a kill, the daemon may be quicker.
-    async fn evict(&self, pod: &Pod) {
+    async fn evict(&self, pod: &Pod, in_use: &str) {
         let vms = self.sim.inventory().await.vms;
-        for vm in vms.iter().filter(|vm| vm.tags["peerpod-sandbox"] == pod.id) {
+        for vm in vms.iter().filter(|vm| vm.tags["peerpod-sandbox"] == pod.id || vm.name == in_use)
+        {
             let url = format!("{}/vms/{}/evict", self.sim.setting("SIM_CONTROL"), vm.name);
             self.sim.http.post(url).send().await.unwrap();
         }

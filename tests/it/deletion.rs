@@ -183,3 +183,23 @@ fn a_kept_vm_that_is_deleted_by_hand_stops_counting() {
         sim.assert_nothing_left().await;
     });
 }
+
+#[test]
+fn a_vm_that_came_and_went_unseen_leaves_no_part() {
+    rig::run(async |sim| {
+        sim.scenario(json!({"quirks": {"cascade_fails": "always"}})).await;
+        let serve = sim.serve().env("USE_PUBLIC_IP", true);
+        let mut daemon = serve.start().await;
+        sim.fault(json!({"operation": "vm.put", "do": "hold", "applied": true})).await;
+        let pod = sim.pod("web").await;
+        let (_, ()) = tokio::join!(pod.try_run(), async {
+            eventually("it has its parts", async || sim.inventory().await.disks.len() == 1).await;
+            daemon.kill().await;
+        });
+        sim.evict(&pod.vm().await.name).await;
+        assert_eq!(sim.inventory().await.resources().len(), 3);
+
+        let _daemon = serve.start().await;
+        sim.assert_nothing_left().await;
+    });
+}

@@ -1,10 +1,15 @@
-//! A failure, a caller's hang-up and a `kill -9` at every step of start and of stop.
+//! A failure, a caller's hang-up and a `kill -9` at every step of start, of a claim and of stop.
 //!
 //! The sweep stays idle here, since no VM gets as old as its grace: the journal alone must do.
 
-use serde_json::{Value, json};
+use std::fs;
+use std::path::Path;
 
-use crate::rig::{self, Condition, Launch, Pod, Sim, Status, eventually};
+use serde_json::{Value, json};
+use tokio::task::JoinSet;
+
+use crate::rig::{self, Agent, Condition, Launch, PODS_DIR, Pod, Sim, Status, eventually};
+use crate::warm::assert_nothing_left_after;
 
 #[derive(Clone, Copy, Debug)]
 enum Step {
@@ -80,6 +85,107 @@ fn nothing_is_left_whatever_happens_at_whichever_step() {
     });
 }
 
+/// The steps of a warm VM's claim.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Claim {
+    /// It is in the pod's record, and not yet out of its own.
+    InBothRecords,
+    Dialling,
+    Attached,
+    Copying,
+    Hook,
+    Retagging,
+}
+
+#[test]
+fn nothing_is_left_whatever_happens_at_whichever_step_of_a_claim() {
+    use Claim::*;
+    let steps = [InBothRecords, Dialling, Attached, Copying, Hook, Retagging];
+    let cases =
+        steps.map(|step| [Mishap::Failure, Mishap::HangUp, Mishap::Kill].map(|it| (step, it)));
+    rig::run_each(cases.as_flattened(), async |sim, &(step, mishap)| {
+        sim.scenario(
+            json!({"quirks": {"cascade_fails": "always"}, "timing": {"nic_reserved": 30}}),
+        )
+        .await;
+        let _relay = sim.start_relay().await;
+        let serve = sim.serve().with_relay().env("WARM_VMS", 1);
+        let mut daemon = serve.start().await;
+        daemon.wait_for_pool(1).await;
+        let vm = sim.inventory().await.vms.remove(0);
+        let warm_directory = Path::new(PODS_DIR).join(&vm.tags["peerpod-sandbox"]);
+        let warm_record = fs::read(warm_directory.join("sandbox.json")).unwrap();
+        let pod = sim.pod("web").await;
+        let mut caller = bring_claim_to(&sim, &pod, &vm.name, step).await;
+
+        match mishap {
+            Mishap::Failure => sim.evict(&vm.name).await,
+            Mishap::HangUp => caller.shutdown().await,
+            Mishap::Kill => {
+                daemon.kill().await;
+                if step == InBothRecords {
+                    fs::create_dir_all(&warm_directory).unwrap();
+                    fs::write(warm_directory.join("sandbox.json"), warm_record).unwrap();
+                }
+                daemon = serve.start().await;
+            }
+        }
+        sim.set_condition("", Condition::Healthy).await;
+        sim.release_held().await;
+        if mishap == Mishap::Kill && ![InBothRecords, Dialling].contains(&step) {
+            // The relay finishes the claim by itself.
+            let agent = caller.join_next().await.unwrap().unwrap().unwrap();
+            if step == Attached {
+                pod.create_pause(&agent).await.unwrap();
+            }
+            pod.assert_reachable().await;
+            assert_eq!(pod.vm().await.name, vm.name);
+        }
+        drop(caller);
+        pod.stop().await.unwrap();
+        assert_nothing_left_after(&sim, daemon, &serve).await;
+    });
+}
+
+async fn bring_claim_to(
+    sim: &Sim,
+    pod: &Pod,
+    vm: &str,
+    step: Claim,
+) -> JoinSet<Result<Agent, Status>> {
+    let (mut caller, own) = (JoinSet::new(), pod.clone());
+    if let Claim::InBothRecords | Claim::Dialling = step {
+        sim.set_condition(vm, Condition::SilentAgent).await;
+        caller.spawn(async move { own.try_run().await });
+        let has_claimed = async || fs::read_to_string(pod.record()).is_ok_and(|it| it.contains(vm));
+        eventually("the claim is journalled", has_claimed).await;
+        return caller;
+    }
+    if step == Claim::Retagging {
+        sim.fault(json!({"operation": "vm.patch", "do": "hold"})).await;
+    }
+    let agent = pod.run().await;
+    agent.check().await.unwrap();
+    let (condition, call) = match step {
+        Claim::Copying => (Condition::SilentAgent, "CopyFile"),
+        Claim::Hook => (Condition::StuckHook, "CreateContainer"),
+        Claim::Retagging => (Condition::Healthy, "CreateContainer"),
+        _ => (Condition::Healthy, "Check"),
+    };
+    sim.set_condition(vm, condition).await;
+    caller.spawn(async move {
+        if step != Claim::Attached {
+            agent.create_container(own.pause_container()).await?;
+        }
+        Ok(agent)
+    });
+    eventually("the call has come", async || sim.guest(vm).await.calls.contains_key(call)).await;
+    if step == Claim::Retagging {
+        sim.wait_until_held().await;
+    }
+    caller
+}
+
 /// Shortens the one wait that the case has to sit out.
 fn settings(serve: Launch, step: Step, mishap: Mishap) -> Launch {
     match (step, mishap) {
@@ -145,7 +251,7 @@ async fn fail_at(sim: &Sim, pod: &Pod, step: Step) {
 }
 
 /// The shim's part in a step. Dropping it hangs up.
-type Caller = tokio::task::JoinSet<Result<(), Status>>;
+type Caller = JoinSet<Result<(), Status>>;
 
 /// Returns once the daemon is stuck at the step.
 async fn bring_to(sim: &Sim, pod: &Pod, step: Step) -> Caller {

@@ -33,3 +33,4 @@ mod tunnel_upkeep;
 mod upgrade;
 mod vm_options;
 mod volumes;
+mod warm;

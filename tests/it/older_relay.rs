@@ -144,8 +144,9 @@ fn a_pods_whole_life_needs_only_the_first_api() {
             listed.unwrap().sandboxes
         };
 
-        let serve = sim.serve().env("RELAY_SOCKET", FILTER);
+        let serve = sim.serve().env("RELAY_SOCKET", FILTER).env("WARM_VMS", 1);
         let mut daemon = serve.start().await;
+        daemon.wait_for_log("the relay is too old for a pool").await;
         let (pod, mount, disk_id) = pod_with_disk(&sim, "db").await;
         let agent = pod.run().await;
         daemon.kill().await;
@@ -161,5 +162,6 @@ fn a_pods_whole_life_needs_only_the_first_api() {
         drop(agent);
         sim.assert_nothing_left().await;
         eventually("the relay has forgotten it", async || list().await.is_empty()).await;
+        assert_eq!(sim.requests("vm.put").await.len(), 1);
     });
 }

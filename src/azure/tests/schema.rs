@@ -106,7 +106,10 @@ fn every_shape_of_request_is_valid() {
 
     let mut wrong = body(&options(), &options().image, None, &[]);
     wrong["properties"]["storageProfile"]["osDisk"]["deleteOptoin"] = json!("Delete");
-    assert!(problems(SCHEMA, Map::from_iter([("misspelt".to_owned(), wrong)])).contains("storageProfile"));
+    assert!(
+        problems(SCHEMA, Map::from_iter([("misspelt".to_owned(), wrong)]))
+            .contains("storageProfile")
+    );
 }
 
 #[test]

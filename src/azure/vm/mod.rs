@@ -6,6 +6,8 @@ mod delete;
 mod name;
 mod parts;
 mod serial_log;
+mod strays;
+mod update;
 
 use std::collections::BTreeMap;
 
@@ -41,6 +43,10 @@ pub struct Vm {
     pub nic: Option<ResourceId>,
     pub os_disk: Option<ResourceId>,
     pub has_data_disks: bool,
+    /// The image's id, and the version that Azure took it to mean.
+    pub image: Option<String>,
+    pub image_version: Option<String>,
+    etag: Option<String>,
     /// Why provisioning failed. Only the instance view tells.
     failure: Option<Fault>,
 }
@@ -49,6 +55,10 @@ impl Vm {
     /// Whom the tags say it was made for, if it is a pod VM at all.
     pub fn owner(&self) -> Option<Owner> {
         Owner::from_tags(&self.tags)
+    }
+
+    pub fn is_creating(&self) -> bool {
+        self.state.eq_ignore_ascii_case("Creating")
     }
 
     pub fn is_deleting(&self) -> bool {
@@ -62,14 +72,19 @@ struct Wire {
     name: String,
     tags: Option<BTreeMap<String, String>>,
     zones: Option<Vec<String>>,
+    etag: Option<String>,
     #[serde(default)]
     properties: serde_json::Value,
 }
 
 impl From<Wire> for Vm {
-    fn from(Wire { id, name, tags, zones, properties }: Wire) -> Self {
+    fn from(Wire { id, name, tags, zones, etag, properties }: Wire) -> Self {
         let text = |path| properties.pointer(path).and_then(|value| value.as_str());
         let items = |path| properties.pointer(path).and_then(|value| value.as_array());
+        let of_image = |member| {
+            let reference = properties.pointer("/storageProfile/imageReference")?;
+            Some(reference.get(member)?.as_str()?.to_owned())
+        };
         let failure = items("/instanceView/statuses").into_iter().flatten().find_map(|status| {
             let status = Fault::deserialize(status).ok()?;
             let code = status.code.strip_prefix("ProvisioningState/failed/")?.to_owned();
@@ -87,6 +102,11 @@ impl From<Wire> for Vm {
             os_disk: text("/storageProfile/osDisk/managedDisk/id").and_then(|id| id.parse().ok()),
             has_data_disks: items("/storageProfile/dataDisks")
                 .is_some_and(|disks| !disks.is_empty()),
+            image: ["id", "communityGalleryImageId", "sharedGalleryImageId"]
+                .into_iter()
+                .find_map(of_image),
+            image_version: of_image("exactVersion"),
+            etag,
             failure,
         }
     }

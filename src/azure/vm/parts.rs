@@ -1,7 +1,7 @@
 //! The NIC, OS disk and public IP that Azure makes with a VM.
 
 use std::collections::HashMap;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -26,7 +26,23 @@ pub struct Addresses {
 }
 
 impl Addresses {
-    pub fn other_than(self, address: Ipv4Addr) -> Option<Ipv4Addr> {
+    /// Where a tunnel from `node` leads. It is unauthenticated, so it uses the public address only
+    /// when the node is outside the virtual network.
+    pub fn seen_from(self, node: Ipv4Addr) -> Ipv4Addr {
+        let is_shared = matches!(node.octets(), [100, 64..128, ..]);
+        let node_is_public =
+            !(node.is_private() || is_shared || node.is_link_local() || node.is_loopback());
+        self.public.filter(|_| node_is_public).unwrap_or(self.private)
+    }
+
+    /// The forwarder's address on the tunnel's side, and its other one. An older relay dials only
+    /// the first.
+    pub fn forwarder(self, node: Ipv4Addr, port: u16) -> (SocketAddr, Option<SocketAddr>) {
+        let first = self.seen_from(node);
+        ((first, port).into(), self.other_than(first).map(|other| (other, port).into()))
+    }
+
+    fn other_than(self, address: Ipv4Addr) -> Option<Ipv4Addr> {
         self.public.into_iter().chain([self.private]).find(|other| *other != address)
     }
 }
@@ -34,17 +50,11 @@ impl Addresses {
 impl Parts {
     /// The parts of a VM that we made, known even before they exist.
     pub fn of(vm: &Vm, with_public_ip: bool) -> Self {
-        let beside = |other: &ResourceId, kind: &str, name: &str| {
-            other.parent()?.join(&format!("{kind}/{name}")).ok()
-        };
         Self {
             nic: vm.nic.clone(),
-            os_disk: vm
-                .os_disk
-                .clone()
-                .or_else(|| beside(&vm.id, "disks", &os_disk_name(&vm.name))),
+            os_disk: vm.os_disk.clone().or_else(|| vm.id.sibling("disks", &os_disk_name(&vm.name))),
             public_ip: (vm.nic.as_ref().filter(|_| with_public_ip))
-                .and_then(|nic| beside(nic, "publicIPAddresses", nic.name())),
+                .and_then(|nic| nic.sibling("publicIPAddresses", nic.name())),
         }
     }
 }

@@ -54,38 +54,25 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         output::note(&format!("No pod VMs{cluster} match in {group}."));
         return Ok(());
     }
-    let mut headings = vec![
-        "NAMESPACE",
-        "POD",
-        "NODE",
-        "VM",
-        "SIZE",
-        "ZONE",
-        "ADDRESSES",
-        "STATE",
-        "AGE",
-        "CLUSTER",
-        "PROFILE",
-    ];
-    let hidden = headings.iter().position(|it| *it == "CLUSTER" && fleet.cluster_name.is_some());
-    headings.retain(|it| *it != "CLUSTER" || hidden.is_none());
+    let mut headings =
+        vec!["NAMESPACE", "POD", "NODE", "VM", "SIZE", "ZONE", "ADDRESSES", "STATE", "AGE"];
+    let shows_cluster = fleet.cluster_name.is_none();
+    headings.extend(shows_cluster.then_some("CLUSTER").into_iter().chain(["PROFILE"]));
     let mut table = Table::new(&headings);
     for pod_vm @ PodVm { vm, owner } in &vms {
         let cells = [
-            &owner.pod.namespace,
-            &owner.pod.name,
-            &owner.node,
-            &vm.name,
-            &or_dash(vm.size.as_ref()),
-            &or_dash(vm.zone.as_ref()),
-            &addresses_cell(addresses_of(pod_vm)),
-            &vm.state,
-            &or_dash(pod_vm.age()),
-            &or_dash(owner.cluster.as_ref()),
-            &or_dash(pod_vm.profile()),
+            owner.pod.namespace.clone(),
+            if owner.is_warm() { "(warm)".to_owned() } else { owner.pod.name.clone() },
+            owner.node.clone(),
+            vm.name.clone(),
+            or_dash(vm.size.as_ref()),
+            or_dash(vm.zone.as_ref()),
+            addresses_cell(addresses_of(pod_vm)),
+            vm.state.clone(),
+            or_dash(pod_vm.age()),
         ];
-        let cells = cells.into_iter().enumerate().filter(|(column, _)| Some(*column) != hidden);
-        table.row(cells.map(|(_, cell)| cell));
+        let cluster = shows_cluster.then(|| or_dash(owner.cluster.as_ref()));
+        table.row(cells.into_iter().chain(cluster).chain([or_dash(pod_vm.profile())]));
     }
     Ok(table.print()?)
 }

@@ -37,6 +37,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     table.row(["Cluster", &or_dash(owner.cluster.as_ref())]);
     table.row(["State", &vm.state]);
     table.row(["Size", &or_dash(vm.size.as_ref())]);
+    table.row(["Image", &or_dash(vm.image.as_ref())]);
+    table.row(["Image version", &or_dash(vm.image_version.as_ref())]);
     table.row(["Zone", &or_dash(vm.zone.as_ref())]);
     table.row(["Addresses", &addresses_cell(addresses)]);
     table.row(["Created", &or_dash(vm.created.map(|time| format!("{time:.0}")))]);

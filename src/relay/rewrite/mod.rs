@@ -1,7 +1,7 @@
 //! The one request that the relay changes: CreateContainer, whose annotations tell the forwarder
-//! which disks to mount and the agent whether to pass GPUs.
+//! which disks to mount and the agent whether to pass GPUs. A warm VM's first one gets a hook too.
 //!
-//! Kata's messages gain fields with every release, so only the annotations are touched, and all
+//! Kata's messages gain fields with every release, so only those two are touched, and all
 //! else is copied byte for byte.
 
 #[cfg(test)]
@@ -18,7 +18,9 @@ const ENVELOPE_PAYLOAD: u32 = 3;
 const REQUEST_STORAGES: u32 = 5;
 const REQUEST_SPEC: u32 = 6;
 const SPEC_MOUNTS: u32 = 5;
+const SPEC_HOOKS: u32 = 6;
 const SPEC_ANNOTATIONS: u32 = 7;
+const HOOKS_PRESTART: u32 = 1;
 
 const CLOUD_VOLUMES: &str = "io.confidentialcontainers.org.cloud_volumes";
 const TARGET_PATHS: &str = "io.confidentialcontainers.org.peerpodvolumes.target_path";
@@ -36,14 +38,27 @@ pub fn create_container(envelope: &[u8], volumes: &[Volume]) -> Result<Option<Ve
     if edits.is_empty() {
         return Ok(None);
     }
-    let request = apply(request, &edits)?;
+    with_payload(envelope, apply(request, &edits)?).map(Some)
+}
+
+/// Adds an encoded `Hook` to the envelope of a CreateContainer.
+pub fn add_prestart_hook(envelope: &[u8], hook: &[u8]) -> Result<Vec<u8>, Malformed> {
+    let [request] = wire::strings(envelope, [ENVELOPE_PAYLOAD])?;
+    let (mut hooks, mut spec, mut request) = (Vec::new(), Vec::new(), request.to_vec());
+    wire::put(&mut hooks, HOOKS_PRESTART, hook);
+    wire::put(&mut spec, SPEC_HOOKS, &hooks);
+    // A second spec is merged into the first.
+    wire::put(&mut request, REQUEST_SPEC, &spec);
+    with_payload(envelope, request)
+}
+
+fn with_payload(envelope: &[u8], request: Vec<u8>) -> Result<Vec<u8>, Malformed> {
     // Earlier payloads are overridden by the last, so nobody will read them.
     let mut left = count(envelope, ENVELOPE_PAYLOAD);
     replace(envelope, ENVELOPE_PAYLOAD, |_| {
         left -= 1;
         Ok((left == 0).then(|| request.clone()))
     })
-    .map(Some)
 }
 
 /// Annotations to set, or with `None` to remove.

@@ -98,7 +98,7 @@ type Policy = (&'static str, Option<(String, u32)>, u32);
 fn compute_policy(method: &Method, target: &Arm, exists: bool) -> Option<Policy> {
     let each = |id: &dyn ToString, size| Some((id.to_string().to_lowercase(), size));
     Some(match (method, target) {
-        (&Method::PUT, Arm::Vm(id)) if exists => ("UpdateVM", each(id, 12), 1500),
+        (&Method::PUT | &Method::PATCH, Arm::Vm(id)) if exists => ("UpdateVM", each(id, 12), 1500),
         (&Method::PUT, Arm::Vm(id)) => ("PutVM", each(id, 12), 1500),
         (&Method::DELETE, Arm::Vm(id)) => ("DeleteVM", each(id, 12), 1500),
         (_, Arm::Vm(id) | Arm::InstanceView(id) | Arm::BootDiagnostics(id)) => {

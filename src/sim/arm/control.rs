@@ -84,6 +84,7 @@ fn summary(state: &State, vm: &Vm) -> Value {
         "tags": plan.tags,
         "private_ip": addresses.map(|(private, _)| private),
         "public_ip": addresses.and_then(|(_, public)| public),
+        "user_data": plan.user_data,
         "pools": plan.nic.pools,
         "data_disks": Value::from_iter(disks),
         "created_at": vm.created_at.map(unix),

@@ -86,6 +86,7 @@ impl State {
     fn provide(&mut self, request: &Request, target: &Arm, failure: Option<Failure>) -> Answer {
         match (&request.method, target) {
             (&Method::PUT, Arm::Vm(id)) => self.put_vm(request, id, failure),
+            (&Method::PATCH, Arm::Vm(id)) => self.patch_vm(request, id, failure),
             (&Method::DELETE, Arm::Vm(id)) => Ok(self.delete_vm(request, id, failure)),
             (&Method::GET, Arm::Vm(id)) => self.get_vm(request, id),
             (&Method::GET, Arm::Vms(group)) => Ok(self.list_vms(request, group.as_ref())),

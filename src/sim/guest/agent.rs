@@ -3,14 +3,13 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use prost::Message;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
-use super::{Condition, Guest};
+use super::{Condition, Guest, container};
 
 /// How long a container takes to print its next line.
 const LINE_INTERVAL: Duration = Duration::from_millis(10);
@@ -90,19 +89,24 @@ pub async fn call(
     let agent = &guest.agent;
     let reply = match (service, method) {
         ("sim.Echo", "Echo") => return Ok(request),
+        ("sim.Guest", "Name") => guest.name.clone().into_bytes(),
         ("grpc.Health", "Check") => SERVING.to_vec(),
         ("grpc.Health", "Version") => Vec::new(),
-        ("grpc.AgentService", "CreateSandbox" | "StartContainer" | "RemoveContainer") => Vec::new(),
+        ("grpc.AgentService", "StartContainer" | "RemoveContainer") => Vec::new(),
+        ("grpc.AgentService", "CreateSandbox") => {
+            container::create_sandbox(guest)?;
+            Vec::new()
+        }
         ("grpc.AgentService", "DestroySandbox") => {
             agent.sandbox.cancel();
             Vec::new()
         }
-        ("grpc.AgentService", "CreateContainer") if *condition.borrow() == Condition::WrongDisk => {
-            return Err(Status::unknown("failed to mount cloud volume vol-0: /dev/sda is busy"));
-        }
         ("grpc.AgentService", "CreateContainer") => {
-            let payload = BASE64_STANDARD.encode(request);
-            guest.report.lock().containers.push(payload);
+            container::create(guest, request).await?;
+            Vec::new()
+        }
+        ("grpc.AgentService", "CopyFile") => {
+            container::copy_file(guest, request)?;
             Vec::new()
         }
         ("grpc.AgentService", "SignalProcess") => {

@@ -4,7 +4,10 @@
 
 mod agent;
 pub mod command;
+mod container;
 mod forwarder;
+mod hooks;
+pub mod ip;
 mod pod_network;
 mod tls;
 mod user_data;
@@ -62,12 +65,20 @@ pub enum Condition {
     NotReading,
     /// The forwarder sends empty responses on a stream that nobody opened, as fast as it can.
     Flooding,
+    /// The agent's policy refuses CopyFile.
+    RefusesFiles,
+    /// The agent's policy refuses a container that has hooks.
+    RefusesHooks,
+    /// A hook's `ip` stops at its first route.
+    FailingHook,
+    /// Hooks do not begin.
+    StuckHook,
 }
 
 /// What a guest has seen and done.
 #[derive(Clone, Default, Serialize)]
 pub struct Report {
-    /// What userData wrote, by path.
+    /// What userData and hooks wrote, by path.
     files: BTreeMap<String, String>,
     /// The Unix time at which the forwarder began to listen.
     listening_at: Option<f64>,
@@ -94,6 +105,9 @@ pub struct Guest {
     report: Mutex<Report>,
     agent: Agent,
     pod: OnceLock<Netns>,
+    /// `namespace/name`, from userData or from the latest container that says.
+    pod_name: Arc<Mutex<String>>,
+    system: OnceLock<(Netns, hooks::Run)>,
 }
 
 impl Guest {
@@ -107,6 +121,8 @@ impl Guest {
             report: Mutex::default(),
             agent: Agent::default(),
             pod: OnceLock::new(),
+            pod_name: Arc::default(),
+            system: OnceLock::new(),
         }
     }
 
@@ -152,7 +168,10 @@ impl Guest {
         let config = ForwarderConfig::from_files(&files)?;
         let tls = tls::acceptor(&config, &self.image)?;
         let pod = pod_network::build(vm, &config.pod_network)?;
-        let workload = workload::start(self.pod.get_or_init(|| pod), &config, &self.name)?;
+        let pod = self.pod.get_or_init(|| pod);
+        let _ = self.system.set((vm.try_clone()?, hooks::Run::new(pod)?));
+        *self.pod_name.lock() = format!("{}/{}", config.pod_namespace, config.pod_name);
+        let workload = workload::start(pod, self.pod_name.clone(), self.name.clone())?;
         sleep_until(booted).await;
         tokio::try_join!(forwarder::run(self, vm, tls), workload).map(drop)
     }

@@ -63,7 +63,7 @@ fn add_route(netlink: &Netlink, wanted: &Route) -> Result<()> {
     netlink.add_route(route(destination, link, gateway.transpose()?).build())
 }
 
-fn parse_mac(text: &str) -> Result<Mac> {
+pub fn parse_mac(text: &str) -> Result<Mac> {
     let octets = text.split(':').map(|octet| u8::from_str_radix(octet, 16));
     let octets = octets.collect::<Result<Vec<_>, _>>().ok();
     let mac = octets.and_then(|octets| octets.try_into().ok());

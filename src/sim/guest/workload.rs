@@ -1,14 +1,15 @@
 //! What runs on the pod's address: a web server, an echo server, and a client on request.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinSet;
 
-use super::user_data::ForwarderConfig;
 use crate::sim::net::netns::Netns;
 
 const HTTP_PORT: u16 = 80;
@@ -18,17 +19,16 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// Listens at once, and serves while the future is polled.
 pub fn start(
     pod: &Netns,
-    config: &ForwarderConfig,
-    vm: &str,
+    pod_name: Arc<Mutex<String>>,
+    vm: String,
 ) -> Result<impl Future<Output = Result<()>> + use<>> {
     let (http, echo) = (listen(pod, HTTP_PORT)?, listen(pod, ECHO_PORT)?);
-    let (namespace, name) = (&config.pod_namespace, &config.pod_name);
-    let greeting = format!("Hello from {namespace}/{name} on {vm}\n");
+    let greeting = move || format!("Hello from {} on {vm}\n", pod_name.lock());
     Ok(async move {
         let mut clients = JoinSet::new();
         loop {
             tokio::select! {
-                client = http.accept() => drop(clients.spawn(greet(client?.0, greeting.clone()))),
+                client = http.accept() => drop(clients.spawn(greet(client?.0, greeting()))),
                 client = echo.accept() => drop(clients.spawn(repeat(client?.0))),
                 Some(_) = clients.join_next() => {}
             }

@@ -69,6 +69,13 @@ impl Netlink {
             .with_context(|| format!("cannot add the address {address}"))
     }
 
+    pub fn delete_address(&self, link: u32, address: Ipv4Net) -> Result<()> {
+        let message = AddressMessageBuilder::<Ipv4Addr>::new()
+            .index(link)
+            .address(address.addr(), address.prefix_len());
+        self.change(Message::DelAddress(message.build()), 0)
+    }
+
     /// Fails if there is a route to the same destination.
     pub fn add_route(&self, route: RouteMessage) -> Result<()> {
         self.change(Message::NewRoute(route), NEW)

@@ -41,6 +41,10 @@ impl Netns {
         Ok(Self(file))
     }
 
+    pub fn try_clone(&self) -> Result<Self> {
+        Ok(Self(self.0.try_clone()?))
+    }
+
     /// Runs `work` inside. Sockets and processes that it makes stay there.
     pub fn enter<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
         on_a_new_thread(|| {

@@ -91,7 +91,9 @@ impl Life {
             (22..32, _) => self.disturb(),
             (32..40, _) => delete::attempt(azure, self).await.unwrap(),
             (_, State::Named) => self.put(),
+            (40..60, State::Booting(_)) => self.apply(Event::Warmed),
             (_, State::Booting(_)) => self.apply(Event::GuestAnswered),
+            (_, State::Warm(_)) => self.apply(Event::Claimed),
             _ => {}
         }
     }
@@ -136,7 +138,7 @@ impl Life {
         } else {
             let given_up = Event::GivenUp { reason: Reason::Unneeded, at: self.now() };
             let accepted = Accepted { parts: Parts::default(), has_stray_put: false };
-            [Event::Requested, Event::Refused, Event::Accepted(accepted), given_up]
+            [Event::Requested, Event::Claimed, Event::Accepted(accepted), given_up]
         };
         for event in out_of_turn.into_iter().filter(|_| self.azure.chance(50)) {
             self.apply(event);

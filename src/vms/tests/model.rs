@@ -147,6 +147,11 @@ impl Cloud for Model {
         .await
     }
 
+    /// The model's VMs go only by a DELETE, which follows a read.
+    async fn find_parts(&self) -> Result<Vec<Parts>, Error> {
+        self.call(|_| Vec::new()).await
+    }
+
     async fn delete_vm(&self, _force: bool) -> Result<Removal<Operation>, Error> {
         self.assert_unneeded();
         self.call(|held| {

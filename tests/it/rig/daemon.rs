@@ -72,6 +72,16 @@ impl Daemon {
         Some(request.send().await.ok()?.status().as_u16())
     }
 
+    /// Waits until exactly this many warm VMs are ready.
+    pub async fn wait_for_pool(&self, ready: usize) {
+        eventually(&format!("{ready} warm VMs are ready"), async || self.warm_vms().await == ready)
+            .await;
+    }
+
+    pub async fn warm_vms(&self) -> usize {
+        self.metrics().await.sum("peerpod_warm_vms", &[("state", "ready")]) as usize
+    }
+
     pub async fn metrics(&self) -> Metrics {
         let request = self.sim.http.get(format!("http://{}/metrics", self.metrics));
         Metrics(request.send().await.unwrap().text().await.unwrap())

@@ -7,13 +7,14 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use nix::sched::{CloneFlags, setns};
+use prost::Message;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::messages::CreateVm;
+use super::messages::{CreateContainer, CreateVm, Spec};
 use super::{
     Agent, Connection, Daemon, GuestReport, PODS_DIR, SOCKET, Shim, Sim, Status, Vm, eventually,
 };
@@ -138,6 +139,25 @@ impl Pod {
     pub async fn run(&self) -> Agent {
         let agent = self.try_run().await;
         agent.unwrap_or_else(|status| panic!("the pod {} did not start: {status}", self.name))
+    }
+
+    /// What a shim does after StartVM, and what it takes to claim a warm VM.
+    pub async fn create_pause(&self, agent: &Agent) -> Result<(), Status> {
+        agent.0.call_raw("grpc.AgentService/CreateSandbox", Vec::new()).await?;
+        agent.create_container(self.pause_container()).await
+    }
+
+    pub fn pause_container(&self) -> Vec<u8> {
+        let spec = Spec { annotations: self.request().annotations, ..Spec::default() };
+        CreateContainer { spec, storages: Vec::new() }.encode_to_vec()
+    }
+
+    /// [`Self::run`] and [`Self::create_pause`]. Also returns the name of the pod's VM.
+    pub async fn run_with_pause(&self) -> (Agent, String) {
+        let agent = self.run().await;
+        self.create_pause(&agent).await.unwrap();
+        let vm = agent.vm_name().await.unwrap();
+        (agent, vm)
     }
 
     /// The newest VM that is tagged with this sandbox, once there is one.

@@ -157,6 +157,11 @@ impl Agent {
         self.0.call_raw("sim.Echo/Echo", payload.to_vec()).await
     }
 
+    /// The VM that answers. Only the simulated agent tells.
+    pub async fn vm_name(&self) -> Result<String, Status> {
+        Ok(String::from_utf8(self.0.call_raw("sim.Guest/Name", Vec::new()).await?).unwrap())
+    }
+
     /// The guest keeps the payload: see [`super::GuestReport::containers`].
     pub async fn create_container(&self, payload: Vec<u8>) -> Result<(), Status> {
         let method = "grpc.AgentService/CreateContainer";

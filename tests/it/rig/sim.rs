@@ -51,6 +51,7 @@ pub struct Vm {
     pub tags: BTreeMap<String, String>,
     pub private_ip: Option<Ipv4Addr>,
     pub public_ip: Option<Ipv4Addr>,
+    pub user_data: String,
     pub pools: Vec<String>,
     /// Each is `{lun, name}`.
     pub data_disks: Vec<Value>,
@@ -88,6 +89,10 @@ pub enum Condition {
     WrongDisk,
     NotReading,
     Flooding,
+    RefusesFiles,
+    RefusesHooks,
+    FailingHook,
+    StuckHook,
 }
 
 /// What a guest has seen.

@@ -8,6 +8,7 @@ mod extras;
 mod plan;
 mod read;
 mod seed;
+mod update;
 
 use jiff::Timestamp;
 use serde_json::Value;

@@ -13,7 +13,7 @@ use crate::sim::arm::wire::{self, Answer, Refusal, Reply, Request, require};
 const ARM_REMEMBERS: f64 = 60.0;
 
 impl State {
-    fn vm(&self, id: &Id) -> Result<&Vm, Refusal> {
+    pub(super) fn vm(&self, id: &Id) -> Result<&Vm, Refusal> {
         self.vms.get(id).ok_or_else(|| match self.departed.get(id) {
             Some(at) if self.now() < at + ARM_REMEMBERS => Refusal::not_found(id.as_str()),
             _ => Refusal::no_resource(id.as_str()),
@@ -143,7 +143,7 @@ impl State {
 }
 
 impl Vm {
-    fn etag(&self) -> String {
+    pub(super) fn etag(&self) -> String {
         format!("\"{}\"", self.etag)
     }
 

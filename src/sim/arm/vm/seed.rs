@@ -36,6 +36,7 @@ impl Vm {
     pub fn give_away(&mut self, tags: BTreeMap<String, String>) {
         self.requested["tags"] = json!(tags);
         (self.plan.tags, self.foreign) = (tags, true);
+        self.etag += 1;
     }
 }
 

@@ -1,0 +1,56 @@
+//! Why a pod starts cold although its profile has a pool.
+
+/// The text completes "a cold start, because …".
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Miss {
+    #[error("the pod has its own initdata")]
+    Initdata,
+    #[error("the pod has disks")]
+    Volumes,
+    #[error("the pod names another image")]
+    Image,
+    #[error("the pod needs another size")]
+    Size,
+    #[error("the pod's network can only be set up at boot")]
+    Network,
+    #[error("the pod's last sandbox could not claim a VM of the pool")]
+    FailedClaim,
+    #[error("no VM of the pool was ready")]
+    Empty,
+    #[error("the VMs that it took from the pool did not answer")]
+    Dead,
+    #[error("the pool had emptied after WARM_IDLE")]
+    Idle,
+    #[error("the node is cordoned, and keeps no pool")]
+    Cordoned,
+    #[error("the node or the profile is unhealthy, and keeps no pool")]
+    Unhealthy,
+    #[error(
+        "the relay is too old for a pool: drain the node, and delete its pod peerpod-azure-relay"
+    )]
+    OldRelay,
+    #[error(
+        "the pool is switched off until the daemon restarts, after repeated refusals. The last was: {0}"
+    )]
+    SwitchedOff(String),
+}
+
+impl Miss {
+    pub fn label(&self) -> &'static str {
+        match self {
+            Self::Initdata => "initdata",
+            Self::Volumes => "volumes",
+            Self::Image => "image",
+            Self::Size => "size",
+            Self::Network => "network",
+            Self::FailedClaim => "failed_claim",
+            Self::Empty => "empty",
+            Self::Dead => "dead",
+            Self::Idle => "idle",
+            Self::Cordoned => "cordoned",
+            Self::Unhealthy => "unhealthy",
+            Self::OldRelay => "old_relay",
+            Self::SwitchedOff(_) => "switched_off",
+        }
+    }
+}

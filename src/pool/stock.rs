@@ -1,0 +1,133 @@
+//! One profile's warm VMs, each with a task that boots it and then checks it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{Instrument, error_span, info, warn};
+
+use super::boot::{GaveWay, WarmVm, boot};
+use super::policy::Policy;
+use super::{Applicant, Miss};
+use crate::azure::Demand;
+use crate::clock;
+use crate::profile::Profile;
+use crate::telemetry::metrics;
+use crate::tunnel::Tunnels;
+use crate::vms::Vms;
+
+/// So that a pool follows an image whose id means its latest version.
+const MAX_AGE: Duration = Duration::from_hours(24);
+
+pub(super) struct Stock {
+    pub profile: Arc<Profile>,
+    pub policy: Arc<Mutex<Policy>>,
+    /// Oldest first.
+    slots: Vec<Slot>,
+}
+
+/// Dropping it gives its VM up.
+struct Slot {
+    /// Empty while the VM boots.
+    ready: Arc<Mutex<Option<WarmVm>>>,
+    task: AbortOnDropHandle<()>,
+}
+
+impl Stock {
+    pub fn new(profile: Arc<Profile>) -> Self {
+        let policy = Policy::new(profile.options.warm_vms, profile.options.warm_idle);
+        Self { profile, policy: Arc::new(Mutex::new(policy)), slots: Vec::new() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub fn ready(&self) -> usize {
+        self.slots.iter().filter(|slot| slot.ready.lock().is_some()).count()
+    }
+
+    /// Forgets the VMs that have failed, and gives up the newest of those beyond `count`.
+    pub fn trim(&mut self, count: usize) {
+        self.slots.retain(|slot| !slot.task.is_finished());
+        self.slots.truncate(count);
+        for (state, count) in [("ready", self.ready()), ("booting", self.len() - self.ready())] {
+            let labels = [("profile", self.profile.name().to_owned()), ("state", state.to_owned())];
+            metrics().warm_vms.get_or_create(&labels).set(count as i64);
+        }
+    }
+
+    pub fn add(&mut self, vms: Arc<Vms>, tunnels: Tunnels) {
+        let ready = Arc::<Mutex<Option<WarmVm>>>::default();
+        let span = error_span!(parent: None, "pool", profile = self.profile.name());
+        let life = live(vms, tunnels, self.profile.clone(), self.policy.clone(), ready.clone());
+        let task = AbortOnDropHandle::new(tokio::spawn(life.instrument(span)));
+        self.slots.push(Slot { ready, task });
+    }
+
+    /// The place of the oldest VM that a cold start of this pod would have asked for too.
+    pub fn find(&self, pod: &Applicant<'_>) -> Result<usize, Miss> {
+        let options = &self.profile.azure.options;
+        let mut miss = Miss::Empty;
+        for (index, slot) in self.slots.iter().enumerate() {
+            let Some(vm) = &*slot.ready.lock() else { continue };
+            let size_for = |demand| {
+                let fit = vm.offer.fit(options, demand).ok()?;
+                Some(fit.placements.into_iter().next()?.size.name)
+            };
+            if size_for(&pod.order.demand) != size_for(&Demand::default()) {
+                miss = Miss::Size;
+            } else if vm.guest.node_address != pod.network.node_address {
+                miss = Miss::Network;
+            } else {
+                return Ok(index);
+            }
+        }
+        Err(miss)
+    }
+
+    pub fn take(&mut self, pod: &Applicant<'_>) -> Result<WarmVm, Miss> {
+        let slot = self.slots.remove(self.find(pod)?);
+        self.trim(usize::MAX);
+        slot.ready.lock().take().ok_or(Miss::Empty)
+    }
+}
+
+async fn live(
+    vms: Arc<Vms>,
+    tunnels: Tunnels,
+    profile: Arc<Profile>,
+    policy: Arc<Mutex<Policy>>,
+    ready: Arc<Mutex<Option<WarmVm>>>,
+) {
+    let vm = match Box::pin(boot(&vms, &tunnels, &profile)).await {
+        Ok(vm) => vm,
+        Err(error) if error.is::<GaveWay>() => return policy.lock().note_given_way(),
+        Err(error) => {
+            warn!("cannot add a warm VM, and will try again later: {error:#}");
+            return policy.lock().note_failure();
+        }
+    };
+    let (id, sandbox, guest) = (vm.id.clone(), vm.record.owner.sandbox.clone(), vm.guest.clone());
+    *ready.lock() = Some(vm);
+    policy.lock().note_ready();
+    info!("the warm VM {} is ready", id.name());
+
+    let node_has_moved = async {
+        while tunnels.node_end().await.ok().is_none_or(|end| end.0 == guest.node_address) {
+            clock::sleep(Duration::from_secs(300)).await;
+        }
+    };
+    tokio::select! {
+        // A pod that takes the VM ends this task first.
+        () = vms.until_left_the_pool(&sandbox) => policy.lock().note_given_way(),
+        error = guest.lost() => {
+            warn!("replacing the warm VM {}: {error}", id.name());
+            policy.lock().note_failure();
+        }
+        () = node_has_moved => info!("replacing the warm VM {}: the node has a new address", id.name()),
+        () = clock::sleep(clock::jittered(MAX_AGE)) => info!("replacing the warm VM {} for its age", id.name()),
+    }
+    ready.lock().take();
+}

@@ -1,0 +1,119 @@
+//! A start on a warm VM, and what the sandbox does about the outcome of its claim.
+
+use std::time::Duration;
+
+use tracing::warn;
+
+use super::error::Error;
+use super::start::Start;
+use crate::cluster::{Event, Reporter};
+use crate::pod::{PodName, SandboxId};
+use crate::pool::{Miss, Pool, WarmVm};
+use crate::relay::{Attachment, ClaimState, Relay};
+use crate::telemetry::metrics;
+use crate::{guest, tunnel};
+
+/// It answered a moment ago, so one that needs longer than this is not worth waiting for.
+const DIAL_LIMIT: Duration = Duration::from_secs(3);
+/// When that many are dead, so are the rest, as after a Spot eviction.
+const MAX_DEAD: usize = 3;
+
+pub(super) enum Outcome {
+    Warm,
+    /// With the reason, if the profile has a pool.
+    Cold(Option<Miss>),
+}
+
+impl Start<'_> {
+    pub(super) async fn try_warm(&self) -> Result<Outcome, Error> {
+        let profile = ("profile", self.plan.profile.name().to_owned());
+        let mut miss = Miss::Dead;
+        for dead in 0..MAX_DEAD {
+            match self.pool.take(&self.plan.applicant()) {
+                None => return Ok(Outcome::Cold(None)),
+                Some(Ok(vm)) if self.claim(&vm).await? => {
+                    metrics().warm_hits.get_or_create(&[profile]).inc();
+                    self.report_ready(&vm.id, &[], "a warm start");
+                    return Ok(Outcome::Warm);
+                }
+                Some(Ok(_)) => self.vms.give_up(self.id()),
+                Some(Err(reason)) => {
+                    miss = if dead == 0 { reason } else { miss };
+                    break;
+                }
+            }
+        }
+        metrics().warm_misses.get_or_create(&[profile, ("reason", miss.label().to_owned())]).inc();
+        Ok(Outcome::Cold(Some(miss)))
+    }
+
+    /// Returns false if the VM is of no use, and another might be.
+    async fn claim(&self, vm: &WarmVm) -> Result<bool, Error> {
+        let plan = self.plan;
+        let Some(claim) = guest::claim(&plan.network, plan.auth_json.as_ref()) else {
+            return Ok(false);
+        };
+        if !self.vms.claim(&vm.record, &vm.id, &plan.order)? {
+            return Ok(false);
+        }
+        let attachment = self.attachment(vm.guest.addresses, vm.guest.tls.clone(), DIAL_LIMIT);
+        let (tunnel, attached, ()) = tokio::join!(
+            self.tunnels.claim_reserved(&plan.netns, &vm.vni),
+            self.relay.attach(Attachment { claim: Some(claim), ..attachment }),
+            self.reporter.create_peer_pod(vm.id.name(), vm.id.as_str()),
+        );
+        let why = match (tunnel, attached) {
+            (Ok(_), Ok(())) => {
+                // Only now: an evicted VM's address may be a stranger's.
+                self.connect_tunnel(vm.guest.addresses).await?;
+                return Ok(true);
+            }
+            (Err(tunnel::Error::NoFreeVni(_)), _) => "another link has its VNI".to_owned(),
+            (Err(error), _) => return Err(error.into()),
+            (_, Err(error)) => error.to_string(),
+        };
+        warn!("giving up the warm VM {}: {why}", vm.id.name());
+        Ok(false)
+    }
+}
+
+/// The claim of a running sandbox, which the relay makes at the first CreateContainer.
+pub(super) struct Claimed<'a> {
+    pub pool: &'a Pool,
+    pub relay: &'a Relay,
+    pub sandbox: &'a SandboxId,
+    pub profile: String,
+}
+
+impl Claimed<'_> {
+    /// Returns once the guest has the pod's network, and never if it does not get it.
+    pub async fn done(&self) {
+        if self.relay.claim_settled(self.sandbox).await != Some(ClaimState::Done) {
+            std::future::pending::<()>().await;
+        }
+        self.pool.note_claim(&self.profile);
+    }
+
+    /// Asked when the sandbox ends, whatever ends it: the shim's StopVM can outrun the relay's word.
+    pub async fn failure(
+        &self,
+        pod: &PodName,
+        uid: Option<String>,
+        reporter: &Reporter,
+    ) -> Option<Error> {
+        let (why, switched_off) = match self.relay.claim_state(self.sandbox).await? {
+            ClaimState::Pending | ClaimState::Done => return None,
+            ClaimState::Failed(why) => (why, None),
+            ClaimState::Refused(why) => {
+                let switched_off = self.pool.note_refusal(&self.profile, &why);
+                (why, switched_off)
+            }
+        };
+        self.pool.note_failed_claim(pod.clone(), uid);
+        reporter.report(Event::Failed, &format!("{why}; the pod's next sandbox starts cold"));
+        if let Some(miss) = switched_off {
+            reporter.report(Event::Warning, &format!("profile {}: {miss}", self.profile));
+        }
+        Some(Error::Unavailable(why))
+    }
+}

@@ -1,0 +1,72 @@
+//! Retags a claimed VM and erases its userData. The pod depends on neither.
+
+use std::time::Duration;
+
+use tracing::{info, warn};
+
+use super::Vms;
+use super::entry::Entry;
+use crate::azure::{self, Arm, POLL_INTERVAL};
+use crate::clock;
+use crate::cluster::{Event, Reporter};
+use crate::journal::v1::Update;
+use crate::pod::SandboxId;
+use crate::telemetry::metrics;
+
+/// A single failure is most often another write at the same time.
+const FAILURES_BEFORE_EVENT: u32 = 2;
+
+impl Vms {
+    /// Makes the change that the record of the sandbox's VM asks for, if any, however long it takes.
+    pub async fn update(&self, sandbox: &SandboxId, reporter: &Reporter) {
+        let Some(entry) = self.ledger.select(|it| it.is_of(sandbox) && it.state.is_wanted()).pop()
+        else {
+            return;
+        };
+        let Some(update) = &entry.update else { return };
+        let what = match (&update.tags, update.erase_user_data) {
+            (Some(_), true) => "retag and erase the userData of",
+            (Some(_), false) => "retag",
+            (None, _) => "erase the userData of",
+        };
+        let arm = self.sweep.azure.arm.in_background();
+        let mut next_wait = clock::backoff(Duration::from_secs(10), Duration::from_secs(600));
+        let mut failures = 0;
+        while let Err(error) = attempt(&arm, &entry, update).await {
+            metrics().update_failures.inc();
+            failures += 1;
+            let name = entry.key.id.name();
+            let text = format!("cannot {what} VM {name}, and will keep trying: {error}");
+            if failures == FAILURES_BEFORE_EVENT {
+                reporter.report(Event::Warning, &text);
+            } else {
+                warn!("{text}");
+            }
+            clock::sleep(next_wait()).await;
+        }
+        self.ledger.finish_update(&entry.key);
+    }
+}
+
+async fn attempt(arm: &Arm, entry: &Entry, update: &Update) -> Result<(), azure::Error> {
+    let mut next_wait = clock::backoff(POLL_INTERVAL, Duration::from_secs(60));
+    loop {
+        let vm = arm.find_vm(&entry.key.id).await?;
+        let is_ours = |vm: &azure::Vm| vm.owner().is_some_and(|it| entry.owners().contains(&it));
+        let Some(vm) = vm.filter(|vm| is_ours(vm) && !vm.is_deleting()) else {
+            warn!("VM {} is gone or no longer ours, so it is not changed", entry.key.id.name());
+            return Ok(());
+        };
+        // What a PATCH does to a creation that still runs is not known.
+        if !vm.is_creating() {
+            arm.update_vm(&vm, update.tags.as_ref(), update.erase_user_data).await?;
+            info!(
+                retagged = update.tags.is_some(),
+                erased = update.erase_user_data,
+                "updated the VM"
+            );
+            return Ok(());
+        }
+        clock::sleep(next_wait()).await;
+    }
+}

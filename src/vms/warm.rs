@@ -1,0 +1,86 @@
+//! What the pool asks of the ledger. A warm VM has a record of its own until a pod claims it.
+
+use std::sync::Arc;
+
+use super::entry::{Entry, Key};
+use super::ledger::{Ledger, log};
+use super::state::{Reason, State};
+use super::{ClusterId, Error, Order, Vms, record};
+use crate::azure::{Owner, ResourceId};
+use crate::journal::{Journal, v1};
+use crate::pod::SandboxId;
+
+/// The record of one warm VM. Dropping it gives the VM up, unless a pod has claimed it.
+pub struct WarmRecord {
+    pub owner: Arc<Owner>,
+    ledger: Arc<Ledger>,
+    journal: Arc<Journal>,
+}
+
+impl Drop for WarmRecord {
+    fn drop(&mut self) {
+        self.ledger.give_up(&self.owner.sandbox, Reason::Unneeded);
+        log(self.journal.release(&self.owner.sandbox));
+    }
+}
+
+/// How many warm VMs the guard on runaway cost allows.
+pub struct Room {
+    /// Now, beside the VMs that are being deleted.
+    pub now: usize,
+    /// Once those are gone.
+    pub eventually: usize,
+}
+
+impl Vms {
+    pub fn open_warm_record(&self, cluster: ClusterId) -> Result<WarmRecord, Error> {
+        let sandbox = format!("warm-{}", uuid::Uuid::new_v4().simple()).parse();
+        let sandbox = sandbox.map_err(|error| Error::Name(format!("{error}")))?;
+        let owner = Owner::warm(cluster.name, cluster.uid, self.options.node_name.clone(), sandbox);
+        let (ledger, journal) = (self.ledger.clone(), self.sweep.journal.clone());
+        let warm = WarmRecord { owner: Arc::new(owner), ledger, journal };
+        warm.journal.hold(&warm.owner.sandbox, record::empty_record(&warm.owner))?;
+        Ok(warm)
+    }
+
+    /// Journals that the VM is the order's. Returns false if it has been given up meanwhile.
+    pub fn claim(&self, warm: &WarmRecord, vm: &ResourceId, order: &Order) -> Result<bool, Error> {
+        let tags = order.owner.tags(&order.profile, &order.azure.options.tags, &order.tags);
+        let update = v1::Update { tags: Some(tags), erase_user_data: order.erase_user_data };
+        let key = Key { owner: warm.owner.clone(), id: vm.clone() };
+        Ok(self.ledger.claim(&key, order.owner.clone(), update)?)
+    }
+
+    /// The profile whose pool the sandbox's VM came from, if it came from one.
+    pub fn pool_of(&self, sandbox: &SandboxId) -> Option<String> {
+        let is_claimed = |it: &Entry| it.state.is_wanted() && it.warm_sandbox.is_some();
+        Some(self.ledger.select(|it| it.is_of(sandbox) && is_claimed(it)).pop()?.billing?.profile)
+    }
+
+    /// Waits until the VM has been claimed or given up.
+    pub async fn until_left_the_pool(&self, warm: &SandboxId) {
+        self.ledger.until_none(|entry| entry.is_of(warm) && entry.is_unclaimed()).await;
+    }
+
+    pub fn give_up_all_unclaimed(&self) {
+        for entry in self.ledger.select(Entry::is_unclaimed) {
+            self.give_up(&entry.key.owner.sandbox);
+        }
+    }
+
+    /// Whether a pod is waiting for Azure to accept its VM.
+    pub fn is_pod_waiting(&self) -> bool {
+        self.ledger
+            .has(|it| matches!(it.state, State::Named | State::InDoubt) && !it.key.owner.is_warm())
+    }
+
+    pub fn room_for_warm(&self) -> Room {
+        let guard = self.options.pod_limit.map_or(usize::MAX, |limit| 2 * limit as usize);
+        let count = |counts: fn(&State) -> bool| {
+            let is_ours = |it: &Entry| it.key.owner.node == self.options.node_name;
+            self.ledger.select(|it| is_ours(it) && !it.is_unclaimed() && counts(&it.state)).len()
+        };
+        let eventually = guard.saturating_sub(count(|it| it.is_wanted() || it.is_kept()));
+        Room { now: eventually.saturating_sub(count(State::is_leaving)), eventually }
+    }
+}

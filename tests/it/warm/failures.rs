@@ -1,0 +1,162 @@
+//! Warm VMs that are dead, refuse their pod, or lose their daemon or their node.
+
+use std::fs;
+
+use serde_json::json;
+
+use super::{assert_nothing_left_after, is_warm, misses, serve, tagged_warm, with_pool};
+use crate::rig::{self, CLUSTER_UID, Condition, Kubernetes, PODS_DIR, assert_contains, eventually};
+
+#[test]
+fn a_dead_warm_vm_costs_its_pod_only_time() {
+    rig::run_each(&["evicted", "silent"], async |sim, &death| {
+        // So slow that no check comes first.
+        let serve = serve(&sim, 1).env("TIME_SCALE", 2);
+        let daemon = with_pool(&serve, 1).await;
+        let dead = tagged_warm(&sim).await.remove(0);
+        sim.set_condition("warm", Condition::SilentAgent).await;
+        if death == "evicted" {
+            sim.evict(&dead).await;
+        }
+        let pod = sim.pod("web").await;
+        assert!(!is_warm(&pod.run_with_pause().await.1));
+        assert_eq!(misses(&daemon, "dead").await, 1.0);
+        eventually("it is deleted", async || !tagged_warm(&sim).await.contains(&dead)).await;
+    });
+}
+
+#[test]
+fn a_warm_vm_that_dies_while_it_waits_is_replaced() {
+    rig::run(async |sim| {
+        let serve = serve(&sim, 1);
+        let daemon = with_pool(&serve, 1).await;
+        let dead = tagged_warm(&sim).await.remove(0);
+        sim.set_condition(&dead, Condition::PortClosed).await;
+        eventually(
+            "it is replaced",
+            async || matches!(&tagged_warm(&sim).await[..], [vm] if *vm != dead),
+        )
+        .await;
+        assert_nothing_left_after(&sim, daemon, &serve).await;
+    });
+}
+
+#[test]
+fn a_claim_that_does_not_take_fails_one_sandbox_and_the_pods_next_is_cold() {
+    let cases = [
+        (Condition::RefusesFiles, "refused CopyFile"),
+        (Condition::RefusesHooks, "policy refused"),
+        (Condition::FailingHook, "did not run to its end"),
+    ];
+    rig::run_each(&cases, async |sim, &(condition, words)| {
+        let (_relay, cluster) = (sim.start_relay().await, Kubernetes::start().await);
+        let serve = serve(&sim, 2).with_relay().env("KUBECONFIG", &cluster.kubeconfig);
+        let daemon = with_pool(&serve, 2).await;
+        sim.set_condition("warm", condition).await;
+
+        let first = sim.pod("web").await;
+        let agent = first.run().await;
+        assert_contains(first.create_pause(&agent).await.unwrap_err().message(), words);
+        first.stop().await.unwrap();
+        assert_contains(&cluster.event("PeerPodVMFailed", words).await, "starts cold");
+        assert!(agent.check().await.is_err());
+
+        let second = sim.pod("web").await;
+        assert!(!is_warm(&second.run_with_pause().await.1));
+        assert_eq!(misses(&daemon, "failed_claim").await, 1.0);
+        second.stop().await.unwrap();
+        assert_nothing_left_after(&sim, daemon, &serve).await;
+    });
+}
+
+#[test]
+fn repeated_refusals_switch_the_pool_off_and_pods_own_faults_do_not() {
+    rig::run(async |sim| {
+        let daemon = serve(&sim, 3).start().await;
+        let mut number = 0;
+        for condition in [Condition::WrongDisk, Condition::RefusesHooks] {
+            daemon.wait_for_pool(3).await;
+            sim.set_condition("warm", condition).await;
+            for _ in 0..3 {
+                number += 1;
+                let pod = sim.pod(&format!("web-{number}")).await;
+                pod.create_pause(&pod.run().await).await.unwrap_err();
+                pod.stop().await.unwrap();
+            }
+        }
+        daemon.wait_for_log("the pool is switched off").await;
+        sim.assert_nothing_left().await;
+        sim.pod("later").await.run_with_pause().await;
+        assert_eq!(misses(&daemon, "switched_off").await, 1.0);
+        assert_eq!(daemon.metrics().await.sum("peerpod_warm_refusals_total", &[]), 3.0);
+    });
+}
+
+#[test]
+fn a_claimed_vm_that_was_never_retagged_survives_every_sweep_and_goes_with_its_pod() {
+    rig::run_each(&["kept", "lost"], async |sim, &record| {
+        sim.fault(json!({"operation": "vm.patch", "do": "status", "status": 403, "times": 0}))
+            .await;
+        let _relay = sim.start_relay().await;
+        let serve = serve(&sim, 1).with_relay();
+        let serve = serve.envs(&[("SWEEP_INTERVAL", "20ms"), ("SWEEP_GRACE", "0")]);
+        let mut daemon = with_pool(&serve, 1).await;
+        let pod = sim.pod("web").await;
+        let (agent, vm) = pod.run_with_pause().await;
+        daemon.wait_for_log("cannot retag").await;
+
+        daemon.kill().await;
+        if record == "lost" {
+            fs::remove_file(pod.record()).unwrap();
+        }
+        let _daemon = serve.env("WARM_VMS", 0).start().await;
+        sim.let_requests_pass("vm.list", 3).await;
+        eventually("only it is left", async || tagged_warm(&sim).await == [vm.clone()]).await;
+        agent.check().await.unwrap();
+        pod.assert_reachable().await;
+
+        pod.stop().await.unwrap();
+        pod.remove_netns().await;
+        sim.assert_nothing_left().await;
+    });
+}
+
+#[test]
+fn neither_a_shutdown_nor_a_crash_nor_a_reboot_leaves_a_warm_vm() {
+    rig::run_each(&["shutdown", "crash", "reboot"], async |sim, &end| {
+        let mut daemon = with_pool(&serve(&sim, 2), 2).await;
+        if end == "shutdown" {
+            assert!(daemon.terminate().await.success());
+            assert_eq!(tagged_warm(&sim).await, [""; 0]);
+        } else {
+            daemon.kill().await;
+        }
+        let mut next = sim.serve();
+        if end == "reboot" {
+            fs::remove_dir_all(PODS_DIR).unwrap();
+            next = next.env("SWEEP_GRACE", "0");
+        }
+        let _daemon = next.start().await;
+        sim.assert_nothing_left().await;
+    });
+}
+
+#[test]
+fn a_lost_nodes_warm_vms_go_once_no_pod_can_have_claimed_them() {
+    rig::run(async |sim| {
+        let cluster = Kubernetes::start().await;
+        let tags = json!({
+            "peerpod-cluster-uid": CLUSTER_UID, "peerpod-node": "gone", "peerpod-warm": "true",
+            "peerpod-sandbox": "warm-1", "peerpod-namespace": "-", "peerpod-pod": "warm",
+        });
+        sim.post("/vms", json!({"name": "podvm-warm-1", "tags": tags, "foreign": false})).await;
+        let sweep =
+            sim.command(&["vm", "sweep", "--delete"]).env("KUBECONFIG", &cluster.kubeconfig);
+        for (spec, left) in [(json!({"runtimeClassName": "kata-remote"}), 1), (json!({}), 0)] {
+            let pod = json!({"metadata": {"namespace": "default", "name": "web"}, "spec": spec});
+            cluster.answer("/api/v1/pods", 200, json!({"metadata": {}, "items": [pod]}));
+            assert_eq!(sweep.output().await.code, 0);
+            assert_eq!(sim.inventory().await.vms.len(), left);
+        }
+    });
+}

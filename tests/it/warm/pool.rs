@@ -1,0 +1,63 @@
+//! When a node keeps warm VMs, and when they make way.
+
+use serde_json::json;
+
+use super::{is_warm, misses, serve, tagged_warm, with_pool};
+use crate::rig::{self, Kubernetes, eventually};
+
+#[test]
+fn a_cordoned_node_keeps_none() {
+    rig::run(async |sim| {
+        let cluster = Kubernetes::start().await;
+        let daemon = with_pool(&serve(&sim, 1).env("KUBECONFIG", &cluster.kubeconfig), 1).await;
+        let cordon = |is_on: bool| {
+            let node = json!({"metadata": {}, "spec": {"unschedulable": is_on}});
+            cluster.answer("/api/v1/nodes/node-1", 200, node);
+        };
+        cordon(true);
+        sim.assert_nothing_left().await;
+        cordon(false);
+        daemon.wait_for_pool(1).await;
+    });
+}
+
+#[test]
+fn an_idle_pool_empties_and_the_next_pod_brings_it_back() {
+    rig::run(async |sim| {
+        let daemon = serve(&sim, 1).env("WARM_IDLE", "3s").start().await;
+        eventually("a VM is asked for", async || !sim.requests("vm.put").await.is_empty()).await;
+        sim.assert_nothing_left().await;
+        assert!(!is_warm(&sim.pod("web").await.run_with_pause().await.1));
+        assert_eq!(misses(&daemon, "idle").await, 1.0);
+        eventually("it refills", async || sim.requests("vm.put").await.len() >= 3).await;
+    });
+}
+
+#[test]
+fn a_warm_vm_gives_its_quota_to_a_pod() {
+    rig::run(async |sim| {
+        sim.scenario(json!({"quota": {"standardDCASv5Family": 4}})).await;
+        let sizes = "Standard_DC2as_v5,Standard_DC4as_v5";
+        let daemon = with_pool(&serve(&sim, 3).env("AZURE_INSTANCE_SIZES", sizes), 2).await;
+        daemon.wait_for_log("cannot add a warm VM").await;
+
+        let pod = sim.pod("large").await.annotate("default_vcpus", "4");
+        let _agent = pod.run().await;
+        assert_eq!(pod.vm().await.size, "Standard_DC4as_v5");
+        assert_eq!(tagged_warm(&sim).await, [""; 0]);
+    });
+}
+
+#[test]
+fn warm_vms_count_against_the_guard_on_cost_and_never_against_pods() {
+    rig::run(async |sim| {
+        let daemon = with_pool(&serve(&sim, 5).env("PEERPODS_LIMIT_PER_NODE", 1), 2).await;
+        let initdata = "algorithm = 'sha256'\nversion = '0.1.0'\n[data]";
+        let mut agents = Vec::new();
+        for (name, warm) in [("first", 1), ("second", 0)] {
+            agents.push(sim.pod(name).await.annotate("cc_init_data", initdata).run().await);
+            daemon.wait_for_pool(warm).await;
+        }
+        assert_eq!(sim.requests("vm.put").await.len(), 4);
+    });
+}
