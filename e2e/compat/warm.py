@@ -29,8 +29,11 @@ def create_pause(agent: Connection) -> None:
     storage = field(1, "image_guest_pull") + field(2, pull) + field(3, "pause") + field(6, root)
     process = field(3, b"") + field(4, "/pause") + field(6, "/") + field(7, b"")
     linux = b"".join(field(6, field(1, it)) for it in ("mount", "ipc", "uts"))
-    proc = field(1, "/proc") + field(2, "proc") + field(3, "proc")
-    spec = field(1, "1.0.2") + field(2, process) + field(3, field(1, root)) + field(5, proc)
+    mounts = b"".join(
+        field(5, field(1, path) + field(2, kind) + field(3, kind))
+        for path, kind in (("/proc", "proc"), ("/dev", "tmpfs"))
+    )
+    spec = field(1, "1.0.2") + field(2, process) + field(3, field(1, root)) + mounts
     spec += field(7, kind) + field(8, linux)
     request = field(1, name) + field(2, name) + field(5, storage) + field(6, spec)
     agent.call(f"{AGENT}/CreateContainer", request)

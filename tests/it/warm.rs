@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
-use crate::rig::volumes::pod_with_disk;
+use crate::rig::volumes::{pod_with_disk, pod_with_uid};
 use crate::rig::{self, Daemon, Kubernetes, Launch, Shape, Sim, assert_contains};
 
 fn serve(sim: &Sim, count: usize) -> Launch {
@@ -98,9 +98,9 @@ fn a_pod_that_needs_another_request_starts_cold_and_is_told_why() {
         let initdata = "algorithm = 'sha256'\nversion = '0.1.0'\n[data]\n'aa.toml' = ''";
         let image = sim.setting("AZURE_IMAGE_ID").replace("1.0.0", "latest");
         for (pod, reason, words) in [
-            (sim.pod("a").await.annotate("cc_init_data", initdata), "initdata", "its own initdata"),
-            (sim.pod("b").await.annotate("default_vcpus", "4"), "size", "another size"),
-            (sim.pod("c").await.annotate("image", &image), "image", "another image"),
+            (pod_with_uid(&sim, "a").await.annotate("cc_init_data", initdata), "initdata", "its own initdata"),
+            (pod_with_uid(&sim, "b").await.annotate("default_vcpus", "4"), "size", "another size"),
+            (pod_with_uid(&sim, "c").await.annotate("image", &image), "image", "another image"),
             (pod_with_disk(&sim, "d").await.0, "volumes", "has disks"),
         ] {
             assert!(!is_warm(&pod.run_with_pause().await.1), "{reason}");
@@ -109,7 +109,7 @@ fn a_pod_that_needs_another_request_starts_cold_and_is_told_why() {
         }
         // As the Go shim asks by default.
         let pod =
-            sim.pod("e").await.annotate("default_vcpus", "1").annotate("default_memory", "2048");
+            pod_with_uid(&sim, "e").await.annotate("default_vcpus", "1").annotate("default_memory", "2048");
         assert!(is_warm(&pod.run_with_pause().await.1));
     });
 }
