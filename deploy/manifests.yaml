@@ -41,7 +41,7 @@ metadata:
     app.kubernetes.io/name: peerpod-azure
     app.kubernetes.io/component: daemon
 rules:
-  # Advertise the capacity and name its owner. The sweep lists nodes.
+  # Advertise the capacity and the condition, and name their owner. The sweep lists nodes.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, patch]
@@ -97,14 +97,14 @@ metadata:
     app.kubernetes.io/name: peerpod-azure
     app.kubernetes.io/component: daemon
 rules:
-  # RBAC cannot limit creation by name.
+  # Each node reports in a Lease named after it, and RBAC has no patterns for names.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [create]
+    verbs: [create, patch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [peerpod-azure-sweep]
-    verbs: [get, patch]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -187,7 +187,7 @@ spec:
         # No ports are declared: on the host network they become host ports, and the new pod of a
         # rollout could never be scheduled beside the old one.
         - name: daemon
-          image: REGISTRY/peerpod-azure:0.1.0
+          image: REGISTRY/peerpod-azure:0.2.0
           imagePullPolicy: IfNotPresent
           command: [peerpod-azure, serve]
           envFrom:
@@ -302,7 +302,7 @@ spec:
         kubernetes.io/os: linux
       containers:
         - name: relay
-          image: REGISTRY/peerpod-azure:0.1.0
+          image: REGISTRY/peerpod-azure:0.2.0
           imagePullPolicy: IfNotPresent
           command: [peerpod-azure, relay]
           env:

@@ -27,8 +27,8 @@ profiles: []
 credentials:
   # workloadIdentity  needs clientId
   # clientSecret      needs clientId, tenantId and clientSecret
-  # existingSecret    needs secretName: a Secret of AZURE_* variables, which the chart does not
-  #                   watch, so restart the daemon after changing it
+  # existingSecret    needs secretName: a Secret of AZURE_* variables. The daemon follows a new
+  #                   AZURE_CLIENT_SECRET in it, and needs a restart for any other change
   # managedIdentity   logs in as the node; clientId picks one of its identities
   mode: workloadIdentity
   clientId: ""
@@ -73,3 +73,8 @@ metrics:
   prometheusRule: false
   # Added to both, for the Prometheus that selects them.
   labels: {}
+
+# A hook that makes `helm uninstall` refuse while VMs exist, and else takes the capacity and the
+# condition off the nodes. `auto` leaves it out of `helm template`, because a tool that applies
+# that output without knowing hooks would run it at once. `true` and `false` are unconditional.
+uninstallHook: auto

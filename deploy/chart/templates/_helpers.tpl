@@ -37,10 +37,21 @@ nodeSelector:
 tolerations:
   {{- toYaml . | nindent 2 }}
 {{- end }}
+{{- include "peerpod.pullSecrets" . }}
+{{- end }}
+
+{{- define "peerpod.pullSecrets" -}}
 {{- with .Values.image.pullSecrets }}
 imagePullSecrets:
   {{- range . }}
   - name: {{ quote . }}
   {{- end }}
 {{- end }}
+{{- end }}
+
+{{/* Takes the hook's weight. A pod that has refused stays, for its log, until the next attempt. */}}
+{{- define "peerpod.preDelete" -}}
+helm.sh/hook: pre-delete
+helm.sh/hook-weight: {{ quote . }}
+helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 {{- end }}

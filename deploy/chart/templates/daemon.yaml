@@ -1,4 +1,5 @@
 {{- $mode := .Values.credentials.mode -}}
+{{- $secret := get (dict "clientSecret" "peer-pods-secret" "existingSecret" .Values.credentials.secretName) $mode -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -52,12 +53,9 @@ spec:
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           command: [peerpod-azure, serve]
           envFrom:
-            {{- if eq $mode "clientSecret" }}
+            {{- with $secret }}
             - secretRef:
-                name: peer-pods-secret
-            {{- else if eq $mode "existingSecret" }}
-            - secretRef:
-                name: {{ quote .Values.credentials.secretName }}
+                name: {{ quote . }}
             {{- end }}
             - configMapRef:
                 name: peer-pods-cm
@@ -78,6 +76,10 @@ spec:
               value: 0.0.0.0:{{ .Values.metrics.port }}
             - name: PROBE_SOCKET
               value: /run/probe/probe.sock
+            {{- if and $secret (not .Values.settings.AZURE_CLIENT_SECRET_FILE) }}
+            - name: AZURE_CLIENT_SECRET_FILE
+              value: /run/peerpod-login/client-secret
+            {{- end }}
             {{- if .Values.profiles }}
             - name: PROFILES_FILE
               value: /run/profiles/profiles.yaml
@@ -127,6 +129,12 @@ spec:
               readOnly: true
             - name: probe
               mountPath: /run/probe
+            {{- if $secret }}
+            # The whole directory, because kubelet never refreshes a subPath.
+            - name: peerpod-login
+              mountPath: /run/peerpod-login
+              readOnly: true
+            {{- end }}
             {{- if .Values.profiles }}
             - name: profiles
               mountPath: /run/profiles
@@ -150,6 +158,17 @@ spec:
             type: DirectoryOrCreate
         - name: probe
           emptyDir: {}
+        {{- with $secret }}
+        - name: peerpod-login
+          secret:
+            secretName: {{ quote . }}
+            # An existing Secret may hold another kind of login.
+            optional: true
+            defaultMode: 256
+            items:
+              - key: AZURE_CLIENT_SECRET
+                path: client-secret
+        {{- end }}
         {{- if .Values.profiles }}
         - name: profiles
           configMap:

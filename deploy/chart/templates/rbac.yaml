@@ -20,7 +20,7 @@ metadata:
   labels:
     {{- include "peerpod.labels" "daemon" | nindent 4 }}
 rules:
-  # Advertise the capacity and name its owner. The sweep lists nodes.
+  # Advertise the capacity and the condition, and name their owner. The sweep lists nodes.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, patch]
@@ -74,14 +74,14 @@ metadata:
   labels:
     {{- include "peerpod.labels" "daemon" | nindent 4 }}
 rules:
-  # RBAC cannot limit creation by name.
+  # Each node reports in a Lease named after it, and RBAC has no patterns for names.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [create]
+    verbs: [create, patch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [peerpod-azure-sweep]
-    verbs: [get, patch]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
