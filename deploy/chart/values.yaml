@@ -73,6 +73,10 @@ metrics:
   prometheusRule: false
   # Added to both, for the Prometheus that selects them.
   labels: {}
+  # Where the alerts' links find docs/runbooks.md. A release's chart names its own copy.
+  runbookUrl: ""
+  # A ConfigMap with the label grafana_dashboard, for Grafana's sidecar.
+  dashboard: false
 
 # A hook that makes `helm uninstall` refuse while VMs exist, and else takes the capacity and the
 # condition off the nodes. `auto` leaves it out of `helm template`, because a tool that applies

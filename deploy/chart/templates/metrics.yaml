@@ -49,5 +49,20 @@ metadata:
     {{- toYaml . | nindent 4 }}
     {{- end }}
 spec:
-  {{- .Files.Get "files/alerts.yaml" | trim | nindent 2 }}
+  {{- $page := "docs/runbooks.md" }}
+  {{- .Files.Get "files/alerts.yaml" | replace $page (.Values.metrics.runbookUrl | default $page) | trim | nindent 2 }}
+{{- end }}
+{{- if .Values.metrics.dashboard }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: peerpod-azure-dashboard
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "peerpod.labels" "daemon" | nindent 4 }}
+    grafana_dashboard: "1"
+data:
+  peerpod-azure.json: |
+    {{- .Files.Get "files/dashboard.json" | trim | nindent 4 }}
 {{- end }}
