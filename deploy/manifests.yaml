@@ -9,7 +9,7 @@ metadata:
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: peerpod-azure
+  name: "peerpod-azure"
   namespace: peerpod-azure
   labels:
     app.kubernetes.io/name: peerpod-azure
@@ -85,7 +85,7 @@ roleRef:
   name: peerpod-azure
 subjects:
   - kind: ServiceAccount
-    name: peerpod-azure
+    name: "peerpod-azure"
     namespace: peerpod-azure
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -120,7 +120,7 @@ roleRef:
   name: peerpod-azure
 subjects:
   - kind: ServiceAccount
-    name: peerpod-azure
+    name: "peerpod-azure"
     namespace: peerpod-azure
 ---
 apiVersion: v1
@@ -174,7 +174,7 @@ spec:
         checksum/settings: bca2f748a84772c38099a808571df57c26b089d68a82ffa182183b8030aafb12
         checksum/credentials: b313573b26108ae838f8e8a4e3b019d2d56699a5b096d6d8c337eb98c9532340
     spec:
-      serviceAccountName: peerpod-azure
+      serviceAccountName: "peerpod-azure"
       priorityClassName: "system-node-critical"
       hostNetwork: true
       # The node's resolver, so that deleting VMs does not depend on the cluster's DNS.

@@ -1,13 +1,17 @@
 image:
-  # Required. Build it from deploy/Containerfile.
+  # A release's chart names its own image. From a checkout, build one with deploy/Containerfile.
   repository: ""
   # Empty means the chart's appVersion.
   tag: ""
+  # Such as sha256:0123... It wins over the tag.
+  digest: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
 
 # The ConfigMap peer-pods-cm. Any variable in docs/configuration.md may be added, but for the
 # few that values.schema.json lists.
+# Lists, maps, numbers and switches are fine, as in `AZURE_ZONES: [1, 2]` and `TAGS: {env: prod}`.
+# Quote text that YAML would take for one of those, such as "0047", "1.10" or "no".
 # A change rolls the daemon, and leaves the relay and the running pods alone.
 settings:
   # These five are required.
@@ -15,7 +19,7 @@ settings:
   AZURE_REGION: ""
   AZURE_RESOURCE_GROUP: ""
   AZURE_IMAGE_ID: ""
-  # `peerpod-azure network setup` prints it.
+  # `peerpod-azure network setup` prints it. AZURE_SUBNET_ID may stand in its place.
   SUBNET_ID: ""
 
 # Other settings for some namespaces: see docs/profiles.md. A change rolls the daemon.
@@ -25,7 +29,7 @@ settings:
 profiles: []
 
 credentials:
-  # workloadIdentity  needs clientId
+  # workloadIdentity  needs clientId, unless an existing service account is annotated with it
   # clientSecret      needs clientId, tenantId and clientSecret
   # existingSecret    needs secretName: a Secret of AZURE_* variables. The daemon follows a new
   #                   AZURE_CLIENT_SECRET in it, and needs a restart for any other change
@@ -36,6 +40,14 @@ credentials:
   clientSecret: ""
   secretName: ""
 
+serviceAccount:
+  # With false, it must exist in the release's namespace. The chart binds its roles either way.
+  create: true
+  name: peerpod-azure
+
+# For every object and pod, and for no selector.
+commonLabels: {}
+
 daemon:
   resources:
     requests:
@@ -44,6 +56,8 @@ daemon:
   priorityClassName: system-node-critical
   podLabels: {}
   podAnnotations: {}
+  # Entries of the container's `env`, such as an HTTPS_PROXY from a Secret. They beat `settings`.
+  extraEnv: []
   # For files that settings name, such as CACERT_FILE or AZURE_CLOUD_CONFIG.
   extraVolumes: []
   extraVolumeMounts: []
@@ -51,9 +65,11 @@ daemon:
 relay:
   # Off, the daemon holds the agent connections itself, and each rollout restarts the peer pods.
   enabled: true
-  # The relay's own image tag. Empty means image.tag.
+  # The relay's own image tag. Empty means the daemon's image.
   tag: ""
   logFormat: text
+  podLabels: {}
+  podAnnotations: {}
   # No limits: killing the relay for its memory would end every peer pod on the node.
   resources:
     requests:
@@ -63,6 +79,7 @@ relay:
 # For both DaemonSets. A node that stops matching loses its relay, and so its peer pods.
 nodeSelector:
   kubernetes.io/os: linux
+affinity: {}
 tolerations: []
 
 metrics:

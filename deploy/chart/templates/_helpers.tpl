@@ -1,8 +1,32 @@
 {{/* Names are fixed, because a node has one hypervisor socket and so a cluster has one release. */}}
 
-{{- define "peerpod.labels" -}}
+{{/* Takes a component. A DaemonSet's selector cannot change, so no value may add to it. */}}
+{{- define "peerpod.selector" -}}
 app.kubernetes.io/name: peerpod-azure
 app.kubernetes.io/component: {{ . }}
+{{- end }}
+
+{{/* Takes a list: the root, a component, and any maps of further labels. The later map wins. */}}
+{{- define "peerpod.labels" -}}
+{{- include "peerpod.selector" (index . 1) }}
+{{- $labels := dict }}
+{{- range $map := prepend (slice . 2) (first .).Values.commonLabels }}
+{{- range $name, $value := $map }}
+{{- $_ := set $labels $name $value }}
+{{- end }}
+{{- end }}
+{{- with $labels }}
+{{ toYaml . }}
+{{- end }}
+{{- end }}
+
+{{/* After `helm upgrade --reuse-values` from 0.1, the values that are newer have no defaults. */}}
+{{- define "peerpod.serviceAccount" -}}
+{{ (.Values.serviceAccount).name | default "peerpod-azure" }}
+{{- end }}
+
+{{- define "peerpod.createsServiceAccount" -}}
+{{ if ne (toString (.Values.serviceAccount).create) "false" }}true{{ end }}
 {{- end }}
 
 {{- define "peerpod.relaySocket" -}}
@@ -11,6 +35,32 @@ app.kubernetes.io/component: {{ . }}
 
 {{- define "peerpod.tag" -}}
 {{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end }}
+
+{{- define "peerpod.image" -}}
+{{- if .Values.image.digest -}}
+{{ .Values.image.repository }}@{{ .Values.image.digest }}
+{{- else -}}
+{{ .Values.image.repository }}:{{ include "peerpod.tag" . }}
+{{- end }}
+{{- end }}
+
+{{/* A setting as a variable holds it: a list is `a,b`, and a map is `a=1,b=2`. */}}
+{{- define "peerpod.text" -}}
+{{- $items := list }}
+{{- if kindIs "slice" . }}
+  {{- range . }}
+    {{- $items = append $items (include "peerpod.text" .) }}
+  {{- end }}
+{{- else if kindIs "map" . }}
+  {{- range $name, $value := . }}
+    {{- $items = append $items (printf "%s=%s" $name (include "peerpod.text" $value)) }}
+  {{- end }}
+{{- else }}
+  {{- /* Helm reads numbers as floats, and but for JSON would print a million as 1e+06. */}}
+  {{- $items = list (kindIs "string" . | ternary . (toJson .)) }}
+{{- end }}
+{{- join "," $items }}
 {{- end }}
 
 {{/* The ConfigMap's data. peerpod-ctrl reads CLOUD_PROVIDER from it. */}}
@@ -23,14 +73,20 @@ AZURE_CLIENT_ID: {{ quote . }}
 {{- end }}
 {{- end }}
 {{- range $name, $value := .Values.settings }}
-{{- /* Helm reads numbers as floats, and would print a million as 1e+06. */}}
-{{ $name }}: {{ kindIs "float64" $value | ternary (int64 $value) $value | quote }}
+{{- /* SUBNET_ID is empty where AZURE_SUBNET_ID stands for it. */}}
+{{- if not (or (kindIs "invalid" $value) (and (eq $name "SUBNET_ID") (not $value))) }}
+{{ $name }}: {{ include "peerpod.text" $value | quote }}
+{{- end }}
 {{- end }}
 {{- end }}
 
 {{- define "peerpod.placement" -}}
 {{- with .Values.nodeSelector }}
 nodeSelector:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with .Values.affinity }}
+affinity:
   {{- toYaml . | nindent 2 }}
 {{- end }}
 {{- with .Values.tolerations }}

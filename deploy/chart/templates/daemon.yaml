@@ -6,11 +6,11 @@ metadata:
   name: peerpod-azure
   namespace: {{ .Release.Namespace }}
   labels:
-    {{- include "peerpod.labels" "daemon" | nindent 4 }}
+    {{- include "peerpod.labels" (list $ "daemon") | nindent 4 }}
 spec:
   selector:
     matchLabels:
-      {{- include "peerpod.labels" "daemon" | nindent 6 }}
+      {{- include "peerpod.selector" "daemon" | nindent 6 }}
   # The new daemon passes its preflight beside the old one, so bad settings only stall the rollout.
   updateStrategy:
     type: RollingUpdate
@@ -20,13 +20,8 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "peerpod.labels" "daemon" | nindent 8 }}
-        {{- if eq $mode "workloadIdentity" }}
-        azure.workload.identity/use: "true"
-        {{- end }}
-        {{- with .Values.daemon.podLabels }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
+        {{- $identity := eq $mode "workloadIdentity" | ternary (dict "azure.workload.identity/use" "true") dict }}
+        {{- include "peerpod.labels" (list $ "daemon" $identity .Values.daemon.podLabels) | nindent 8 }}
       annotations:
         checksum/settings: {{ include "peerpod.settings" . | sha256sum }}
         checksum/credentials: {{ toJson .Values.credentials | sha256sum }}
@@ -37,7 +32,7 @@ spec:
         {{- toYaml . | nindent 8 }}
         {{- end }}
     spec:
-      serviceAccountName: peerpod-azure
+      serviceAccountName: {{ include "peerpod.serviceAccount" . | quote }}
       priorityClassName: {{ quote .Values.daemon.priorityClassName }}
       hostNetwork: true
       # The node's resolver, so that deleting VMs does not depend on the cluster's DNS.
@@ -49,7 +44,7 @@ spec:
         # No ports are declared: on the host network they become host ports, and the new pod of a
         # rollout could never be scheduled beside the old one.
         - name: daemon
-          image: {{ .Values.image.repository }}:{{ include "peerpod.tag" . }}
+          image: {{ include "peerpod.image" . }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           command: [peerpod-azure, serve]
           envFrom:
@@ -87,6 +82,20 @@ spec:
             {{- if .Values.relay.enabled }}
             - name: RELAY_SOCKET
               value: {{ include "peerpod.relaySocket" . }}
+            {{- end }}
+            {{- if and $identity (not (include "peerpod.createsServiceAccount" .)) }}
+            {{- /* The chart cannot annotate an account that is not its own. */}}
+            {{- with .Values.credentials.clientId }}
+            - name: AZURE_CLIENT_ID
+              value: {{ quote . }}
+            {{- end }}
+            {{- with .Values.credentials.tenantId }}
+            - name: AZURE_TENANT_ID
+              value: {{ quote . }}
+            {{- end }}
+            {{- end }}
+            {{- with .Values.daemon.extraEnv }}
+            {{- toYaml . | nindent 12 }}
             {{- end }}
           # On the shared probe port, the old daemon would answer for the new one.
           startupProbe:

@@ -4,7 +4,7 @@ metadata:
   name: peerpod-azure
   namespace: {{ .Release.Namespace }}
   labels:
-    {{- include "peerpod.labels" "daemon" | nindent 4 }}
+    {{- include "peerpod.labels" (list $ "daemon") | nindent 4 }}
   annotations:
     prometheus.io/scrape: "true"
     prometheus.io/port: {{ quote .Values.metrics.port }}
@@ -13,7 +13,7 @@ spec:
   # An unready daemon's metrics are the ones that matter most.
   publishNotReadyAddresses: true
   selector:
-    {{- include "peerpod.labels" "daemon" | nindent 4 }}
+    {{- include "peerpod.selector" "daemon" | nindent 4 }}
   ports:
     - name: metrics
       port: {{ .Values.metrics.port }}
@@ -25,14 +25,11 @@ metadata:
   name: peerpod-azure
   namespace: {{ .Release.Namespace }}
   labels:
-    {{- include "peerpod.labels" "daemon" | nindent 4 }}
-    {{- with .Values.metrics.labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+    {{- include "peerpod.labels" (list $ "daemon" .Values.metrics.labels) | nindent 4 }}
 spec:
   selector:
     matchLabels:
-      {{- include "peerpod.labels" "daemon" | nindent 6 }}
+      {{- include "peerpod.selector" "daemon" | nindent 6 }}
   endpoints:
     - port: metrics
 {{- end }}
@@ -44,10 +41,7 @@ metadata:
   name: peerpod-azure
   namespace: {{ .Release.Namespace }}
   labels:
-    {{- include "peerpod.labels" "daemon" | nindent 4 }}
-    {{- with .Values.metrics.labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+    {{- include "peerpod.labels" (list $ "daemon" .Values.metrics.labels) | nindent 4 }}
 spec:
   {{- $page := "docs/runbooks.md" }}
   {{- .Files.Get "files/alerts.yaml" | replace $page (.Values.metrics.runbookUrl | default $page) | trim | nindent 2 }}
@@ -60,8 +54,7 @@ metadata:
   name: peerpod-azure-dashboard
   namespace: {{ .Release.Namespace }}
   labels:
-    {{- include "peerpod.labels" "daemon" | nindent 4 }}
-    grafana_dashboard: "1"
+    {{- include "peerpod.labels" (list $ "daemon" (dict "grafana_dashboard" "1")) | nindent 4 }}
 data:
   peerpod-azure.json: |
     {{- .Files.Get "files/dashboard.json" | trim | nindent 4 }}

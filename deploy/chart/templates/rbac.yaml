@@ -1,10 +1,11 @@
+{{- if include "peerpod.createsServiceAccount" . -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: peerpod-azure
+  name: {{ include "peerpod.serviceAccount" . | quote }}
   namespace: {{ .Release.Namespace }}
   labels:
-    {{- include "peerpod.labels" "daemon" | nindent 4 }}
+    {{- include "peerpod.labels" (list $ "daemon") | nindent 4 }}
   {{- if eq .Values.credentials.mode "workloadIdentity" }}
   annotations:
     azure.workload.identity/client-id: {{ quote .Values.credentials.clientId }}
@@ -12,13 +13,14 @@ metadata:
     azure.workload.identity/tenant-id: {{ quote . }}
     {{- end }}
   {{- end }}
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: peerpod-azure
   labels:
-    {{- include "peerpod.labels" "daemon" | nindent 4 }}
+    {{- include "peerpod.labels" (list $ "daemon") | nindent 4 }}
 rules:
   # Advertise the capacity and the condition, and name their owner. The sweep lists nodes.
   - apiGroups: [""]
@@ -56,14 +58,14 @@ kind: ClusterRoleBinding
 metadata:
   name: peerpod-azure
   labels:
-    {{- include "peerpod.labels" "daemon" | nindent 4 }}
+    {{- include "peerpod.labels" (list $ "daemon") | nindent 4 }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: peerpod-azure
 subjects:
   - kind: ServiceAccount
-    name: peerpod-azure
+    name: {{ include "peerpod.serviceAccount" . | quote }}
     namespace: {{ .Release.Namespace }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -72,7 +74,7 @@ metadata:
   name: peerpod-azure
   namespace: {{ .Release.Namespace }}
   labels:
-    {{- include "peerpod.labels" "daemon" | nindent 4 }}
+    {{- include "peerpod.labels" (list $ "daemon") | nindent 4 }}
 rules:
   # Each node reports in a Lease named after it, and RBAC has no patterns for names.
   - apiGroups: [coordination.k8s.io]
@@ -89,12 +91,12 @@ metadata:
   name: peerpod-azure
   namespace: {{ .Release.Namespace }}
   labels:
-    {{- include "peerpod.labels" "daemon" | nindent 4 }}
+    {{- include "peerpod.labels" (list $ "daemon") | nindent 4 }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
   name: peerpod-azure
 subjects:
   - kind: ServiceAccount
-    name: peerpod-azure
+    name: {{ include "peerpod.serviceAccount" . | quote }}
     namespace: {{ .Release.Namespace }}

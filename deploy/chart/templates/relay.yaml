@@ -5,11 +5,11 @@ metadata:
   name: peerpod-azure-relay
   namespace: {{ .Release.Namespace }}
   labels:
-    {{- include "peerpod.labels" "relay" | nindent 4 }}
+    {{- include "peerpod.labels" (list $ "relay") | nindent 4 }}
 spec:
   selector:
     matchLabels:
-      {{- include "peerpod.labels" "relay" | nindent 6 }}
+      {{- include "peerpod.selector" "relay" | nindent 6 }}
   # Replacing a relay ends its node's peer pods. So it is left to someone who has drained the
   # node, and there is no liveness probe.
   updateStrategy:
@@ -17,7 +17,11 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "peerpod.labels" "relay" | nindent 8 }}
+        {{- include "peerpod.labels" (list $ "relay" .Values.relay.podLabels) | nindent 8 }}
+      {{- with .Values.relay.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
     spec:
       automountServiceAccountToken: false
       priorityClassName: system-node-critical
@@ -26,7 +30,11 @@ spec:
       {{- include "peerpod.placement" . | trim | nindent 6 }}
       containers:
         - name: relay
-          image: {{ .Values.image.repository }}:{{ .Values.relay.tag | default (include "peerpod.tag" .) }}
+          {{- if .Values.relay.tag }}
+          image: {{ .Values.image.repository }}:{{ .Values.relay.tag }}
+          {{- else }}
+          image: {{ include "peerpod.image" . }}
+          {{- end }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           command: [peerpod-azure, relay]
           env:

@@ -4,7 +4,7 @@ metadata:
   name: peer-pods-cm
   namespace: {{ .Release.Namespace }}
   labels:
-    {{- include "peerpod.labels" "daemon" | nindent 4 }}
+    {{- include "peerpod.labels" (list $ "daemon") | nindent 4 }}
 data:
   {{- include "peerpod.settings" . | nindent 2 }}
 {{- with .Values.profiles }}
@@ -15,7 +15,7 @@ metadata:
   name: peerpod-azure-profiles
   namespace: {{ $.Release.Namespace }}
   labels:
-    {{- include "peerpod.labels" "daemon" | nindent 4 }}
+    {{- include "peerpod.labels" (list $ "daemon") | nindent 4 }}
 data:
   # As JSON, in which Helm writes large numbers in full.
   profiles.yaml: |
@@ -29,7 +29,7 @@ metadata:
   name: peer-pods-secret
   namespace: {{ .Release.Namespace }}
   labels:
-    {{- include "peerpod.labels" "daemon" | nindent 4 }}
+    {{- include "peerpod.labels" (list $ "daemon") | nindent 4 }}
 data:
   AZURE_CLIENT_ID: {{ b64enc .Values.credentials.clientId | quote }}
   AZURE_TENANT_ID: {{ b64enc .Values.credentials.tenantId | quote }}

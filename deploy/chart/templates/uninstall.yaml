@@ -11,7 +11,7 @@ metadata:
   name: peerpod-azure-withdraw
   namespace: {{ .Release.Namespace }}
   labels:
-    {{- include "peerpod.labels" "withdraw" | nindent 4 }}
+    {{- include "peerpod.labels" (list $ "withdraw") | nindent 4 }}
   annotations:
     {{- include "peerpod.preDelete" 0 | nindent 4 }}
 ---
@@ -20,7 +20,7 @@ kind: ClusterRole
 metadata:
   name: peerpod-azure-withdraw
   labels:
-    {{- include "peerpod.labels" "withdraw" | nindent 4 }}
+    {{- include "peerpod.labels" (list $ "withdraw") | nindent 4 }}
   annotations:
     {{- include "peerpod.preDelete" 0 | nindent 4 }}
 rules:
@@ -39,7 +39,7 @@ kind: ClusterRoleBinding
 metadata:
   name: peerpod-azure-withdraw
   labels:
-    {{- include "peerpod.labels" "withdraw" | nindent 4 }}
+    {{- include "peerpod.labels" (list $ "withdraw") | nindent 4 }}
   annotations:
     {{- include "peerpod.preDelete" 1 | nindent 4 }}
 roleRef:
@@ -57,7 +57,7 @@ metadata:
   name: peerpod-azure-withdraw
   namespace: {{ .Release.Namespace }}
   labels:
-    {{- include "peerpod.labels" "withdraw" | nindent 4 }}
+    {{- include "peerpod.labels" (list $ "withdraw") | nindent 4 }}
   annotations:
     {{- include "peerpod.preDelete" 0 | nindent 4 }}
 rules:
@@ -81,7 +81,7 @@ metadata:
   name: peerpod-azure-withdraw
   namespace: {{ .Release.Namespace }}
   labels:
-    {{- include "peerpod.labels" "withdraw" | nindent 4 }}
+    {{- include "peerpod.labels" (list $ "withdraw") | nindent 4 }}
   annotations:
     {{- include "peerpod.preDelete" 1 | nindent 4 }}
 roleRef:
@@ -99,7 +99,7 @@ metadata:
   name: peerpod-azure-withdraw
   namespace: {{ .Release.Namespace }}
   labels:
-    {{- include "peerpod.labels" "withdraw" | nindent 4 }}
+    {{- include "peerpod.labels" (list $ "withdraw") | nindent 4 }}
   annotations:
     {{- include "peerpod.preDelete" 2 | nindent 4 }}
     helm.sh/hook-output-log-policy: hook-failed
@@ -121,7 +121,7 @@ spec:
   {{- include "peerpod.pullSecrets" . | trim | nindent 2 }}
   containers:
     - name: withdraw
-      image: {{ .Values.image.repository }}:{{ include "peerpod.tag" . }}
+      image: {{ include "peerpod.image" . }}
       imagePullPolicy: {{ .Values.image.pullPolicy }}
       command: [peerpod-azure, withdraw]
       env:
