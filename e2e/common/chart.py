@@ -2,12 +2,15 @@
 
 import json
 import os
+from pathlib import Path
 
+from .control_plane import ControlPlane
 from .support import DEPLOY, TIMEOUT, Json, run
 
 SYSTEM = "peerpod-azure"
 IMAGE = "registry.test/peerpod-azure"
 CAPACITY = "kata.peerpods.io/vm"
+CONDITION = "PeerPodsReady"
 CREDENTIALS = {
     "clientId": "AZURE_CLIENT_ID",
     "tenantId": "AZURE_TENANT_ID",
@@ -23,7 +26,7 @@ def settings() -> dict[str, str]:
     return found | {"SWEEP_INTERVAL": "1s", "SWEEP_GRACE": "10m"}
 
 
-def helm_upgrade(*changes: str, **more: Json) -> None:
+def helm_upgrade(*changes: str, chart: Path = DEPLOY / "chart", **more: Json) -> None:
     """Installs the chart with the usual values, `more`, and then `changes` in the form of `--set`."""
     chart_settings = settings()
     chart_settings["SUBNET_ID"] = chart_settings.pop("AZURE_SUBNET_ID")
@@ -39,11 +42,15 @@ def helm_upgrade(*changes: str, **more: Json) -> None:
         "credentials": {"mode": "clientSecret", **credentials},
     }
     run(
-        *("helm", "upgrade", "--install", "peerpod-azure", DEPLOY / "chart", "--values=-"),
+        *("helm", "upgrade", "--install", "peerpod-azure", chart, "--values=-"),
         *("--namespace", SYSTEM, "--create-namespace"),
         *(f"--set={change}" for change in changes),
         stdin=json.dumps(values | more),
     )
+
+
+def helm_uninstall() -> None:
+    run("helm", "uninstall", "peerpod-azure", "--namespace", SYSTEM, f"--timeout={TIMEOUT}s")
 
 
 def await_rollout(daemon_set: str = "peerpod-azure", namespace: str = SYSTEM) -> None:
@@ -54,3 +61,10 @@ def await_rollout(daemon_set: str = "peerpod-azure", namespace: str = SYSTEM) ->
 def roll_out(*changes: str, **more: Json) -> None:
     helm_upgrade(*changes, **more)
     await_rollout()
+
+
+def report(api: ControlPlane, node: str) -> Json:
+    """What a node's daemon last wrote to its Lease."""
+    leases = f"/apis/coordination.k8s.io/v1/namespaces/{SYSTEM}/leases"
+    lease = api.get(f"{leases}/peerpod-azure.node.{node}")
+    return json.loads(lease["metadata"]["annotations"]["peerpod-azure/status"])

@@ -96,6 +96,14 @@ class ControlPlane:
                 raise
             return None
 
+    def history(self, collection: str, since: str) -> list[Json]:
+        """Every version that its objects have had after the resource version `since`."""
+        watch = f"{collection}?watch=true&resourceVersion={since}&timeoutSeconds=1"
+        return [json.loads(line)["object"] for line in self._send("GET", watch).splitlines()]
+
+    def metrics(self) -> str:
+        return self._send("GET", "/metrics")
+
     def create(self, collection: str, name: str, **fields: Json) -> Json:
         metadata = {"name": name, **fields.pop("metadata", {})}
         return json.loads(self._send("POST", collection, {"metadata": metadata, **fields}))

@@ -1,160 +1,43 @@
-"""Enough of a kubelet to run the daemon's and the relay's pods as their manifests say.
+"""Enough of a kubelet to register a node and run the chart's pods on it."""
 
-A container is a process with a mount namespace of its own. It gets the pod's environment, volumes,
-service account and capabilities, and its probes decide when the pod is ready.
-"""
-
-import base64
-import functools
-import operator
-import os
-import shlex
-import shutil
-import subprocess
 import threading
 import traceback
 from pathlib import Path
 
-from common.control_plane import CERTIFICATE, HOST, PORT, ControlPlane
-from common.support import Json, fetch, logs, run, spawn
-
-# Stands for the image's /usr/local/bin.
-BIN = Path("/run/bin")
-NETNS = "/run/netns"
-# All nodes share the pods' namespaces and the simulator's certificate.
-SHARED = [NETNS, "/run/sim"]
-
-
-def prepare_host() -> None:
-    BIN.mkdir()
-    (BIN / "peerpod-azure").touch()
-    run("mount", "--bind", os.environ["E2E_BINARY"], BIN / "peerpod-azure")
-    (BIN / "entrypoint.sh").symlink_to("peerpod-azure")
-    # As on a node, so that namespaces made later show in containers that are already running.
-    run("mount", "--bind", "--make-shared", NETNS, NETNS)
-
-
-class Container:
-    def __init__(self, node: "Node", pod: Json) -> None:
-        self.node, self.pod, self.api = node, pod, node.api
-        self.name: str = pod["metadata"]["name"]
-        self.scope = f"/api/v1/namespaces/{pod['metadata']['namespace']}"
-        (self.spec,) = pod["spec"]["containers"]
-        self.ready = self.stopping = False
-
-        self.env = self._environment()
-        volumes = {volume["name"]: volume for volume in pod["spec"]["volumes"]}
-        script = [
-            ["mount", "--rbind", "--mkdir", self._source(volumes[m["name"]]), m["mountPath"]]
-            for m in self.spec["volumeMounts"]
-        ]
-        script.append(["exec", *self._confinement(), *self._resolve(self.spec["command"])])
-        text = "\n".join(shlex.join(map(str, line)) for line in script)
-        unshare = ["unshare", "--mount", "--propagation=slave"]
-        self.process = spawn(self.name, *unshare, "sh", "-ec", text, env=self.env)
-
-    def log(self) -> str:
-        return (logs() / f"{self.name}.log").read_text()
-
-    def _environment(self) -> dict[str, str]:
-        env = {
-            "PATH": os.environ["PATH"],
-            "KUBERNETES_SERVICE_HOST": HOST,
-            "KUBERNETES_SERVICE_PORT": PORT,
-        }
-        for source in self.spec.get("envFrom", []):
-            if reference := source.get("configMapRef"):
-                env |= self.api.get(f"{self.scope}/configmaps/{reference['name']}")["data"]
-            else:
-                data = self.api.get(f"{self.scope}/secrets/{source['secretRef']['name']}")["data"]
-                env |= {name: base64.b64decode(value).decode() for name, value in data.items()}
-        for variable in self.spec["env"]:
-            if "value" in variable:
-                env[variable["name"]] = variable["value"]
-            else:
-                path = variable["valueFrom"]["fieldRef"]["fieldPath"].split(".")
-                env[variable["name"]] = functools.reduce(operator.getitem, path, self.pod)
-        return env
-
-    def _source(self, volume: Json) -> Path:
-        if host_path := volume.get("hostPath"):
-            source = self.node.path(host_path["path"])
-        else:
-            source = self.node.path(f"/pods/{self.name}/{volume['name']}")
-        source.mkdir(parents=True, exist_ok=True)
-        if reference := volume.get("configMap"):
-            files = self.api.get(f"{self.scope}/configmaps/{reference['name']}")["data"]
-            for name, text in files.items():
-                (source / name).write_text(text)
-        # The only projected volume is the one that admission adds for the service account.
-        if "projected" in volume:
-            account = self.pod["spec"]["serviceAccountName"]
-            request = self.api.create(f"{self.scope}/serviceaccounts/{account}/token", account)
-            (source / "token").write_text(request["status"]["token"])
-            (source / "namespace").write_text(self.pod["metadata"]["namespace"])
-            shutil.copy(CERTIFICATE, source / "ca.crt")
-        return source
-
-    def _confinement(self) -> list[str]:
-        capabilities = self.spec["securityContext"]["capabilities"]
-        if capabilities.get("drop") != ["ALL"]:
-            return []
-        kept = "".join(f",+{name.lower()}" for name in capabilities.get("add", []))
-        return ["setpriv", "--inh-caps=-all", f"--bounding-set=-all{kept}"]
-
-    @staticmethod
-    def _resolve(command: list[str]) -> list[str]:
-        return [str(BIN / Path(command[0]).name), *command[1:]]
-
-    def passes(self, kind: str) -> bool:
-        if not (probe := self.spec.get(kind)):
-            return True
-        if http := probe.get("httpGet"):
-            try:
-                fetch(f"http://{http['host']}:{http['port']}{http['path']}")
-            except OSError:
-                return False
-            return True
-        inside = ["nsenter", "--mount", f"--target={self.process.pid}"]
-        command = [*inside, *self._resolve(probe["exec"]["command"])]
-        done = subprocess.run(command, env=self.env, capture_output=True, check=False)
-        return done.returncode == 0
-
-    def sync(self, pod: Json) -> None:
-        """Does what the pod's state asks. A container that exits is not restarted."""
-        path = f"{self.scope}/pods/{self.name}"
-        running = self.process.poll() is None
-        if "deletionTimestamp" in pod["metadata"]:
-            if not running:
-                self.api.delete(path)
-            elif not self.stopping:
-                self.stopping = True
-                self.process.terminate()
-            return
-        ready = running and (
-            self.ready or all(map(self.passes, ["startupProbe", "readinessProbe"]))
-        )
-        if ready != self.ready:
-            conditions = [{"type": "Ready", "status": str(ready)}]
-            self.api.patch(f"{path}/status", status={"phase": "Running", "conditions": conditions})
-            self.ready = ready
+from common.chart import CAPACITY
+from common.control_plane import HOST, ControlPlane
+from common.support import Json, logs, run
+from container import Container, on_host
+from log_server import LogServer
 
 
 class Node:
-    """Registers a node and runs its DaemonSet pods. Nodes share a network, but not their /run."""
-
-    def __init__(self, api: ControlPlane, name: str, labels: dict[str, str]) -> None:
-        self.api, self.name = api, name
+    def __init__(self, api: ControlPlane, name: str, labels: dict[str, str], **env: str) -> None:
+        """`env` overrides the environment of each container on this node."""
+        self.api, self.name, self.env = api, name, env
         self.url = f"/api/v1/nodes/{name}"
+        # By the pod's UID.
         self.containers: dict[str, Container] = {}
-        room = {"cpu": "4", "memory": "8Gi", "pods": "110"}
-        api.create("/api/v1/nodes", name, metadata={"labels": labels}, status={"capacity": room})
+        # Whether to keep probing ready pods, refresh Secret volumes and mirror the capacity, as
+        # kubelet does. It takes processor time that most tests can do without.
+        self.watchful = False
+
+        self._logs = LogServer(self._log_of)
+        status = {
+            "capacity": {"cpu": "4", "memory": "8Gi", "pods": "110"},
+            "addresses": [{"type": "InternalIP", "address": HOST}],
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": self._logs.server_port}},
+        }
+        api.create("/api/v1/nodes", name, metadata={"labels": labels}, status=status)
         self._off = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
     def path(self, on_node: str) -> Path:
-        return Path(on_node if on_node in SHARED else f"/run/{self.name}{on_node}")
+        return on_host(self.name, on_node)
+
+    def _log_of(self, pod: str) -> str:
+        return [it for it in list(self.containers.values()) if it.name == pod][-1].log()
 
     def running(self, container_name: str) -> list[Container]:
         return [
@@ -166,16 +49,30 @@ class Node:
     def _pods(self) -> Json:
         return self.api.get(f"/api/v1/pods?fieldSelector=spec.nodeName={self.name}")["items"]
 
+    def _sync(self) -> None:
+        for pod in self._pods():
+            # A peer pod has no command here: the tests play its shim.
+            if "command" not in pod["spec"]["containers"][0]:
+                continue
+            uid = pod["metadata"]["uid"]
+            if uid not in self.containers:
+                self.containers[uid] = Container(self.api, pod, self.env)
+            if self.watchful:
+                self.containers[uid].refresh_secrets()
+            self.containers[uid].sync(pod, probe_again=self.watchful)
+        if self.watchful:
+            self._mirror_capacity()
+
+    def _mirror_capacity(self) -> None:
+        """The daemon writes `capacity`, and the scheduler reads `allocatable`."""
+        status = self.api.get(self.url)["status"]
+        if (room := status["capacity"].get(CAPACITY)) != status["allocatable"].get(CAPACITY):
+            self.api.patch(f"{self.url}/status", status={"allocatable": {CAPACITY: room}})
+
     def _run(self) -> None:
         while not self._off.wait(0.3):
             try:
-                for pod in self._pods():
-                    if "ownerReferences" not in pod["metadata"]:
-                        continue
-                    name = pod["metadata"]["name"]
-                    if name not in self.containers:
-                        self.containers[name] = Container(self, pod)
-                    self.containers[name].sync(pod)
+                self._sync()
             except OSError:
                 # One test takes the API server away.
                 with (logs() / f"{self.name}.log").open("a") as log:
@@ -185,6 +82,7 @@ class Node:
         """Nothing on the node gets to tidy up, and Kubernetes is not told."""
         self._off.set()
         self._thread.join()
+        self._logs.close()
         for container in self.containers.values():
             container.process.kill()
             container.process.wait()

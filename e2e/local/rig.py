@@ -3,13 +3,15 @@
 import functools
 
 from common.case import ClusterCase
-from common.chart import CAPACITY, helm_upgrade
+from common.chart import CAPACITY, CONDITION, SYSTEM, helm_uninstall, helm_upgrade
 from common.control_plane import ControlPlane
 from common.support import Json, azure_resources, until
-from kubelet import Container, Node, prepare_host
+from container import Container, prepare_host
+from kubelet import Node
 from shim import Sandbox
 
 LINUX = {"kubernetes.io/os": "linux"}
+HOSTNAME = "kubernetes.io/hostname"
 
 
 def serving(node: Node) -> Container:
@@ -40,6 +42,22 @@ class Case(ClusterCase):
         self.daemon = serving(self.node)
         super().setUp()
 
+    def add_node(self, name: str, **env: str) -> Node:
+        node = Node(self.api, name, LINUX | {HOSTNAME: name}, **env)
+        self.addCleanup(node.remove)
+        serving(node)
+        return node
+
+    def uninstall(self) -> None:
+        helm_uninstall()
+        pods = f"/api/v1/namespaces/{SYSTEM}/pods"
+        until("its pods are gone", lambda: not self.api.get(pods)["items"])
+
+    def watch(self, *nodes: Node) -> None:
+        for node in nodes:
+            node.watchful = True
+            self.addCleanup(setattr, node, "watchful", False)
+
     def pod(self, name: str, node: Node | None = None, **spec: Json) -> Sandbox:
         """A Pod object, and a sandbox for it that is yet to be started."""
         node = node or self.node
@@ -57,6 +75,13 @@ class Case(ClusterCase):
 
     def capacity(self, node: Node) -> Json:
         return self.api.get(node.url)["status"]["capacity"].get(CAPACITY)
+
+    def allocatable(self, node: Node) -> Json:
+        return self.api.get(node.url)["status"]["allocatable"].get(CAPACITY)
+
+    def condition(self, node: Node) -> Json:
+        conditions = self.api.get(node.url)["status"].get("conditions", [])
+        return next((it for it in conditions if it["type"] == CONDITION), {})
 
     def peer_pod(self, sandbox: Sandbox) -> Json:
         group = "/apis/confidentialcontainers.org/v1alpha1"

@@ -16,8 +16,11 @@ class Sandbox:
         self.agent: Connection | None = None
         self.lines = 0
 
-    def start(self) -> None:
-        agent_socket = self.hypervisor.start(self.namespace, self.name, self.network["netns"])
+    def start(self, **settings: str) -> None:
+        """`settings` are the pod's annotations for the hypervisor, such as `machine_type`."""
+        annotations = {f"io.katacontainers.config.hypervisor.{k}": v for k, v in settings.items()}
+        netns = self.network["netns"]
+        agent_socket = self.hypervisor.start(self.namespace, self.name, netns, annotations)
         self.agent = Connection(self.node.path(agent_socket))
         self.agent.send("grpc.AgentService/WaitProcess", field(1, "app"))
 

@@ -4,15 +4,15 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 from common.chart import await_rollout, helm_upgrade, roll_out
-from common.support import until
-from kubelet import Container
+from common.support import simulator, until
+from container import Container
 from rig import Case, serving
 
 
 class Rollout(Case):
     def newcomer(self, known: set[str]) -> Container:
-        (name,) = until("a new pod starts", lambda: set(self.node.containers) - known)
-        return self.node.containers[name]
+        (uid,) = until("a new pod starts", lambda: set(self.node.containers) - known)
+        return self.node.containers[uid]
 
     def test_pods_run_through_an_upgrade_in_which_two_daemons_overlap(self) -> None:
         self.addCleanup(roll_out)
@@ -58,16 +58,23 @@ class Rollout(Case):
 
     def test_a_bad_secret_stalls_the_rollout_with_the_old_daemon_serving(self) -> None:
         self.addCleanup(roll_out)
+        self.watch(self.node)
         known = set(self.node.containers)
         helm_upgrade("credentials.clientSecret=mistyped")
         new = self.newcomer(known)
         self.assertEqual(until("the new daemon gives up", new.process.poll), 1)
         self.assertIn("AADSTS", new.log())
 
+        # The old daemon's file now has the bad secret too, and it must log in afresh.
+        mounted = self.daemon.env["AZURE_CLIENT_SECRET_FILE"]
+        until("kubelet has passed it on", lambda: self.daemon.read(mounted) == "mistyped")
+        simulator("/tokens", "DELETE")
         sandbox = self.pod("web")
         sandbox.start()
         sandbox.check()
         self.assertIs(serving(self.node), self.daemon)
+        self.assertTrue(self.daemon.passes("readinessProbe"))
+        self.assertEqual(self.capacity(self.node), "10")
         self.finish(sandbox)
 
     def test_capacity_outlasts_the_daemon(self) -> None:

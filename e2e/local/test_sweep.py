@@ -2,8 +2,8 @@
 
 from common.chart import SYSTEM, roll_out
 from common.support import run, simulator, until, vms
-from kubelet import BIN, Node
-from rig import LINUX, Case, serving
+from container import BIN
+from rig import Case, serving
 
 LEASE = f"/apis/coordination.k8s.io/v1/namespaces/{SYSTEM}/leases/peerpod-azure-sweep"
 ROLE = "/apis/rbac.authorization.k8s.io/v1/clusterroles/peerpod-azure"
@@ -14,12 +14,6 @@ class Sweep(Case):
     def setUp(self) -> None:
         super().setUp()
         self.uid = self.api.get("/api/v1/namespaces/kube-system")["metadata"]["uid"]
-
-    def add_node(self, name: str) -> Node:
-        node = Node(self.api, name, LINUX)
-        self.addCleanup(node.remove)
-        serving(node)
-        return node
 
     def seed(self, name: str, age: int = AN_HOUR, cluster_uid: str = "") -> None:
         """A VM with the tags that the daemon of a node that is now gone would have given it."""
