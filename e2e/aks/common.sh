@@ -6,7 +6,6 @@ top=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
 name=${E2E_NAME:?set it to a name of lower-case letters and digits for the Azure resources}
 vm_group=$name-vms
 node_group=$name-nodes
-roles=(vms network catalogue)
 system=peerpod-azure
 
 # The suite never touches the user's own kubeconfig.
@@ -41,6 +40,10 @@ eventually() {
         ((SECONDS < deadline)) || fail "gave up on: ${*:2}"
         sleep 5
     done
+}
+
+peerpod_azure() {
+    cargo run --quiet --locked --manifest-path "$top/Cargo.toml" -- "$@"
 }
 
 network_id() {
