@@ -2,7 +2,10 @@ name: checks
 
 on:
   push:
+    branches: ["**"]
   pull_request:
+  # For a tag, release.yml calls this.
+  workflow_call:
 
 permissions:
   contents: read
