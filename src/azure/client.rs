@@ -1,6 +1,7 @@
 //! The one ARM client: tokens, retries and throttling.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use http::StatusCode;
@@ -9,6 +10,7 @@ use serde::de::DeserializeOwned;
 use tracing::{debug, warn};
 use url::Url;
 
+use super::alarms::Alarms;
 use super::error::root_cause;
 use super::login::Tokens;
 use super::request::Target;
@@ -33,6 +35,8 @@ const MAX_REFUSAL: usize = 256 << 10;
 pub struct Arm {
     shared: Arc<Inner>,
     is_background: bool,
+    /// Set for a health check, whose requests are counted and raise no alarm.
+    checks: Option<Arc<AtomicU32>>,
 }
 
 struct Inner {
@@ -40,6 +44,7 @@ struct Inner {
     http: reqwest::Client,
     tokens: Tokens,
     gate: Gate,
+    alarms: Alarms,
 }
 
 impl Arm {
@@ -66,8 +71,9 @@ impl Arm {
             http,
             tokens: Tokens::new(account.clone(), Arc::new(for_login)),
             gate: Gate::default(),
+            alarms: Alarms::default(),
         });
-        Ok(Self { shared, is_background: false })
+        Ok(Self { shared, is_background: false, checks: None })
     }
 
     /// The same client, for work that no pod waits for.
@@ -75,16 +81,25 @@ impl Arm {
         Self { is_background: true, ..self.clone() }
     }
 
-    /// Gets a token, to learn whether the login works.
+    /// The same client, for a check that adds its requests to `count`.
+    pub(super) fn for_checks(&self, count: &Arc<AtomicU32>) -> Self {
+        Self { checks: Some(count.clone()), ..self.clone() }
+    }
+
+    pub fn alarms(&self) -> &Alarms {
+        &self.shared.alarms
+    }
+
+    /// Gets a new token, to learn whether the login works.
     pub async fn log_in(&self) -> Result<(), Error> {
-        retry(true, || self.shared.tokens.get()).await.map(drop)
+        retry(true, || self.shared.tokens.verify()).await
     }
 
     /// Sends a request, again after transient faults. Any status but 2xx is an error.
     pub async fn send(&self, request: Request) -> Result<Response, Error> {
         let request = if self.is_background { request.background() } else { request };
         let url = self.url(&request)?;
-        retry(request.repeatable, || async {
+        let outcome = retry(request.repeatable, || async {
             match self.send_once(&request, &url).await {
                 // The token ran out early or was revoked.
                 Err(error) if error.status() == Some(StatusCode::UNAUTHORIZED) => {
@@ -94,7 +109,12 @@ impl Arm {
                 outcome => outcome,
             }
         })
-        .await
+        .await;
+        match &self.checks {
+            Some(count) => _ = count.fetch_add(1, Ordering::Relaxed),
+            None => self.shared.alarms.note(&request, outcome.as_ref().err()),
+        }
+        outcome
     }
 
     /// Sends a request and reads the answer's body.

@@ -57,10 +57,9 @@ impl Tokens {
     }
 
     pub async fn get(&self) -> Result<Secret, Error> {
-        let now = jiff::Timestamp::now().as_second();
-        let good =
-            self.latest.lock().clone().filter(|it| now < it.token.expires_on.unix_timestamp());
-        let Some(Latest { token, renewal_failed }) = good else { return self.ask().await };
+        let Some(Latest { token, renewal_failed }) = self.good_token() else {
+            return self.ask().await;
+        };
         if renewal_failed.is_none_or(|at| at.elapsed() >= clock::scaled(RENEWAL_INTERVAL)) {
             match within(clock::limit(RENEWAL_LIMIT), "renew the token", self.ask()).await {
                 Ok(renewed) => return Ok(renewed),
@@ -79,9 +78,38 @@ impl Tokens {
         *self.latest.lock() = None;
     }
 
+    /// Logs in afresh: a token outlasts the secret that it was got with by up to an hour.
+    pub async fn verify(&self) -> Result<(), Error> {
+        match self.ask_with(None).await {
+            // Entra is in trouble. The node is not, for as long as its token lasts.
+            Err(error) if error.is_transient() && self.good_token().is_some() => Ok(()),
+            outcome => outcome.map(drop),
+        }
+    }
+
+    fn good_token(&self) -> Option<Latest> {
+        let now = jiff::Timestamp::now().as_second();
+        self.latest.lock().clone().filter(|it| now < it.token.expires_on.unix_timestamp())
+    }
+
     async fn ask(&self) -> Result<Secret, Error> {
+        let known = self.credential.lock().clone();
+        let may_be_rotated =
+            known.is_some() && matches!(self.account.login, Login::ClientSecretFile { .. });
+        match self.ask_with(known).await {
+            Err(error) if may_be_rotated && !error.is_transient() => self.ask_with(None).await,
+            outcome => outcome,
+        }
+    }
+
+    /// Without a credential, it makes one from what the settings' files hold now.
+    async fn ask_with(&self, known: Option<Arc<dyn TokenCredential>>) -> Result<Secret, Error> {
         let scope = format!("{}/.default", self.account.audience);
-        let token = async { self.credential()?.get_token(&[&scope], None).await };
+        let token = async {
+            let credential = known.map_or_else(|| self.new_credential(), Ok)?;
+            *self.credential.lock() = Some(credential.clone());
+            credential.get_token(&[&scope], None).await
+        };
         match token.await {
             Ok(token) => {
                 let secret = token.token.secret().into();
@@ -95,14 +123,6 @@ impl Tokens {
         }
     }
 
-    fn credential(&self) -> azure_core::Result<Arc<dyn TokenCredential>> {
-        let mut slot = self.credential.lock();
-        match &*slot {
-            Some(credential) => Ok(credential.clone()),
-            None => Ok(slot.insert(self.new_credential()?).clone()),
-        }
-    }
-
     fn new_credential(&self) -> azure_core::Result<Arc<dyn TokenCredential>> {
         let mut cloud = CustomConfiguration::default();
         cloud.authority_host = self.account.authority.to_string();
@@ -113,13 +133,22 @@ impl Tokens {
             retry: RetryOptions::none(),
             ..ClientOptions::default()
         };
+        let with_secret = |tenant_id: &str, client_id, secret: Secret, client_options| {
+            let options = Some(ClientSecretCredentialOptions { client_options });
+            let secret = secret.expose().to_owned().into();
+            ClientSecretCredential::new(tenant_id, client_id, secret, options)
+        };
         Ok(match self.account.login.clone() {
-            Login::ClientSecret { tenant_id, client_id, secret } => ClientSecretCredential::new(
-                &tenant_id,
-                client_id,
-                secret.expose().to_owned().into(),
-                Some(ClientSecretCredentialOptions { client_options }),
-            )?,
+            Login::ClientSecret { tenant_id, client_id, secret } => {
+                with_secret(&tenant_id, client_id, secret, client_options)?
+            }
+            Login::ClientSecretFile { tenant_id, client_id, path } => {
+                let secret = crate::config::read_secret(&path).map_err(|expected| {
+                    let message = format!("expected {} to be {expected}", path.display());
+                    azure_core::Error::with_message(ErrorKind::Credential, message)
+                })?;
+                with_secret(&tenant_id, client_id, secret, client_options)?
+            }
             Login::WorkloadIdentity { tenant_id, client_id, token_file } => {
                 WorkloadIdentityCredential::new(Some(WorkloadIdentityCredentialOptions {
                     credential_options: ClientAssertionCredentialOptions { client_options },
@@ -173,6 +202,10 @@ impl Tokens {
             Login::ClientSecret { .. } => {
                 "check AZURE_TENANT_ID, AZURE_CLIENT_ID and AZURE_CLIENT_SECRET"
             }
+            Login::ClientSecretFile { .. } => {
+                "check AZURE_TENANT_ID and AZURE_CLIENT_ID, and put a valid secret in \
+                 AZURE_CLIENT_SECRET_FILE"
+            }
             Login::WorkloadIdentity { .. } => {
                 "check AZURE_CLIENT_ID, and that its federated credential names this service account"
             }
@@ -206,7 +239,9 @@ impl TokenCredential for Remembered {
 impl fmt::Display for Login {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::ClientSecret { client_id, .. } => write!(f, "the client secret of {client_id}"),
+            Self::ClientSecret { client_id, .. } | Self::ClientSecretFile { client_id, .. } => {
+                write!(f, "the client secret of {client_id}")
+            }
             Self::WorkloadIdentity { client_id, .. } => {
                 write!(f, "the workload identity {client_id}")
             }

@@ -4,6 +4,7 @@
 //! own, which one unexpected value cannot fail.
 
 mod agreement;
+mod alarms;
 mod client;
 mod disk;
 mod error;
@@ -43,8 +44,8 @@ pub use sizes::Size;
 pub use tags::{MAX_TAGS, Owner, PROFILE_TAG, tag_name};
 pub use verdict::Shortage;
 pub use vm::{
-    Addresses, Creation, NotCreated, PartKind, PartStatus, Parts, Removal, Vm, VmSpec, vm_id,
-    vm_name,
+    Addresses, Creation, NotCreated, PartKind, PartStatus, Parts, Removal, Stray, Vm, VmSpec,
+    vm_id, vm_name,
 };
 
 /// The client together with the settings that shape pod VMs.

@@ -128,6 +128,12 @@ pub enum Login {
         client_id: String,
         secret: Secret,
     },
+    /// The file is read for each new login, so that the secret can be rotated.
+    ClientSecretFile {
+        tenant_id: String,
+        client_id: String,
+        path: PathBuf,
+    },
     WorkloadIdentity {
         tenant_id: String,
         client_id: String,

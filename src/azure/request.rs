@@ -22,6 +22,7 @@ pub mod api {
     pub const SKUS: &str = "2021-07-01";
     pub const GALLERIES: &str = "2023-07-03";
     pub const RESOURCES: &str = "2021-04-01";
+    pub const AUTHORIZATION: &str = "2022-04-01";
     pub const CLUSTERS: &str = "2024-05-01";
     pub const NETWORK: &str = "2024-03-01";
 }

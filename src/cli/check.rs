@@ -35,7 +35,8 @@ struct Section<'a> {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let (config::Check(config), origins) = args.flags.load_with_origins()?;
+    super::warn_of_misspelt_settings();
+    let (config::Check(config), origins) = args.flags.load_with_origins().await?;
     super::begin(&config.process);
     let (named, mut all_origins): (_, Vec<_>) =
         config.profiles.into_iter().map(|it| (it.options, it.origins)).unzip();
@@ -78,7 +79,10 @@ impl Section<'_> {
     }
 
     fn json(&self) -> Value {
-        let setting = |origin: &Origin| json!({"name": origin.name, "value": value(origin), "source": origin.source.to_string()});
+        let setting = |origin: &Origin| {
+            let source = origin.source.to_string();
+            json!({"name": origin.name, "value": value(origin), "source": source})
+        };
         json!({
             "profile": self.profile.name(),
             "namespaces": self.profile.options.namespaces,

@@ -2,30 +2,64 @@
 
 use std::marker::PhantomData;
 
-use clap::{ArgMatches, Command, Error, FromArgMatches};
+use anyhow::Context;
+use clap::{Arg, ArgAction, ArgMatches, Command, Error, FromArgMatches};
 
-use crate::config::{self, Config, Input, Invalid, Origin};
+use crate::cluster::{self, Cluster};
+use crate::config::{self, Config, Input, Origin};
+
+const FROM_CLUSTER: &str = "from-cluster";
+
+/// Which of the caller's clusters is meant.
+#[derive(Clone, Default, clap::Args)]
+pub struct Kubeconfig {
+    /// The kubeconfig's context, if not its current one
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+impl Kubeconfig {
+    pub async fn cluster(&self) -> Result<Cluster, cluster::Error> {
+        Cluster::of_context(self.context.as_deref().map(config::clean)).await
+    }
+
+    pub fn names_context(&self) -> bool {
+        self.context.is_some()
+    }
+}
 
 /// The flags of configuration `C`, to be flattened into a command's arguments.
 pub struct Flags<C> {
+    pub kubeconfig: Kubeconfig,
+    pub from_cluster: bool,
     input: Input,
     config: PhantomData<C>,
 }
 
 impl<C: Config> Flags<C> {
-    /// Reads the flags, the environment and `azure.json`. An error makes the process exit with 2.
-    pub fn load(self) -> Result<C, Invalid> {
-        self.load_with_origins().map(|(config, _)| config)
+    /// Reads every layer of settings. Bad ones make the process exit with 2.
+    pub async fn load(&self) -> anyhow::Result<C> {
+        self.load_with_origins().await.map(|(config, _)| config)
     }
 
-    pub fn load_with_origins(mut self) -> Result<(C, Vec<Origin>), Invalid> {
-        self.input.environment = std::env::vars_os().collect();
-        config::load(self.input)
+    pub async fn load_with_origins(&self) -> anyhow::Result<(C, Vec<Origin>)> {
+        let mut input = Input { environment: std::env::vars_os().collect(), ..self.input.clone() };
+        if self.from_cluster {
+            let read = async { self.kubeconfig.cluster().await?.installed_settings().await };
+            input.installed = read.await.context("cannot read the settings from the cluster")?;
+        }
+        Ok(config::load(input)?)
     }
 }
 
 impl<C: Config> clap::Args for Flags<C> {
-    fn augment_args(command: Command) -> Command {
+    fn augment_args(mut command: Command) -> Command {
+        if C::IS_PERSONS {
+            let help = "Take the settings that are installed in the cluster, but not its login";
+            let flag = Arg::new(FROM_CLUSTER).long(FROM_CLUSTER).action(ArgAction::SetTrue);
+            let context = Kubeconfig::augment_args(Command::new(""));
+            command = command.arg(flag.help(help)).args(context.get_arguments());
+        }
         command.args(C::GROUPS.iter().flat_map(|group| {
             let args = group.settings.iter().filter_map(|setting| setting.arg());
             args.map(|arg| arg.help_heading(group.heading))
@@ -44,7 +78,10 @@ impl<C: Config> FromArgMatches for Flags<C> {
             let flag = setting.flag?;
             Some((flag, matches.get_many(flag)?.cloned().collect()))
         });
+        let kubeconfig = C::IS_PERSONS.then(|| Kubeconfig::from_arg_matches(matches));
         Ok(Self {
+            kubeconfig: kubeconfig.transpose()?.unwrap_or_default(),
+            from_cluster: C::IS_PERSONS && matches.get_flag(FROM_CLUSTER),
             input: Input { flags: flags.collect(), ..Input::default() },
             config: PhantomData,
         })

@@ -1,6 +1,7 @@
 //! The command line. Each command has a file of its own.
 
 mod argv;
+mod bundle;
 mod check;
 mod completions;
 #[cfg(feature = "sim")]
@@ -10,10 +11,14 @@ mod network;
 mod output;
 mod probe;
 mod relay;
+mod selftest;
 mod serve;
 #[cfg(feature = "sim")]
 mod simulate;
+mod status;
+mod steps;
 mod vm;
+mod withdraw;
 
 use std::process::ExitCode;
 
@@ -21,7 +26,7 @@ use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 
-use self::flags::Flags;
+use self::flags::{Flags, Kubeconfig};
 use crate::{clock, config, descriptors, telemetry};
 
 const EXAMPLES: &str = "\
@@ -29,6 +34,7 @@ Examples:
   peerpod-azure network setup --cloud-config azure.json
   peerpod-azure check
   peerpod-azure serve
+  peerpod-azure status
   peerpod-azure vm list --namespace shop
 
 Exit status: 0 for success, 1 for failure, 2 for bad usage or settings.";
@@ -50,13 +56,21 @@ enum Command {
     Relay(relay::Args),
     /// Try the settings against Azure, and say how to fix what is wrong
     Check(check::Args),
+    /// Take one VM through its life, and say which step fails and why
+    Selftest(selftest::Args),
+    /// Show each node's health and the recent failures; needs only a kubeconfig
+    Status(status::Args),
+    /// Write one archive for a bug report, with no secrets in it
+    Bundle(bundle::Args),
+    /// Stop the daemons and take their marks off the cluster, before an uninstall
+    Withdraw(withdraw::Args),
     /// Prepare Azure's network for pod VMs
     #[command(subcommand)]
     Network(network::Command),
     /// List, inspect and delete the pod VMs that exist in Azure
     #[command(subcommand)]
     Vm(vm::Command),
-    /// Show one pod's whole life on a simulated Azure; needs no account or root
+    /// Show a cold pod and a warm one on a simulated Azure; needs no account or root
     #[cfg(feature = "sim")]
     Demo(demo::Args),
     /// Run a command or a shell on a simulated node with a simulated Azure
@@ -78,6 +92,10 @@ impl Command {
             Self::Probe(args) => block_on(probe::run(args)),
             Self::Relay(args) => block_on(relay::run(args)),
             Self::Check(args) => block_on(check::run(args)),
+            Self::Selftest(args) => block_on(selftest::run(args)),
+            Self::Status(args) => block_on(status::run(args)),
+            Self::Bundle(args) => block_on(bundle::run(args)),
+            Self::Withdraw(args) => block_on(withdraw::run(args)),
             Self::Network(command) => block_on(network::run(command)),
             Self::Vm(command) => block_on(vm::run(command)),
             #[cfg(feature = "sim")]
@@ -113,6 +131,12 @@ pub fn main() -> ExitCode {
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 struct Usage(String);
+
+fn warn_of_misspelt_settings() {
+    for warning in config::misspelt(std::env::vars_os()) {
+        output::note(&format!("warning: {warning}"));
+    }
+}
 
 /// Starts the log, sets the clock's pace, and allows the process all the descriptors that it may have.
 fn begin(process: &config::Process) {

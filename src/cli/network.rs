@@ -1,4 +1,4 @@
-//! `network setup`: the pod VMs' subnet, with outbound access.
+//! `network setup` and `teardown`: the pod VMs' subnet, with outbound access.
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
@@ -18,6 +18,48 @@ const LONGEST_PREFIX: u8 = 29;
 pub enum Command {
     /// Create the pod VMs' subnet with a NAT gateway, and print its SUBNET_ID
     Setup(Setup),
+    /// Delete what `network setup` made, and nothing else
+    Teardown(Teardown),
+}
+
+#[derive(clap::Args)]
+struct Place {
+    /// The virtual network [default: that of AZURE_SUBNET_ID, or else of azure.json]
+    #[arg(long, value_name = "ID", value_parser = |id: &str| config::resource_id(id, config::VIRTUAL_NETWORK))]
+    vnet: Option<ResourceId>,
+    /// The subnet's name [default: that in AZURE_SUBNET_ID, or else peerpods]
+    #[arg(long, value_parser = name)]
+    name: Option<String>,
+}
+
+impl Place {
+    /// The network's id and the subnet's name.
+    fn resolve(self, config: &config::Network) -> Result<(ResourceId, String), Usage> {
+        let subnets_network = config.subnet.as_ref().and_then(ResourceId::parent);
+        let network = self.vnet.or(subnets_network).or(config.cluster_network.clone()).ok_or(Usage(
+            "no virtual network is named: give --vnet ID, or --cloud-config with a file that has vnetName".into(),
+        ))?;
+        let subnet = config.subnet.as_ref().filter(|subnet| subnet.is_within(network.as_str()));
+        let name = self.name.or(subnet.map(|subnet| subnet.name().into()));
+        Ok((network, name.unwrap_or("peerpods".into())))
+    }
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  peerpod-azure network teardown --vnet \"$VNET_ID\" --dry-run
+  peerpod-azure network teardown --from-cluster --yes")]
+pub struct Teardown {
+    #[command(flatten)]
+    place: Place,
+    /// Show the plan, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Do not ask first
+    #[arg(short, long)]
+    yes: bool,
+    #[command(flatten)]
+    flags: Flags<config::Network>,
 }
 
 #[derive(clap::Args)]
@@ -27,12 +69,8 @@ pub enum Command {
   peerpod-azure network setup --vnet \"$VNET_ID\" --security-group --tags team=platform
   peerpod-azure network setup --vnet \"$VNET_ID\" --route-table \"$FIREWALL_ROUTES_ID\"")]
 pub struct Setup {
-    /// The virtual network [default: that of AZURE_SUBNET_ID, or else of azure.json]
-    #[arg(long, value_name = "ID", value_parser = |id: &str| config::resource_id(id, config::VIRTUAL_NETWORK))]
-    vnet: Option<ResourceId>,
-    /// The subnet's name [default: that in AZURE_SUBNET_ID, or else peerpods]
-    #[arg(long, value_parser = name)]
-    name: Option<String>,
+    #[command(flatten)]
+    place: Place,
     /// Take the first free range of this size [default: 22]
     #[arg(long, value_name = "BITS", value_parser = prefix_length)]
     prefix_length: Option<u8>,
@@ -55,15 +93,46 @@ pub struct Setup {
     flags: Flags<config::Network>,
 }
 
-pub async fn run(Command::Setup(args): Command) -> anyhow::Result<ExitCode> {
-    let config = args.flags.load()?;
+pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Setup(args) => set_up(args).await,
+        Command::Teardown(args) => tear_down(args).await,
+    }?;
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn tear_down(args: Teardown) -> anyhow::Result<()> {
+    let config = args.flags.load().await?;
     super::begin(&config.process);
-    let subnets_network = config.subnet.as_ref().and_then(ResourceId::parent);
-    let network = args.vnet.or(subnets_network).or(config.cluster_network).ok_or(Usage(
-        "no virtual network is named: give --vnet ID, or --cloud-config with a file that has vnetName".into(),
-    ))?;
-    let subnet = config.subnet.filter(|subnet| subnet.is_within(network.as_str()));
-    let name = args.name.or(subnet.map(|subnet| subnet.name().into()));
+    let (network, name) = args.place.resolve(&config)?;
+    let arm = Arm::new(&config.account)?;
+    let network::Teardown { ours, left } = network::Teardown::plan(&arm, &network, &name).await?;
+    for id in left {
+        output::note(&format!("Leaving {id}: nothing proves that `network setup` made it"));
+    }
+    if ours.is_empty() {
+        output::note("There is nothing to delete.");
+    } else if args.dry_run {
+        let mut table = Table::new(&["ACTION", "RESOURCE"]);
+        ours.iter().for_each(|(description, _)| table.row(["delete", description]));
+        table.print()?;
+    } else {
+        if !args.yes {
+            let all = Vec::from_iter(ours.iter().map(|(description, _)| &**description));
+            output::confirm(&format!("Delete {}?", all.join(", ")), "nothing was deleted")?;
+        }
+        for (description, id) in &ours {
+            output::note(&format!("Deleting {description}"));
+            network::remove(&arm, id).await?;
+        }
+    }
+    Ok(())
+}
+
+async fn set_up(args: Setup) -> anyhow::Result<()> {
+    let config = args.flags.load().await?;
+    super::begin(&config.process);
+    let (network, name) = args.place.resolve(&config)?;
     let range = args.cidr.map(Range::Exactly).or(args.prefix_length.map(Range::OfLength));
     let arm = Arm::new(&config.account)?;
     let cluster_ranges = match network::cluster_ranges(&arm, &network).await {
@@ -79,7 +148,7 @@ pub async fn run(Command::Setup(args): Command) -> anyhow::Result<ExitCode> {
     };
     let wanted = Wanted {
         network,
-        name: name.unwrap_or("peerpods".into()),
+        name,
         range: range.unwrap_or(Range::Any),
         route_table: args.route_table,
         security_group: args.security_group.then_some(config.ports),
@@ -96,7 +165,7 @@ pub async fn run(Command::Setup(args): Command) -> anyhow::Result<ExitCode> {
             output::print(&format!("AZURE_NSG_ID={group}\n"))?;
         }
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 fn print_plan(steps: &[Step]) -> std::io::Result<()> {

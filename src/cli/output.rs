@@ -55,6 +55,21 @@ pub fn note(text: &str) {
     let _ = writeln!(io::stderr(), "{}", lines(text));
 }
 
+/// Fails unless the user agrees. `otherwise` says what then does not happen.
+pub fn confirm(question: &str, otherwise: &str) -> anyhow::Result<()> {
+    write!(io::stderr(), "{} [y/N] ", line(question))?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    let agreed = matches!(&*answer.trim().to_ascii_lowercase(), "y" | "yes");
+    anyhow::ensure!(agreed, "{otherwise}: answer y, or give --yes");
+    Ok(())
+}
+
+/// A table's cell.
+pub fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or("-".into(), |value| value.to_string())
+}
+
 pub fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
     let json = escape_json(&serde_json::to_string_pretty(value)?);
     Ok(print(&(json + "\n"))?)

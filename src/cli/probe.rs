@@ -17,7 +17,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let socket = args.flags.load()?.socket;
+    let socket = args.flags.load().await?.socket;
     let answer = telemetry::ask(&socket, &args.probe).await;
     let answer = answer.with_context(|| format!("no daemon answers on {}", socket.display()))?;
     answer.map(|()| ExitCode::SUCCESS).map_err(|why| anyhow!("{} fails: {why}", args.probe))

@@ -22,7 +22,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let config = args.flags.load()?;
+    let config = args.flags.load().await?;
     super::begin(&config.process);
     telemetry::write_logs_in_background().context("cannot start the log")?;
     let socket = &config.socket;

@@ -11,13 +11,15 @@ use tracing::{error, info, warn};
 
 use super::Flags;
 use crate::cluster::Cluster;
+use crate::health::Monitor;
 use crate::journal::Journal;
+use crate::problem::Reason;
 use crate::profile::Profiles;
 use crate::sandbox::{Sandboxes, Settings};
 use crate::telemetry::{self, Health};
 use crate::{clock, config, rpc};
 
-const RECHECK_INTERVAL: Duration = Duration::from_secs(30);
+const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(30);
 /// Just within the chart's grace period. A StopVM that waits for disks may use all that is left.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(118);
 
@@ -34,15 +36,23 @@ pub struct Args {
 
 struct Daemon {
     profiles: Profiles,
+    /// What the first preflight cost, which sets the pace of the later ones.
+    preflight_requests: u32,
+    cluster: Option<Cluster>,
     health: Health,
+    monitor: Monitor,
     sandboxes: Sandboxes,
     server: rpc::Server,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let config = args.flags.load()?;
+    // A misspelt setting is the likely cause of a missing one.
+    let config = args.flags.load().await.inspect_err(|_| super::warn_of_misspelt_settings())?;
     super::begin(&config.process);
     telemetry::write_logs_in_background().context("cannot start the log")?;
+    for warning in config::misspelt(std::env::vars_os()) {
+        warn!("{warning}");
+    }
     // From here on failures go to the log, in its format.
     Ok(serve(config).await.map_or_else(
         |failure| {
@@ -62,7 +72,8 @@ async fn serve(config: config::Serve) -> anyhow::Result<()> {
     };
     tokio::select! {
         never = daemon.sandboxes.maintain() => match never {},
-        failure = daemon.recheck() => return Err(failure),
+        never = daemon.monitor.run(daemon.cluster.as_ref(), daemon.preflight_requests) => match never {},
+        failure = daemon.give_up() => return Err(failure),
         () = &mut told_to_stop => {}
     }
 
@@ -91,14 +102,15 @@ impl Daemon {
                 "no Kubernetes configuration: running without capacity, pull secrets, PeerPods and events"
             );
         }
-        profiles.check(false).await;
-        let refusal = profiles.refusal();
+        let preflight_requests = profiles.check().await;
+        // An outage is no reason to prefer the old daemon.
+        let unfit = profiles.problem().filter(|it| it.reason != Reason::AzureUnreachable);
 
         let pods_dir = &config.sandbox.pods_dir;
-        let journal = match (Journal::try_open(pods_dir)?, &refusal) {
+        let journal = match (Journal::try_open(pods_dir)?, unfit) {
             (Some(journal), _) => journal,
             // The rollout stalls, and the daemon with the good settings keeps serving.
-            (None, Some(refusal)) => bail!("{refusal}"),
+            (None, Some(problem)) => bail!("{}", problem.message),
             (None, None) => {
                 // The old daemon is told to leave only once the new one is ready.
                 health.set_ready();
@@ -111,47 +123,35 @@ impl Daemon {
             tunnel: config.tunnel,
             vms: config.vms,
             profiles: profiles.clone(),
-            cluster,
+            cluster: cluster.clone(),
             health: health.clone(),
         };
         let sandboxes = Sandboxes::recover(settings, journal).await?;
-        if let Some(refusal) = &refusal {
+        if let Some(problem) = profiles.problem().filter(|it| it.refuses_pods) {
             if sandboxes.is_idle().await {
-                bail!("{refusal}");
+                if let Some(cluster) = &cluster {
+                    cluster.report_failed_start(&problem).await;
+                }
+                bail!("{}", problem.message);
             }
-            error!(
-                "{refusal}; staying up for the sandboxes and VMs that remain, and taking no new pods"
-            );
-            sandboxes.refuse_new(Some(refusal.clone()));
+            error!("staying up for the sandboxes and VMs that remain, and taking no new pods");
         }
 
         let server = rpc::Server::start(&config.socket, sandboxes.clone()).await?;
-        match &refusal {
-            Some(refusal) => health.set_unready(refusal),
-            None => health.set_ready(),
-        }
+        let monitor = Monitor::new(profiles.clone(), sandboxes.clone(), health.clone());
+        monitor.publish();
         info!("serving on {}", config.socket.display());
-        Ok(Self { profiles, health, sandboxes, server })
+        Ok(Self { profiles, preflight_requests, cluster, health, monitor, sandboxes, server })
     }
 
-    /// Checks failed profiles until they pass. With no good one, it gives up once nothing needs it.
-    async fn recheck(&self) -> anyhow::Error {
-        while self.profiles.has_failure() {
-            clock::sleep(RECHECK_INTERVAL).await;
+    /// A daemon whose preflight has never passed exits once nothing needs it.
+    async fn give_up(&self) -> anyhow::Error {
+        while self.profiles.refusal().is_some() {
+            clock::sleep(IDLE_CHECK_INTERVAL).await;
             if let Some(why) = self.profiles.refusal()
                 && self.sandboxes.is_idle().await
             {
                 return anyhow!(why);
-            }
-            self.profiles.check(true).await;
-            let refusal = self.profiles.refusal();
-            self.sandboxes.refuse_new(refusal.clone());
-            match &refusal {
-                Some(refusal) => self.health.set_unready(refusal),
-                None => self.health.set_ready(),
-            }
-            if !self.profiles.has_failure() {
-                info!("the preflight passes: taking new pods");
             }
         }
         std::future::pending().await

@@ -22,8 +22,10 @@ const MAX_ANSWER: usize = 32 << 20;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Feature {
     ClusterUid,
+    Condition,
     Events,
     Lease,
+    NodeReport,
     OwnerAnnotation,
     PeerPods,
 }
@@ -32,6 +34,8 @@ impl Feature {
     fn loss(self) -> &'static str {
         match self {
             Self::ClusterUid => "VMs are not tagged with the cluster's UID",
+            Self::Condition => "the node's capacity and its condition PeerPodsReady are not kept",
+            Self::NodeReport => "`peerpod-azure status` shows no versions or counts for this node",
             Self::Events => "events are not recorded on pods",
             Self::Lease => "this daemon does not sweep the VMs of deleted nodes",
             Self::OwnerAnnotation => "the node is not annotated with its daemon",
@@ -75,6 +79,24 @@ impl Api {
         K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
     {
         Ok(Objects(kube::Api::namespaced(self.client.clone(), checked(namespace)?)))
+    }
+
+    /// Those of one namespace, or of all.
+    pub fn anywhere_in<K>(&self, namespace: Option<&str>) -> Result<Objects<K>, Error>
+    where
+        K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
+    {
+        namespace.map_or_else(|| Ok(self.all()), |namespace| self.within(namespace))
+    }
+
+    pub fn all_custom(&self, kind: &ApiResource) -> Objects<DynamicObject> {
+        Objects(kube::Api::all_with(self.client.clone(), kind))
+    }
+
+    /// The body of a GET that is not of an object, such as a log.
+    pub async fn text(&self, path: &str) -> kube::Result<String> {
+        let request = http::Request::get(path).body(Vec::new()).map_err(kube::Error::HttpError)?;
+        self.client.request_text(request).await
     }
 
     /// The objects of a custom resource.

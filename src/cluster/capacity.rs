@@ -1,58 +1,102 @@
-//! The extended resource that tells the scheduler how many peer pods a node takes.
+//! What the Node says of its peer pods: how many it takes, and whether it could start one.
 //!
-//! It is never withdrawn: during a restart the node's pods still hold their share, and kubelet
-//! would refuse the ones on their way.
+//! The daemon never withdraws the capacity, nor lowers it below what the node's pods hold: kubelet
+//! would refuse the ones on their way, and after its restart the running ones too.
 
 use std::convert::Infallible;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde_json::json;
+use tokio::sync::watch;
 use tracing::{info, warn};
 
 use super::api::Feature;
-use super::node::Node;
-use super::{Cluster, Error};
+use super::node::{Condition, Node};
+use super::pod::PodObject;
+use super::{Cluster, Error, NodeReport};
 use crate::clock;
+use crate::printable::{one_line, shorten};
+use crate::problem::Problem;
 
 pub(super) const RESOURCE: &str = "kata.peerpods.io/vm";
-const OWNER: &str = "kata.peerpods.io/caa-owner";
+pub(super) const OWNER: &str = "kata.peerpods.io/caa-owner";
+pub(super) const CONDITION: &str = "PeerPodsReady";
 const CHECK_EVERY: Duration = Duration::from_secs(20);
+const MAX_MESSAGE: usize = 2048;
+
+/// All that a daemon tells the cluster about its node.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Standing {
+    pub problem: Option<Problem>,
+    pub report: NodeReport,
+}
+
+/// A capacity, and how the API server spells it: 1000 is `1k`.
+type Advertised = Option<(u32, String)>;
 
 impl Cluster {
-    /// Advertises the limit, and puts it back whenever something else (kubelet registering again,
-    /// upstream's daemon on its way out) changes it.
-    ///
-    /// Call it only while holding the journal's lock, or two daemons with different limits take turns.
-    pub async fn advertise(&self) -> Infallible {
-        let mut advertised = None;
-        let mut failing = false;
-        loop {
-            let outcome = self.assert_capacity(advertised.as_deref()).await;
-            self.is_cordoned.lock().get_or_insert(false);
-            match outcome {
-                Ok(quantity) => (advertised, failing) = (quantity, false),
-                Err(_) if failing => {}
-                Err(error) => {
-                    warn!("cannot advertise {RESOURCE}, and will keep trying: {error}");
-                    failing = true;
-                }
-            }
-            clock::sleep(clock::jittered(CHECK_EVERY)).await;
+    /// Keeps the Node and its Lease up to date, and puts the capacity back whenever something else
+    /// (kubelet registering again, upstream's daemon on its way out) changes it.
+    pub async fn advertise(&self, standing: &watch::Sender<Standing>) -> Infallible {
+        tokio::select! {
+            never = self.keep_node(standing.subscribe()) => never,
+            never = self.keep_report(standing.subscribe()) => never,
         }
     }
 
-    /// Returns the quantity as the API server spells it (1000 is `1k`), to be recognised next time.
-    async fn assert_capacity(&self, advertised: Option<&str>) -> Result<Option<String>, Error> {
-        let (nodes, name) = (self.api.all::<Node>(), &self.options.node_name);
-        let mut node = nodes.get(name).await?;
-        *self.is_cordoned.lock() = Some(node.spec.unschedulable);
-        let found = node.status.capacity.remove(RESOURCE);
-        let Some(limit) =
-            self.options.limit.filter(|_| found.is_none() || found.as_deref() != advertised)
-        else {
-            return Ok(found);
-        };
+    async fn keep_node(&self, mut standing: watch::Receiver<Standing>) -> Infallible {
+        let (mut advertised, mut is_failing) = (None, false);
+        loop {
+            let told = standing.borrow().clone();
+            let outcome = self.update_node(&told, &mut advertised).await;
+            self.is_cordoned.lock().get_or_insert(false);
+            match &outcome {
+                Err(error) if error.is_forbidden() => self.api.report(Feature::Condition, error),
+                Err(error) if !is_failing => {
+                    warn!("cannot advertise {RESOURCE}, and will keep trying: {error}");
+                }
+                _ => {}
+            }
+            is_failing = outcome.is_err();
+            // On an unhealthy node, a pod that leaves must not leave room for another.
+            let has_changed = |now: &Standing| {
+                now.problem != told.problem
+                    || now.problem.is_some() && now.report.pods != told.report.pods
+            };
+            tokio::select! {
+                () = clock::sleep(clock::jittered(CHECK_EVERY)) => {}
+                Ok(_) = standing.wait_for(has_changed) => {}
+            }
+        }
+    }
 
+    async fn update_node(&self, told: &Standing, advertised: &mut Advertised) -> Result<(), Error> {
+        let node = self.api.all::<Node>().get(&self.options.node_name).await?;
+        *self.is_cordoned.lock() = Some(node.spec.unschedulable);
+        *self.node_uid.lock() = node.metadata.uid.clone();
+        if let Some(limit) = self.options.limit {
+            let wanted = match told.problem {
+                Some(_) => limit.min(self.in_use().await.unwrap_or(told.report.pods as u32)),
+                None => limit,
+            };
+            let found = node.status.capacity.get(RESOURCE).cloned();
+            if found.is_none() || *advertised != found.map(|text| (wanted, text)) {
+                *advertised = self.set_capacity(wanted).await?;
+            }
+        }
+        self.set_condition(&node, told.problem.as_ref()).await
+    }
+
+    /// What the pods that are bound to this node have requested, started or not.
+    async fn in_use(&self) -> Result<u32, Error> {
+        let ours = format!("spec.nodeName={}", self.options.node_name);
+        let counts = self.api.all().list(&ours, |pod: PodObject| pod.vms_held()).await?;
+        Ok(counts.into_iter().fold(0, u32::saturating_add))
+    }
+
+    async fn set_capacity(&self, capacity: u32) -> Result<Advertised, Error> {
+        let (nodes, name) = (self.api.all::<Node>(), &self.options.node_name);
         // An upstream daemon that finds another owner here leaves the capacity and the socket alone.
         if let Some(uid) = &self.options.pod_uid {
             let patch = json!({"metadata": {"annotations": {OWNER: uid}}});
@@ -65,9 +109,47 @@ impl Cluster {
             }
         }
 
-        let patch = json!({"status": {"capacity": {RESOURCE: limit.to_string()}}});
+        let patch = json!({"status": {"capacity": {RESOURCE: capacity.to_string()}}});
         let mut node = nodes.patch_status(name, patch).await?;
-        info!(limit, "advertised {RESOURCE}");
-        Ok(node.status.capacity.remove(RESOURCE))
+        info!(limit = capacity, "advertised {RESOURCE}");
+        Ok(node.status.capacity.remove(RESOURCE).map(|text| (capacity, text)))
+    }
+
+    async fn set_condition(&self, node: &Node, problem: Option<&Problem>) -> Result<(), Error> {
+        let (status, reason, message) = match problem {
+            Some(problem) => ("False", problem.reason.name(), &*problem.message),
+            None => ("True", "Ready", "peerpod-azure can start peer pods"),
+        };
+        let message = shorten(&one_line(message), MAX_MESSAGE);
+        let same_status = node.condition(CONDITION).filter(|it| it.status == status);
+        if same_status.is_some_and(|it| it.reason == reason && it.message == message) {
+            return Ok(());
+        }
+        let since = same_status.and_then(|it| it.last_transition_time);
+        let condition = Condition {
+            r#type: CONDITION.to_owned(),
+            status: status.to_owned(),
+            reason: reason.to_owned(),
+            message,
+            last_transition_time: Some(since.unwrap_or_else(Timestamp::now)),
+        };
+        let patch = json!({"status": {"conditions": [condition]}});
+        self.api.all::<Node>().patch_status(&self.options.node_name, patch).await.map(drop)
+    }
+
+    /// For a daemon that is about to exit: an earlier one may have left the node open to pods.
+    pub async fn report_failed_start(&self, problem: &Problem) {
+        let report = async {
+            let node = self.api.all::<Node>().get(&self.options.node_name).await?;
+            // Any other capacity may be that of upstream's daemon, which is still serving.
+            let was_ready = node.condition(CONDITION).is_some_and(|it| it.status == "True");
+            if let Some(limit) = self.options.limit.filter(|_| was_ready) {
+                self.set_capacity(limit.min(self.in_use().await?)).await?;
+            }
+            self.set_condition(&node, Some(problem)).await
+        };
+        if let Err(error) = report.await {
+            self.api.report(Feature::Condition, &error);
+        }
     }
 }

@@ -18,6 +18,11 @@ pub enum Error {
          NODE_NAME is wrong"
     )]
     OtherNode { pod: String, bound: String, ours: String },
+    #[error(
+        "expected one ConfigMap peer-pods-cm in the cluster, and found {0}; check kubectl's context, \
+         or set POD_NAMESPACE to the namespace of the install"
+    )]
+    NotOneInstall(usize),
 }
 
 impl Error {

@@ -12,7 +12,7 @@ use super::api::{Api, Feature};
 use super::{Cluster, Error, Pod};
 use crate::printable::{escape, shorten};
 
-const COMPONENT: &str = "peerpod-azure";
+pub(super) const COMPONENT: &str = "peerpod-azure";
 const MAX_QUEUED: usize = 1024;
 const MAX_MESSAGE: usize = 2048;
 
@@ -27,7 +27,7 @@ pub enum Event {
 }
 
 impl Event {
-    fn type_and_reason(self) -> (&'static str, &'static str) {
+    pub(super) fn type_and_reason(self) -> (&'static str, &'static str) {
         match self {
             Self::Requested => ("Normal", "PeerPodVMRequested"),
             Self::Waiting => ("Normal", "PeerPodVMWaiting"),

@@ -12,9 +12,10 @@ use serde_json::json;
 use tracing::info;
 
 use super::api::Feature;
+use super::objects::Objects;
 use super::{Cluster, Error};
 
-const NAME: &str = "peerpod-azure-sweep";
+pub(super) const NAME: &str = "peerpod-azure-sweep";
 
 impl Cluster {
     /// Takes or renews the Lease for `term`. False if another node has it, or on any failure.
@@ -29,10 +30,13 @@ impl Cluster {
         }
     }
 
-    async fn claim_lease(&self, term: Duration) -> Result<bool, Error> {
+    pub(super) fn own_leases(&self) -> Result<Objects<Lease>, Error> {
         let namespace = self.options.namespace.as_deref();
-        let namespace = namespace.unwrap_or(self.api.default_namespace());
-        let leases = self.api.within::<Lease>(namespace)?;
+        self.api.within(namespace.unwrap_or(self.api.default_namespace()))
+    }
+
+    async fn claim_lease(&self, term: Duration) -> Result<bool, Error> {
+        let leases = self.own_leases()?;
         let found = match leases.get(NAME).await {
             Ok(lease) => lease,
             Err(error) if error.is_not_found() => Lease::default(),
@@ -74,7 +78,7 @@ impl Cluster {
 }
 
 /// A renewal far in the future is a wrong clock's, and must not keep everyone else out.
-fn is_held(lease: &LeaseSpec, now: Timestamp) -> bool {
+pub(super) fn is_held(lease: &LeaseSpec, now: Timestamp) -> bool {
     match (&lease.renew_time, lease.lease_duration_seconds) {
         (Some(MicroTime(renewed)), Some(term)) => {
             now.duration_since(*renewed).abs().as_secs() < i64::from(term)

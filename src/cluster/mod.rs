@@ -9,24 +9,35 @@ mod census;
 mod docker_config;
 mod error;
 mod events;
+mod failures;
+mod installed;
 mod lease;
 mod node;
+mod node_report;
 mod objects;
 mod peer_pod;
 mod pod;
 mod pull_secrets;
 mod registry_key;
+mod status;
 #[cfg(test)]
 mod tests;
+mod withdraw;
 
 use std::sync::Arc;
 
+pub use capacity::Standing;
 pub use error::Error;
 pub use events::{Event, Reporter};
+pub use failures::Failure;
+pub use installed::{OwnPod, Settings};
+pub use node_report::NodeReport;
 pub use pod::{ANNOTATION, Listing, Pod, Wishes};
+pub use status::Status;
 
 use api::{Api, Feature};
 use k8s_openapi::api::core::v1::Namespace;
+use kube::config::KubeConfigOptions;
 use parking_lot::Mutex;
 
 /// Who this daemon is in the cluster.
@@ -62,6 +73,7 @@ pub struct Cluster {
     events: events::Queue,
     /// Whether the node is cordoned. Unset until the Node has been asked for once.
     is_cordoned: Arc<Mutex<Option<bool>>>,
+    node_uid: Arc<Mutex<Option<String>>>,
 }
 
 impl Cluster {
@@ -79,9 +91,18 @@ impl Cluster {
     }
 
     /// The cluster that `kubectl` would use, for commands that a person runs.
-    pub async fn current_context() -> Result<Self, Error> {
-        let config = kube::Config::infer().await.map_err(Error::config)?;
-        Ok(Self::new(Api::connect(config)?, Options::default()))
+    pub async fn of_context(context: Option<&str>) -> Result<Self, Error> {
+        let config = match context {
+            Some(context) => {
+                let chosen =
+                    KubeConfigOptions { context: Some(context.into()), ..Default::default() };
+                kube::Config::from_kubeconfig(&chosen).await.map_err(Error::config)?
+            }
+            None => kube::Config::infer().await.map_err(Error::config)?,
+        };
+        // In a pod, whose rights may end with its namespace.
+        let namespace = std::env::var("POD_NAMESPACE").ok().filter(|name| !name.is_empty());
+        Ok(Self::new(Api::connect(config)?, Options { namespace, ..Options::default() }))
     }
 
     fn new(api: Api, options: Options) -> Self {
@@ -90,6 +111,7 @@ impl Cluster {
             options: Arc::new(options),
             api,
             is_cordoned: Arc::default(),
+            node_uid: Arc::default(),
         }
     }
 

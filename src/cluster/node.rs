@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1;
 use kube::api::ObjectMeta;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::objects::view_of;
 
@@ -33,19 +33,24 @@ pub(super) struct Status {
     conditions: Vec<Condition>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Condition {
-    r#type: String,
-    status: String,
-    last_transition_time: Option<Timestamp>,
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Condition {
+    pub r#type: String,
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+    pub last_transition_time: Option<Timestamp>,
 }
 
 impl Node {
+    pub fn condition(&self, name: &str) -> Option<&Condition> {
+        self.status.conditions.iter().find(|condition| condition.r#type == name)
+    }
+
     /// Whether Kubernetes says that it is not ready, and has for at least `time`.
     pub fn has_been_down_for(&self, time: Duration) -> bool {
-        let ready = self.status.conditions.iter().find(|condition| condition.r#type == "Ready");
-        ready.is_some_and(|ready| {
+        self.condition("Ready").is_some_and(|ready| {
             let since = ready.last_transition_time.unwrap_or_default();
             let down = Duration::try_from(Timestamp::now().duration_since(since));
             ready.status != "True" && down.is_ok_and(|down| down >= time)

@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use kube::Resource;
-use kube::api::{ListParams, ObjectList, ObjectMeta, Patch, PatchParams, PostParams};
+use kube::api::{DeleteParams, ListParams, ObjectList, ObjectMeta, Patch, PatchParams, PostParams};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -86,14 +86,36 @@ impl<K: Resource + Clone + Debug + DeserializeOwned> Objects<K> {
         self.answer("PATCH", name, self.0.patch(checked(name)?, &params, &patch)).await
     }
 
+    /// A strategic patch, which leaves others' conditions alone.
     pub async fn patch_status(&self, name: &str, patch: Value) -> Result<K, Error> {
-        let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
+        let (params, patch) = (PatchParams::default(), Patch::Strategic(patch));
         self.answer("PATCH", name, self.0.patch_status(checked(name)?, &params, &patch)).await
+    }
+
+    /// One that is gone already counts as deleted.
+    pub async fn delete(&self, name: &str) -> Result<(), Error> {
+        let params = DeleteParams::background();
+        match self.answer("DELETE", name, self.0.delete(checked(name)?, &params)).await {
+            Err(error) if !error.proves_absence() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// The objects that `params` selects, for a person's command: it can afford larger pages.
+    pub async fn select(&self, params: ListParams) -> Result<Vec<K>, Error> {
+        self.pages(params.limit(5 * PAGE_SIZE), |object| object).await
     }
 
     /// What `keep` takes from each object that `fields` selects: all pages of one snapshot, or an error.
     pub async fn list<T>(&self, fields: &str, keep: impl Fn(K) -> T) -> Result<Vec<T>, Error> {
-        let mut params = ListParams::default().fields(fields).limit(PAGE_SIZE);
+        self.pages(ListParams::default().fields(fields).limit(PAGE_SIZE), keep).await
+    }
+
+    async fn pages<T>(
+        &self,
+        mut params: ListParams,
+        keep: impl Fn(K) -> T,
+    ) -> Result<Vec<T>, Error> {
         let mut found = Vec::new();
         for _ in 0..MAX_PAGES {
             let ObjectList { metadata, items, .. } =
@@ -114,7 +136,7 @@ impl<K: Resource + Clone + Debug + DeserializeOwned> Objects<K> {
         ))
     }
 
-    async fn answer<T>(
+    pub async fn answer<T>(
         &self,
         method: &str,
         name: &str,

@@ -25,6 +25,22 @@ fn kind() -> ApiResource {
 }
 
 impl Cluster {
+    /// The namespace and name of each PeerPod that waits for one of our VMs to be deleted.
+    pub(super) async fn held_peer_pods(&self) -> Result<Vec<(String, String)>, Error> {
+        let all = match self.api.all_custom(&kind()).select(Default::default()).await {
+            Err(error) if error.is_not_found() => Vec::new(),
+            all => all?,
+        };
+        let held = |DynamicObject { metadata, data, .. }| {
+            let name = metadata.name?;
+            // Upstream names a PeerPod after its pod.
+            let is_ours = data["spec"]["instanceID"].as_str()?.rsplit('/').next() == Some(&name);
+            let is_held = metadata.finalizers?.iter().any(|it| it == FINALIZER);
+            (is_ours && is_held).then_some((metadata.namespace?, name))
+        };
+        Ok(all.into_iter().filter_map(held).collect())
+    }
+
     /// Records that `pod` is about to have a VM. Failure is logged and no more.
     pub async fn create_peer_pod(&self, pod: &Pod, vm_name: &str, vm_id: &str) {
         // Its owner would be the mirror, and deleting that would have peerpod-ctrl delete a live VM.

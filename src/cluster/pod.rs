@@ -84,6 +84,16 @@ impl PodObject {
         matches!(&*self.status.phase, "Succeeded" | "Failed")
     }
 
+    /// How much of the node's capacity it holds, as the scheduler counts.
+    pub fn vms_held(&self) -> u32 {
+        let count = |list: &BTreeMap<String, String>| list.get(RESOURCE)?.parse::<u32>().ok();
+        let of = |it: &Container| count(&it.resources.requests).or(count(&it.resources.limits));
+        let running = self.spec.containers.iter().filter_map(of).fold(0, u32::saturating_add);
+        let most = self.spec.init_containers.iter().filter_map(of).fold(running, u32::max);
+        let overhead = count(&self.spec.overhead).unwrap_or(0);
+        if self.has_ended() { 0 } else { most.saturating_add(overhead) }
+    }
+
     /// A RuntimeClass can have any name, so any counts.
     pub fn may_be_peer_pod(&self) -> bool {
         !self.has_ended() && (self.spec.runtime_class_name.is_some() || self.spec.requests_vm())

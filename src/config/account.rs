@@ -1,14 +1,15 @@
 //! Which cloud to talk to, and as whom.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use url::Url;
 
-use super::reader::{Reader, Source};
+use super::reader::{Reader, Source, read_file};
 use super::setting::Setting;
 use super::table::*;
 use super::text::{self, Parsed};
 use crate::azure::{Account, Login, ResourceId};
+use crate::secret::Secret;
 
 #[derive(Clone, Copy)]
 struct Cloud {
@@ -92,7 +93,13 @@ fn https(text: &str) -> Result<Url, &'static str> {
 
 fn login(r: &mut Reader, runner: Runner) -> Option<Login> {
     let managed = r.switch(&MANAGED_IDENTITY).then_some(MANAGED_IDENTITY);
-    let candidates = managed.into_iter().chain([CLIENT_SECRET, FEDERATED_TOKEN_FILE]);
+    let others = [CLIENT_SECRET, FEDERATED_TOKEN_FILE];
+    // The chart names the file whatever kind of login its Secret holds.
+    let is_there = r.text(&CLIENT_SECRET_FILE).is_some_and(|path| Path::new(&path).exists());
+    let is_alone = others.iter().all(|other| r.source(other).is_none());
+    let is_overridden = matches!(r.source(&CLIENT_SECRET), Some(Source::Flag(_)));
+    let secret_file = (is_there && !is_overridden || is_alone).then_some(CLIENT_SECRET_FILE);
+    let candidates = managed.into_iter().chain(secret_file).chain(others);
     // A node's azure.json must not win over the identity that was given to our pod.
     let chosen = candidates
         .filter_map(|setting| Some((setting, r.source(&setting)?)))
@@ -105,6 +112,13 @@ fn login(r: &mut Reader, runner: Runner) -> Option<Login> {
             let secret = r.optional(&CLIENT_SECRET, |text| Parsed::Ok(text.into()))?;
             let (tenant_id, client_id) = application?;
             Some(Login::ClientSecret { tenant_id, client_id, secret })
+        }
+        Some(CLIENT_SECRET_FILE) => {
+            let application = application(r, &CLIENT_SECRET_FILE);
+            let readable = |path: &str| read_secret(Path::new(path)).map(|_| path.into());
+            let path = r.optional(&CLIENT_SECRET_FILE, readable)?;
+            let (tenant_id, client_id) = application?;
+            Some(Login::ClientSecretFile { tenant_id, client_id, path })
         }
         Some(_) => {
             let application = application(r, &FEDERATED_TOKEN_FILE);
@@ -125,6 +139,14 @@ fn login(r: &mut Reader, runner: Runner) -> Option<Login> {
             }
             None
         }
+    }
+}
+
+/// The secret in a file, without the line break that an editor adds.
+pub fn read_secret(path: &Path) -> Parsed<Secret> {
+    match text::clean(&read_file(path)?) {
+        "" => Err("a file that holds the secret, and it is empty".into()),
+        secret => Ok(secret.into()),
     }
 }
 

@@ -2,6 +2,8 @@
 
 mod account;
 mod cloud_file;
+mod installed;
+mod misspelt;
 mod node;
 mod process;
 mod profiles;
@@ -20,9 +22,12 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub use account::read_secret;
+pub use installed::without_secrets;
+pub use misspelt::misspelt;
 pub use process::Process;
 pub use reader::{HIDDEN, Input, Invalid, Origin, Source};
-pub use text::{clean, tags};
+pub use text::{clean, duration, tags};
 pub use vms::{VIRTUAL_NETWORK, resource_id};
 
 use crate::azure::{self, Account, ResourceId};
@@ -38,6 +43,8 @@ use table::*;
 pub trait Config: Sized {
     /// Those that it has flags for.
     const GROUPS: &[Group];
+    /// Whether a person runs it, who may take the settings from a cluster.
+    const IS_PERSONS: bool = false;
 
     /// `None` only after a problem has been noted.
     fn read(r: &mut Reader) -> Option<Self>;
@@ -106,11 +113,12 @@ impl Config for Serve {
     }
 }
 
-/// `check`: all that `serve` would read, from a machine that need not be a node.
+/// `check` and `selftest`: all that `serve` would read, from a machine that need not be a node.
 pub struct Check(pub Serve);
 
 impl Config for Check {
     const GROUPS: &[Group] = ALL;
+    const IS_PERSONS: bool = true;
 
     fn read(r: &mut Reader) -> Option<Self> {
         Serve::read_for(r, Runner::Person).map(Self)
@@ -145,7 +153,7 @@ impl Config for Probe {
     }
 }
 
-/// `network setup`.
+/// `network setup` and `teardown`.
 pub struct Network {
     pub account: Account,
     /// `AZURE_SUBNET_ID`, which may not exist yet.
@@ -159,6 +167,7 @@ pub struct Network {
 
 impl Config for Network {
     const GROUPS: &[Group] = &[LOGIN, PROCESS];
+    const IS_PERSONS: bool = true;
 
     fn read(r: &mut Reader) -> Option<Self> {
         let cluster_network = vms::network_in_file(r).and_then(|id| {
@@ -190,6 +199,7 @@ pub struct Vms {
 
 impl Config for Vms {
     const GROUPS: &[Group] = &[OWNER, LOGIN, PROCESS];
+    const IS_PERSONS: bool = true;
 
     fn read(r: &mut Reader) -> Option<Self> {
         let account = account(r, Runner::Person);
@@ -210,8 +220,9 @@ pub struct Sweep {
 
 impl Config for Sweep {
     const GROUPS: &[Group] = &[SWEEP, OWNER, LOGIN, PROCESS];
+    const IS_PERSONS: bool = true;
 
     fn read(r: &mut Reader) -> Option<Self> {
-        Some(Self { grace: r.value(&SWEEP_GRACE, text::duration), vms: Vms::read(r)? })
+        Some(Self { grace: r.value(&SWEEP_GRACE, duration), vms: Vms::read(r)? })
     }
 }

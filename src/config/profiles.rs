@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::account::Runner;
 use super::profiles_file::{self, Node};
-use super::reader::{Origin, Reader, read_file};
+use super::reader::{Origin, Reader, Source, read_file};
 use super::setting::Setting;
 use super::table::*;
 use super::text::{self, Parsed};
@@ -85,7 +85,13 @@ fn label(text: &str) -> Result<String, &'static str> {
 /// The profiles of `PROFILES_FILE`. Read the daemon's own settings first: their problems are not
 /// repeated for each profile.
 pub fn from_file(r: &mut Reader, runner: Runner) -> Vec<Named> {
-    let entries = r.value(&PROFILES_FILE, |path| entries(profiles_file::parse(&read_file(path)?)?));
+    let parse = |text: &str| entries(profiles_file::parse(text)?);
+    let entries = match r.installed_profiles().filter(|_| r.source(&PROFILES_FILE).is_none()) {
+        Some(text) => r
+            .parse(&PROFILES_FILE, "peerpod-azure-profiles", Source::Cluster, |_| parse(&text))
+            .unwrap_or_default(),
+        None => r.value(&PROFILES_FILE, |path| parse(&read_file(path)?)),
+    };
     let mut names = HashSet::new();
     let mut profiles = Vec::new();
     for (index, entry) in entries.into_iter().enumerate() {

@@ -8,9 +8,11 @@ use std::io::Read;
 use std::path::Path;
 
 use super::cloud_file::CloudFile;
+use super::installed;
 use super::setting::{Kind, Setting};
 use super::table::{TAGS, ZONE, ZONES};
 use super::text::{self, Parsed};
+use crate::cluster;
 
 /// What is shown in place of a secret.
 pub const HIDDEN: &str = "<hidden>";
@@ -21,6 +23,8 @@ pub struct Input {
     /// The values of each flag, in order.
     pub flags: HashMap<&'static str, Vec<String>>,
     pub environment: HashMap<OsString, OsString>,
+    /// With `--from-cluster`, what is installed there.
+    pub installed: cluster::Settings,
 }
 
 /// Where a value came from.
@@ -28,6 +32,7 @@ pub struct Input {
 pub enum Source {
     Default,
     File(&'static str),
+    Cluster,
     Variable(&'static str),
     Flag(&'static str),
     Profile,
@@ -46,6 +51,7 @@ impl Display for Source {
             Self::File(key) => write!(f, "azure.json {key}"),
             Self::Variable(name) => write!(f, "variable {name}"),
             Self::Flag(name) => write!(f, "flag --{name}"),
+            Self::Cluster => f.write_str("the cluster"),
             Self::Profile => f.write_str("profile"),
         }
     }
@@ -237,6 +243,10 @@ impl Reader {
         self.find(setting).map(|(text, _)| text)
     }
 
+    pub fn installed_profiles(&self) -> Option<String> {
+        self.input.installed.profiles.clone()
+    }
+
     /// A variable's text, whether or not it is a setting.
     pub fn variable(&self, name: &str) -> Option<String> {
         let value = self.input.environment.get(&OsString::from(name))?;
@@ -260,9 +270,12 @@ impl Reader {
         present(&text).map(|text| (text, Source::Profile)).or_else(default)
     }
 
-    /// A flag beats the environment, which beats `azure.json`. An empty value is unset.
+    /// A flag beats the environment, then come the cluster and `azure.json`. An empty value is unset.
     fn in_layers(&mut self, setting: &Setting) -> Option<(String, Source)> {
-        let variable = self.in_environment(setting);
+        let variable = self.in_environment(setting).or_else(|| {
+            let text = installed::value(&self.input.installed, setting)?;
+            Some((present(text)?, Source::Cluster))
+        });
         let flag = setting.flag.and_then(|flag| {
             let values = self.input.flags.get(flag)?.iter().filter_map(|v| present(v));
             let mut values: Vec<_> = values.collect();

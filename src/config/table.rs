@@ -19,6 +19,8 @@ settings! {
         CLIENT_ID: Value("ID"), env "AZURE_CLIENT_ID", flag "clientid", key "aadClientId";
         /// Log in with this client secret
         CLIENT_SECRET: Secret, env "AZURE_CLIENT_SECRET", flag "secret", key "aadClientSecret";
+        /// Log in with the client secret in this file, which may be rotated
+        CLIENT_SECRET_FILE: Value("PATH"), env "AZURE_CLIENT_SECRET_FILE", flag "secret-file";
         /// Log in with workload identity, by the token in this file
         FEDERATED_TOKEN_FILE: Value("PATH"), env "AZURE_FEDERATED_TOKEN_FILE", flag "federated-token-file";
         /// Log in as the node

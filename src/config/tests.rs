@@ -64,7 +64,8 @@ fn the_manual_lists_every_setting_and_no_other() {
 
 #[test]
 fn no_setting_takes_nonsense_in_silence() {
-    let free_text = [CLIENT_SECRET, FEDERATED_TOKEN_FILE, PAUSE_IMAGE, RUNTIMECLASS_NAME];
+    let free_text =
+        [CLIENT_SECRET, CLIENT_SECRET_FILE, FEDERATED_TOKEN_FILE, PAUSE_IMAGE, RUNTIMECLASS_NAME];
     for setting in settings(ALL).filter(|setting| !free_text.contains(setting)) {
         let nonsense = "n\0?".repeat(50);
         let mut input = input(&[]);

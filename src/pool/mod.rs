@@ -206,6 +206,6 @@ impl State {
 }
 
 fn target(stock: &Stock, closed: &Option<Miss>) -> Result<usize, Miss> {
-    let unhealthy = stock.profile.failure().map(|_| Miss::Unhealthy);
+    let unhealthy = stock.profile.problem().map(|_| Miss::Unhealthy);
     closed.clone().or(unhealthy).map_or_else(|| stock.policy.lock().target(), Err)
 }

@@ -6,18 +6,19 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tracing::info;
 
 pub use self::options::{DEFAULT, Options};
 use crate::azure::{self, Azure, preflight};
 use crate::cluster::{ANNOTATION, Wishes};
 use crate::printable::shorten;
+use crate::problem::{Findings, Problem};
 use crate::wildcard;
 
 pub struct Profile {
     pub options: Options,
     pub azure: Azure,
-    /// Why its latest preflight failed, if it did.
-    failure: Mutex<Option<String>>,
+    preflights: Mutex<Findings>,
 }
 
 /// The default profile, and the others in the order of their file.
@@ -60,7 +61,7 @@ impl Profiles {
         let azure = Azure::new(default.azure.clone(), others.iter().map(|it| &it.azure))?;
         let profile = |options: Options| {
             let azure = azure.with(options.azure.clone());
-            Arc::new(Profile { options, azure, failure: Mutex::default() })
+            Arc::new(Profile { options, azure, preflights: Mutex::default() })
         };
         Ok(Self { default: profile(default), others: others.into_iter().map(profile).collect() })
     }
@@ -134,29 +135,56 @@ impl Profiles {
         self.others.iter().enumerate().filter_map(warning).collect()
     }
 
-    /// Runs and logs the preflight of every profile, or of those that failed it last time.
-    pub async fn check(&self, only_failed: bool) {
-        let due = Vec::from_iter(self.all().filter(|it| !only_failed || it.failure().is_some()));
-        let reports = preflight::run(&Vec::from_iter(due.iter().map(|it| &it.azure))).await;
-        for (profile, report) in due.into_iter().zip(reports) {
+    /// Runs and logs the first preflight of every profile. Returns how many requests it took.
+    pub async fn check(&self) -> u32 {
+        let reports = preflight::run(&Vec::from_iter(self.all().map(|it| &it.azure))).await;
+        for (profile, report) in self.all().zip(&reports) {
             report.log(Some(profile.name()).filter(|name| *name != DEFAULT));
-            *profile.failure.lock() = report.refusal();
+            *profile.preflights.lock() = Findings::certain(report.problem());
         }
+        reports.first().map_or(0, |report| report.requests)
     }
 
-    pub fn has_failure(&self) -> bool {
-        self.all().any(|profile| profile.failure().is_some())
+    /// Runs the preflight again, for all or for those that failed it last time, and logs what has
+    /// changed. Returns how many requests it took.
+    pub async fn recheck(&self, only_failed: bool) -> u32 {
+        let due = Vec::from_iter(self.all().filter(|it| !only_failed || !it.has_passed()));
+        let reports = preflight::run(&Vec::from_iter(due.iter().map(|it| &it.azure))).await;
+        for (profile, report) in due.into_iter().zip(&reports) {
+            let before = profile.problem().map(|problem| problem.reason);
+            report.add_to(&mut profile.preflights.lock());
+            match profile.problem() {
+                Some(now) if before != Some(now.reason) => report.log(Some(profile.name())),
+                None if before.is_some() => {
+                    info!(
+                        "the preflight passes: taking new pods of the profile {}",
+                        profile.name()
+                    );
+                }
+                _ => {}
+            }
+        }
+        reports.first().map_or(0, |report| report.requests)
     }
 
-    /// Why the daemon can take no pod at all, if every profile that takes pods has failed.
+    pub fn have_all_passed(&self) -> bool {
+        self.all().all(|profile| profile.has_passed())
+    }
+
+    /// Why no pod at all could start, if every profile that takes pods has a problem.
+    pub fn problem(&self) -> Option<Problem> {
+        let open = self.all().filter(|profile| profile.options.allows_pods);
+        let problems: Vec<_> =
+            open.map(|it| Some((it.name(), it.problem()?))).collect::<Option<_>>()?;
+        let refuses_pods = problems.iter().all(|(_, problem)| problem.refuses_pods);
+        let (name, Problem { reason, message, .. }) = problems.into_iter().next()?;
+        let message = if name == DEFAULT { message } else { format!("profile {name}: {message}") };
+        Some(Problem { reason, message, refuses_pods })
+    }
+
+    /// Why the daemon refuses every pod, if it does.
     pub fn refusal(&self) -> Option<String> {
-        let mut open = self.all().filter(|profile| profile.options.allows_pods);
-        let first = open.next()?;
-        let failure = first.failure().filter(|_| open.all(|other| other.failure().is_some()))?;
-        Some(match first.name() {
-            DEFAULT => failure,
-            name => format!("profile {name}: {failure}"),
-        })
+        self.problem().filter(|it| it.refuses_pods).map(|it| it.message)
     }
 }
 
@@ -176,8 +204,12 @@ impl Profile {
         self.options.namespaces.iter().any(|pattern| wildcard::matches(pattern, namespace))
     }
 
-    pub fn failure(&self) -> Option<String> {
-        self.failure.lock().clone()
+    pub fn problem(&self) -> Option<Problem> {
+        self.preflights.lock().problem()
+    }
+
+    fn has_passed(&self) -> bool {
+        self.preflights.lock().is_clear()
     }
 
     fn admit(&self, wishes: Option<&Wishes>, has_initdata: bool) -> Result<(), Refusal> {
@@ -197,6 +229,7 @@ impl Profile {
             Some(false) => return Err(Refusal::NoVmResource(name)),
             Some(true) => {}
         }
-        self.failure().map_or(Ok(()), |why| Err(Refusal::Broken(name, why)))
+        let problem = self.problem().filter(|it| it.refuses_pods);
+        problem.map_or(Ok(()), |it| Err(Refusal::Broken(name, it.message)))
     }
 }

@@ -12,6 +12,7 @@ mod options;
 mod plan;
 mod record;
 mod recover;
+mod refusal;
 mod registry;
 mod request;
 mod start;
@@ -41,8 +42,9 @@ use crate::azure::{Owner, ResourceId};
 use crate::clock;
 use crate::journal::{self, Journal};
 use crate::pod::{PodName, SandboxId};
+use crate::relay::Relay;
 use crate::telemetry::metrics;
-use crate::vms::Stage;
+use crate::vms::{Stage, Vms};
 
 /// How long StopVM, and a shutdown, wait for Azure to accept a DELETE.
 const STOP_LIMIT: Duration = Duration::from_secs(20);
@@ -55,8 +57,7 @@ const SHUTTING_DOWN: &str = "the daemon is shutting down";
 pub struct Sandboxes {
     services: Arc<Services>,
     lives: Arc<Mutex<JoinSet<()>>>,
-    /// Why new pods are refused, if they are.
-    refusal: Arc<Mutex<Option<String>>>,
+    draining: CancellationToken,
     drained: CancellationToken,
 }
 
@@ -73,11 +74,12 @@ impl Sandboxes {
                 metrics().starts_of(profile.name(), outcome);
             }
         }
+        refusal::count_from_zero();
         let (services, records) = recover::load(settings, journal).await?;
         let this = Self {
             services: Arc::new(services),
             lives: Arc::default(),
-            refusal: Arc::default(),
+            draining: CancellationToken::new(),
             drained: CancellationToken::new(),
         };
         for record in records {
@@ -88,14 +90,8 @@ impl Sandboxes {
         Ok(this)
     }
 
-    /// The work that no call asks for: the node's capacity, the relay's strays, and the pool.
+    /// The work that no call asks for: the relay's strays, and the pool.
     pub async fn maintain(&self) -> Infallible {
-        let advertise = async {
-            match &self.services.cluster {
-                Some(cluster) => cluster.advertise().await,
-                None => std::future::pending().await,
-            }
-        };
         let tidy = async {
             loop {
                 self.detach_strays().await;
@@ -103,7 +99,6 @@ impl Sandboxes {
             }
         };
         tokio::select! {
-            never = advertise => never,
             never = tidy => never,
             never = self.services.pool.maintain() => never,
         }
@@ -116,8 +111,14 @@ impl Sandboxes {
         annotations: HashMap<String, String>,
         netns: PathBuf,
     ) -> Result<PathBuf, Error> {
+        let created = async { self.accept(id, Request::parse(&annotations, netns)?).await };
+        created.await.inspect_err(|error| {
+            refusal::report(error, Request::pod(&annotations).ok(), self.services.cluster.as_ref());
+        })
+    }
+
+    async fn accept(&self, id: SandboxId, request: Request) -> Result<PathBuf, Error> {
         let Services { options, journal, vms, registry, .. } = &*self.services;
-        let request = Request::parse(&annotations, netns)?;
         let cluster =
             vms.cluster_id().await.map_err(|error| Error::Unavailable(error.to_string()))?;
         let sandbox = match registry.get(&id) {
@@ -228,9 +229,17 @@ impl Sandboxes {
         id.ok_or_else(|| Error::NotFound(format!("pod {pod} has no VM on this node")))
     }
 
-    /// Refuses new pods with this reason, or with `None` takes them again.
-    pub fn refuse_new(&self, why: Option<String>) {
-        *self.refusal.lock() = why;
+    pub fn relay(&self) -> &Relay {
+        &self.services.relay
+    }
+
+    pub fn vms(&self) -> &Vms {
+        &self.services.vms
+    }
+
+    /// How many have not been stopped.
+    pub fn live(&self) -> usize {
+        self.services.registry.select(|sandbox| sandbox.phase() <= Phase::Running).len()
     }
 
     /// Whether no sandbox and no VM needs the daemon. It waits for the first sweep.
@@ -242,7 +251,7 @@ impl Sandboxes {
     /// Gets ready to exit: starts finish, every pending DELETE is tried, and running pods stay.
     pub async fn drain(&self) {
         let Services { vms, pool, registry, .. } = &*self.services;
-        self.refuse_new(Some(SHUTTING_DOWN.to_owned()));
+        self.draining.cancel();
         pool.close();
         let stop_all_before = |phase| {
             for sandbox in registry.select(|sandbox| sandbox.phase() < phase) {
@@ -272,11 +281,11 @@ impl Sandboxes {
     }
 
     fn admit(&self) -> Result<(), Error> {
-        if let Some(why) = &*self.refusal.lock() {
+        let shutdown = self.draining.is_cancelled().then(|| SHUTTING_DOWN.to_owned());
+        if let Some(why) = shutdown.or_else(|| self.services.profiles.refusal()) {
             return Err(Error::Unavailable(format!("this node takes no new peer pods: {why}")));
         }
-        let live = self.services.registry.select(|sandbox| sandbox.phase() <= Phase::Running).len();
-        self.services.vms.admit(live).map_err(|error| Error::Exhausted(error.to_string()))
+        self.services.vms.admit(self.live()).map_err(|error| Error::Exhausted(error.to_string()))
     }
 
     fn spawn(&self, sandbox: &Sandbox, life: impl Future<Output = ()> + Send + 'static) {

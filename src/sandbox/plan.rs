@@ -9,11 +9,11 @@ use super::error::Error;
 use super::record::Tunnel;
 use super::request::Request;
 use crate::azure::{self, Demand, NoFit, Owner, Zone};
-use crate::cluster::{self, Cluster, Event, Wishes};
+use crate::cluster::{self, Cluster, Wishes};
 use crate::guest::{self, Initdata, Provision};
 use crate::pod::{PodNetwork, Volume};
 use crate::pool::{Applicant, Pool};
-use crate::profile::{Profile, Profiles, Refusal};
+use crate::profile::{Profile, Profiles};
 use crate::secret::Secret;
 use crate::tunnel::{Inspection, MAX_VNI, Netns, Tunnels};
 use crate::vms::{self, Order};
@@ -47,7 +47,9 @@ impl Planner<'_> {
     pub async fn plan(&self, owner: Owner, request: Request) -> Result<Plan, Error> {
         let Inspection { netns, network, caveats } = self.tunnels.inspect(&request.netns).await?;
         let (pod_object, wishes) = self.read_pod(&request).await.unzip();
-        let profile = self.choose_profile(&request, pod_object.as_ref(), wishes.as_ref())?;
+        let has_initdata = request.initdata.is_some();
+        let profile =
+            self.profiles.choose(&request.pod.namespace, wishes.as_ref(), has_initdata)?;
         let (azure, image) = (&profile.azure, request.image(&profile.azure.options)?);
         let pod_uid = request.pod_uid.or(pod_object.as_ref().map(|pod| pod.uid().to_owned()));
         let volumes = volumes::find(self.direct_volumes_dir, pod_uid.as_deref())?;
@@ -118,20 +120,6 @@ impl Planner<'_> {
         };
         warn!("cannot read the Pod: {why}; going on without its pull secrets, events and PeerPod");
         None
-    }
-
-    fn choose_profile(
-        &self,
-        request: &Request,
-        pod: Option<&cluster::Pod>,
-        wishes: Option<&Wishes>,
-    ) -> Result<Arc<Profile>, Refusal> {
-        let chosen =
-            self.profiles.choose(&request.pod.namespace, wishes, request.initdata.is_some());
-        if let (Err(refusal), Some((cluster, pod))) = (&chosen, self.cluster.zip(pod)) {
-            cluster.event(pod, Event::Failed, refusal.to_string());
-        }
-        chosen
     }
 }
 

@@ -28,22 +28,23 @@ pub(super) struct Request {
 }
 
 impl Request {
+    pub fn pod(annotations: &HashMap<String, String>) -> Result<PodName, Error> {
+        let get = |key: &str| annotations.get(key).map_or("", String::as_str);
+        Ok(PodName {
+            name: checked_name("name", NAME, split_sandbox_name(get(NAME)).0)?,
+            namespace: checked_name("namespace", NAMESPACE, get(NAMESPACE))?,
+        })
+    }
+
     pub fn parse(annotations: &HashMap<String, String>, netns: PathBuf) -> Result<Self, Error> {
         let get =
             |key: &str| annotations.get(key).map(String::as_str).filter(|value| !value.is_empty());
         let hypervisor = |key: &str| get(&format!("{HYPERVISOR}{key}"));
         let amount = |key: &str| hypervisor(key).map_or(Ok(0), |text| amount(key, text));
 
-        let (name, pod_uid) = split_sandbox_name(get(NAME).unwrap_or_default());
+        let (_, pod_uid) = split_sandbox_name(get(NAME).unwrap_or_default());
         Ok(Self {
-            pod: PodName {
-                name: checked_name("name", NAME, name)?,
-                namespace: checked_name(
-                    "namespace",
-                    NAMESPACE,
-                    get(NAMESPACE).unwrap_or_default(),
-                )?,
-            },
+            pod: Self::pod(annotations)?,
             pod_uid: pod_uid.map(str::to_owned),
             netns,
             demand: Demand {

@@ -1,20 +1,52 @@
 //! A deletion for a person, who would rather hear of a failure than wait for ever. It has no journal.
 
 use std::cell::{Cell, RefCell};
+use std::time::Duration;
+
+use tracing::info;
 
 use super::cloud::{AzureVm, Limits};
 use super::delete::{self, Error, Tracker};
 use super::state::{Deletion, Event, State};
-use crate::azure::{Arm, Owner, Parts, Vm};
+use crate::azure::{Arm, Owner, Parts, ResourceId};
+use crate::clock;
 
-/// Makes one attempt at a VM and its parts. Returns false if the VM was gone, or no longer `owner`'s.
-pub async fn delete_by_hand(arm: &Arm, vm: &Vm, owner: &Owner) -> Result<bool, Error> {
-    let owners = std::slice::from_ref(owner);
-    let cloud = AzureVm { arm, limits: &Limits::new(), id: &vm.id, owners, is_orphan: true };
-    let state = State::Deleting(Deletion::of_found_vm(Parts::of(vm, true)));
+/// Azure keeps a deleted VM's NIC reserved for three minutes.
+const RESERVED_WAIT: Duration = Duration::from_secs(15);
+const MOST_WAITS: usize = 20;
+
+/// Deletes a VM and its parts. Returns false if the VM was gone, or no longer `owner`'s.
+pub async fn delete_by_hand(
+    arm: &Arm,
+    id: &ResourceId,
+    owner: &Owner,
+    parts: Parts,
+) -> Result<bool, Error> {
+    remove(arm, id, std::slice::from_ref(owner), parts).await
+}
+
+/// Deletes what the VM `id` has left behind. A VM of that name would keep what is attached to it.
+pub async fn delete_strays(arm: &Arm, id: &ResourceId, parts: Parts) -> Result<(), Error> {
+    remove(arm, id, &[], parts).await.map(drop)
+}
+
+async fn remove(arm: &Arm, id: &ResourceId, owners: &[Owner], parts: Parts) -> Result<bool, Error> {
+    let cloud = AzureVm { arm, limits: &Limits::new(), id, owners, is_orphan: true };
+    let state = State::Deleting(Deletion::of_found_vm(parts));
     let tracker = InMemory { state: RefCell::new(state), was_deleted: Cell::new(false) };
-    delete::attempt(&cloud, &tracker).await?;
-    Ok(tracker.was_deleted.get())
+    let mut waits = 0;
+    loop {
+        match delete::attempt(&cloud, &tracker).await {
+            Err(Error::Azure(error))
+                if error.has_code("NicReservedForAnotherVm") && waits < MOST_WAITS =>
+            {
+                info!("Azure still reserves the NIC of {}; waiting for it", id.name());
+                waits += 1;
+                clock::sleep(RESERVED_WAIT).await;
+            }
+            outcome => return outcome.map(|()| tracker.was_deleted.get()),
+        }
+    }
 }
 
 struct InMemory {

@@ -45,7 +45,7 @@ use tracing::error;
 
 use self::acquire::Supply;
 pub use self::acquire::{Acquisition, Booting, Order};
-pub use self::by_hand::delete_by_hand;
+pub use self::by_hand::{delete_by_hand, delete_strays};
 use self::cloud::Limits;
 pub use self::cluster_sweep::find_orphans;
 use self::deleter::Deleter;
@@ -67,8 +67,19 @@ use crate::cluster::{Cluster, Reporter};
 use crate::journal::Journal;
 use crate::pod::{PodName, SandboxId};
 use crate::relay::Relay;
-use crate::task;
 use crate::tunnel::Tunnels;
+use crate::{clock, task};
+
+/// Longer than a deletion takes, with the wait for a NIC that Azure reserves.
+const STUCK_AFTER: Duration = Duration::from_secs(600);
+
+pub struct Count {
+    pub all: usize,
+    /// Those that are ready for a pod.
+    pub warm: usize,
+    /// Those whose deletion is overdue.
+    pub stuck: usize,
+}
 
 /// What [`Vms`] is made with. The relay and the tunnels tell the sweep whether a VM is in use.
 pub struct Services {
@@ -211,6 +222,18 @@ impl Vms {
             self.ledger.until_any(is_its).await;
         }
         self.ledger.select(is_its).pop().map(|entry| entry.key.id)
+    }
+
+    pub fn count(&self) -> Count {
+        let is_stuck = |it: &&Entry| {
+            it.is_pending_deletion() && it.since.elapsed() >= clock::scaled(STUCK_AFTER)
+        };
+        let all = self.ledger.select(|_| true);
+        Count {
+            all: all.len(),
+            warm: all.iter().filter(|it| matches!(it.state, State::Warm(_))).count(),
+            stuck: all.iter().filter(is_stuck).count(),
+        }
     }
 
     pub fn has_data_disks(&self, sandbox: &SandboxId) -> bool {

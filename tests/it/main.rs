@@ -13,6 +13,7 @@ mod deletion;
 mod every_step;
 mod faults;
 mod forgotten;
+mod health;
 mod isolation;
 mod lifecycle;
 mod network;

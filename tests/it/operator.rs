@@ -6,8 +6,11 @@ mod failed_boot;
 mod login;
 mod network;
 mod outbound;
+mod roles;
+mod selftest;
 mod settings;
 mod start_up;
+mod teardown;
 mod vm;
 
 use serde_json::Value;

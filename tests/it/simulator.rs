@@ -107,7 +107,14 @@ fn the_demo_shows_each_step_whatever_the_users_settings() {
         let mut demo = Command::new(BINARY);
         demo.envs([("DISABLECVM", "perhaps"), ("HTTP_PROXY", "http://127.0.0.1:1")]);
         let shown = stdout(demo.arg("demo").args(flags));
-        for part in ["Preflight", special, "Hello from demo/web", "empty"] {
+        for part in [
+            "Preflight",
+            "Nothing left",
+            special,
+            "Hello from demo/web",
+            "Hello from jobs/web on podvm-warm-",
+            "empty",
+        ] {
             assert_contains(&shown, part);
         }
     }

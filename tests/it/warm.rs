@@ -98,7 +98,11 @@ fn a_pod_that_needs_another_request_starts_cold_and_is_told_why() {
         let initdata = "algorithm = 'sha256'\nversion = '0.1.0'\n[data]\n'aa.toml' = ''";
         let image = sim.setting("AZURE_IMAGE_ID").replace("1.0.0", "latest");
         for (pod, reason, words) in [
-            (pod_with_uid(&sim, "a").await.annotate("cc_init_data", initdata), "initdata", "its own initdata"),
+            (
+                pod_with_uid(&sim, "a").await.annotate("cc_init_data", initdata),
+                "initdata",
+                "its own initdata",
+            ),
             (pod_with_uid(&sim, "b").await.annotate("default_vcpus", "4"), "size", "another size"),
             (pod_with_uid(&sim, "c").await.annotate("image", &image), "image", "another image"),
             (pod_with_disk(&sim, "d").await.0, "volumes", "has disks"),
@@ -108,8 +112,10 @@ fn a_pod_that_needs_another_request_starts_cold_and_is_told_why() {
             daemon.wait_for_log(words).await;
         }
         // As the Go shim asks by default.
-        let pod =
-            pod_with_uid(&sim, "e").await.annotate("default_vcpus", "1").annotate("default_memory", "2048");
+        let pod = pod_with_uid(&sim, "e")
+            .await
+            .annotate("default_vcpus", "1")
+            .annotate("default_memory", "2048");
         assert!(is_warm(&pod.run_with_pause().await.1));
     });
 }

@@ -8,6 +8,7 @@ mod cluster_ranges;
 pub(super) mod model;
 mod plan;
 mod range;
+mod teardown;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -18,6 +19,7 @@ use serde_json::Value;
 
 pub use self::cluster_ranges::{ClusterRange, cluster_ranges};
 pub use self::plan::{Action, Step, plan};
+pub use self::teardown::{Teardown, remove};
 use super::{Arm, Request, ResourceId, api};
 use crate::clock;
 
@@ -86,6 +88,8 @@ pub enum Error {
          the network"
     )]
     Full { length: u8, space: String },
+    #[error("{0}, so nothing was deleted")]
+    InUse(String),
     #[error("{id} is {state}: run this command again later")]
     Unsettled { id: ResourceId, state: String },
 }

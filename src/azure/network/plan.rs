@@ -12,7 +12,7 @@ use super::{Error, Range, Wanted};
 use crate::azure::{Arm, Request, ResourceId, api};
 
 /// On all that we make. Its value is `NETWORK/SUBNET`. A subnet can have no tags.
-const TAG: &str = "peerpod-subnet";
+pub(super) const TAG: &str = "peerpod-subnet";
 /// Room for 1,019 pods.
 const DEFAULT_PREFIX_LENGTH: u8 = 22;
 
@@ -78,7 +78,21 @@ pub async fn plan(arm: &Arm, wanted: &Wanted) -> Result<Vec<Step>, Error> {
     Ok(steps)
 }
 
-fn get(id: &ResourceId) -> Request {
+/// The id of a subnet's gateway, address or security group, and the value of its [`TAG`].
+pub(super) fn part_of(
+    network: &ResourceId,
+    subnet: &str,
+    kind: &str,
+) -> Result<(ResourceId, String), Error> {
+    // A name may have 80 characters. Should two be cut alike, the tag tells them apart.
+    let name: String = format!("{}-{subnet}", network.name()).chars().take(80).collect();
+    let path = format!("{kind}/{}", name.trim_end_matches(['-', '.']));
+    let id = network.parent().and_then(|group| group.join(&path).ok());
+    let mark = format!("{}/{subnet}", network.name()).to_lowercase();
+    Ok((id.ok_or_else(|| Error::BadName(subnet.to_owned()))?, mark))
+}
+
+pub(super) fn get(id: &ResourceId) -> Request {
     Request::get("get", id, api::NETWORK)
 }
 
@@ -111,14 +125,7 @@ impl Part<'_> {
         body: impl FnOnce(&Placement) -> Value,
     ) -> Result<Step, Error> {
         let Self { arm, wanted, network } = self;
-        // A name may have 80 characters. Should two be cut alike, the tag tells them apart.
-        let name: String = format!("{}-{}", network.name, wanted.name).chars().take(80).collect();
-        let name = name.trim_end_matches(['-', '.']);
-        let id =
-            wanted.network.parent().and_then(|group| group.join(&format!("{kind}/{name}")).ok());
-        let id = id.ok_or_else(|| Error::BadName(wanted.name.clone()))?;
-
-        let mark = format!("{}/{}", network.name, wanted.name).to_lowercase();
+        let (id, mark) = part_of(&wanted.network, &wanted.name, kind)?;
         let existing: Option<Value> = arm.find(get(&id)).await?;
         if existing.as_ref().is_some_and(|existing| existing["tags"][TAG] != mark) {
             return Err(Error::NotOurs(id));
@@ -126,7 +133,8 @@ impl Part<'_> {
         let mut tags = json!(wanted.tags);
         tags[TAG] = mark.into();
         let body = body(&Placement { location: &network.location, tags });
-        Ok(Step::new(id, format!("the {noun} {name}"), existing, body))
+        let description = format!("the {noun} {}", id.name());
+        Ok(Step::new(id, description, existing, body))
     }
 }
 

@@ -93,7 +93,8 @@ impl Preflight<'_> {
             ),
             "add those reservations, or make AZURE_INSTANCE_SIZES and AZURE_ZONES match the group's",
         );
-        (!lacking.is_empty()).then_some(Finding { stops_serve: reserved.is_empty(), ..failure })
+        let failure = if reserved.is_empty() { failure } else { failure.survivable() };
+        (!lacking.is_empty()).then_some(failure)
     }
 
     /// Reads a resource that has to be in the pod VMs' subscription.

@@ -5,10 +5,12 @@ mod image;
 mod once;
 mod outbound;
 mod report;
+mod roles;
 mod sizes;
 mod subnet;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -24,16 +26,45 @@ use super::image::Description;
 use super::network::model::Resource;
 use super::{Azure, Error, Options, Request, api};
 use crate::clock;
+use crate::problem::Reason;
 
 /// Runs every check of each profile, all at once after the login. What several name is read once.
 pub async fn run(profiles: &[&Azure]) -> Vec<Report> {
-    let reads = &Reads::default();
+    run_checks(profiles, async |preflight| preflight.checks().await).await
+}
+
+/// Checks only the login and its role on the resource group, which all profiles share.
+pub async fn access(azure: &Azure) -> Report {
+    let role = async |preflight: &Preflight<'_>| vec![preflight.role_on_group().await];
+    run_checks(&[azure], role).await.pop().unwrap_or_default()
+}
+
+async fn run_checks(
+    profiles: &[&Azure],
+    after_login: impl AsyncFn(&Preflight<'_>) -> Vec<Check>,
+) -> Vec<Report> {
+    let (reads, requests) = (&Reads::default(), Arc::<AtomicU32>::default());
+    let counted =
+        |azure: &&Azure| Azure { arm: azure.arm.for_checks(&requests), ..(*azure).clone() };
+    let profiles = Vec::from_iter(profiles.iter().map(counted));
     let preflights =
         profiles.iter().map(|azure| Preflight { azure, options: &azure.options, reads });
     let preflights = Vec::from_iter(preflights);
     let Some(first) = preflights.first() else { return Vec::new() };
     let login = first.login().await.named("login");
-    join_all(preflights.iter().map(|preflight| preflight.report(login.clone()))).await
+    let checks = join_all(preflights.iter().map(async |preflight| {
+        let rest = if login.finding.verdict == Verdict::Pass {
+            after_login(preflight).await
+        } else {
+            let rest = Finding::skipped("it needs the login").named("everything else");
+            [rest].into_iter().chain(preflight.public_ip()).collect()
+        };
+        [vec![login.clone()], rest].concat()
+    }))
+    .await;
+    let requests = requests.load(Ordering::Relaxed);
+    let was_cut_short = reads.was_cut_short.load(Ordering::Relaxed);
+    checks.into_iter().map(|checks| Report { checks, requests, was_cut_short }).collect()
 }
 
 struct Preflight<'a> {
@@ -47,17 +78,22 @@ struct Preflight<'a> {
 struct Reads {
     resources: Once<Result<Value, Error>>,
     images: Once<Arc<Description>>,
+    was_cut_short: AtomicBool,
+}
+
+impl Reads {
+    /// Notes the failure of a read on which the node's health rests.
+    fn note(&self, error: &Error) {
+        self.was_cut_short.fetch_or(error.is_transient(), Ordering::Relaxed);
+    }
 }
 
 impl Preflight<'_> {
-    async fn report(&self, login: Check) -> Report {
-        if login.finding.verdict != Verdict::Pass {
-            let rest = Finding::skipped("it needs the login").named("everything else");
-            return Report { checks: [login, rest].into_iter().chain(self.public_ip()).collect() };
-        }
+    async fn checks(&self) -> Vec<Check> {
         let describe = async { Arc::new(self.azure.describe_image(time_limit()).await) };
-        let (group, network, security_group, pools, extras, image, sizes) = tokio::join!(
+        let (group, roles, network, security_group, pools, extras, image, sizes) = tokio::join!(
             self.resource_group(),
+            self.roles(),
             self.network(),
             self.security_group(),
             self.pools(),
@@ -66,7 +102,8 @@ impl Preflight<'_> {
             self.read_sizes(),
         );
         let traits = image.traits(&self.options.region);
-        let mut checks = vec![login, group.named("resource group")];
+        let mut checks = vec![group.named("resource group")];
+        checks.extend(roles);
         checks.extend(network);
         checks.extend(security_group);
         checks.extend(pools);
@@ -74,18 +111,24 @@ impl Preflight<'_> {
         checks.extend(extras);
         checks.extend(self.image(&image, &traits));
         checks.extend(self.sizes(sizes, &traits));
-        Report { checks }
+        checks
     }
 
     async fn login(&self) -> Finding {
         let login = &self.options.account.login;
         match in_time("the login", self.azure.arm.log_in()).await {
             Ok(()) => Finding::pass(format!("logged in with {login}")),
-            Err(Error::Login { cause, fix, transient, .. }) => Finding {
-                stops_serve: !transient,
-                ..Finding::failure(format!("cannot log in with {login}: {cause}"), fix)
-            },
-            Err(error) => unreachable(&error),
+            Err(Error::Login { cause, fix, transient, .. }) => {
+                let failure = Finding::failure(format!("cannot log in with {login}: {cause}"), fix);
+                match transient {
+                    true => failure.survivable().unhealthy(Reason::AzureUnreachable),
+                    false => failure.unhealthy(Reason::LoginFailed),
+                }
+            }
+            Err(error) => {
+                self.reads.note(&error);
+                unreachable(&error)
+            }
         }
     }
 
@@ -156,7 +199,17 @@ async fn in_time<T>(
 
 fn unreachable(error: &Error) -> Finding {
     let fix = "mend the route, or correct AZURE_CLOUD and the endpoints' overrides";
-    Finding::failure(error.to_string(), fix).survivable()
+    let finding = Finding::failure(error.to_string(), fix).survivable();
+    match error {
+        Error::Unanswered { sent: false, .. } => finding.unhealthy(Reason::AzureUnreachable),
+        // Azure may only be throttling us.
+        _ => finding,
+    }
+}
+
+/// The finding for a request that could not even be sent.
+fn no_route(error: &Error) -> Option<Finding> {
+    matches!(error, Error::Unanswered { sent: false, .. }).then(|| unreachable(error))
 }
 
 /// Why something could not be read.

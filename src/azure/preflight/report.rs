@@ -1,10 +1,12 @@
 //! What the preflight found.
 
 use std::fmt;
+use std::time::Duration;
 
 use serde::Serialize;
 
 use crate::azure::Objection;
+use crate::problem::{Findings, Problem, Reason};
 
 /// From the best to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -32,12 +34,16 @@ pub struct Finding {
     pub fix: Option<String>,
     /// A failure that is certain, lasting, and stands in the way of every pod.
     pub stops_serve: bool,
+    /// Set for a failure that makes the node unhealthy.
+    #[serde(skip)]
+    reason: Option<Reason>,
 }
 
 impl Finding {
     fn new(verdict: Verdict, detail: String, fix: Option<String>) -> Self {
         let stops_serve = verdict == Verdict::Failure;
-        Self { verdict, detail, fix, stops_serve }
+        let reason = stops_serve.then_some(Reason::PreflightFailed);
+        Self { verdict, detail, fix, stops_serve, reason }
     }
 
     pub fn pass(detail: impl Into<String>) -> Self {
@@ -63,7 +69,11 @@ impl Finding {
 
     /// Marks a failure that may pass by itself, or that leaves some pods able to start.
     pub fn survivable(self) -> Self {
-        Self { stops_serve: false, ..self }
+        Self { stops_serve: false, reason: None, ..self }
+    }
+
+    pub fn unhealthy(self, reason: Reason) -> Self {
+        Self { reason: Some(reason), ..self }
     }
 
     pub fn or_worse(self, other: Option<Self>) -> Self {
@@ -93,9 +103,13 @@ impl fmt::Display for Check {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Report {
     pub checks: Vec<Check>,
+    /// How many requests the whole run sent to ARM.
+    pub requests: u32,
+    /// Azure was throttling or failing, so finding no problem does not show that there is none.
+    pub was_cut_short: bool,
 }
 
 impl Report {
@@ -103,11 +117,23 @@ impl Report {
         self.checks.iter().filter(|check| check.finding.verdict == verdict).count()
     }
 
-    /// Why the daemon must take no pods, if there is a reason.
-    pub fn refusal(&self) -> Option<String> {
-        let fatal = self.checks.iter().filter(|check| check.finding.stops_serve);
-        let reasons: Vec<_> = fatal.map(Check::to_string).collect();
-        (!reasons.is_empty()).then(|| reasons.join("; "))
+    /// Why no pod could start, if there is a reason.
+    pub fn problem(&self) -> Option<Problem> {
+        let refuses_pods = self.checks.iter().any(|check| check.finding.stops_serve);
+        let worst = self.checks.iter().filter(|check| check.finding.stops_serve == refuses_pods);
+        let found = worst.filter_map(|check| Some((check.finding.reason?, check.to_string())));
+        let (reasons, messages): (Vec<_>, Vec<_>) = found.unzip();
+        Some(Problem { reason: *reasons.first()?, message: messages.join("; "), refuses_pods })
+    }
+
+    /// Adds the result of a repeated check to those before it.
+    pub fn add_to(&self, findings: &mut Findings) {
+        /// Health must not become the outage, however long Azure stays silent.
+        const LONGEST_DOUBT: Duration = Duration::from_secs(600);
+        match self.problem() {
+            None if self.was_cut_short => findings.forget_after(LONGEST_DOUBT),
+            found => findings.note(found),
+        }
     }
 
     /// There may be hundreds of named profiles, so of those only what does not pass is logged.

@@ -23,7 +23,7 @@ pub enum PartKind {
 /// A part that exists.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Part {
+pub(super) struct Part {
     managed_by: Option<ResourceId>,
     properties: PartProperties,
 }
@@ -33,6 +33,14 @@ struct Part {
 struct PartProperties {
     virtual_machine: Option<Reference>,
     ip_configuration: Option<Reference>,
+}
+
+impl Part {
+    pub(super) fn user(self) -> Option<ResourceId> {
+        let Self { managed_by, properties } = self;
+        let vm = managed_by.or(properties.virtual_machine.map(|vm| vm.id));
+        vm.or_else(|| properties.ip_configuration?.id.parent())
+    }
 }
 
 /// What became of a part.
@@ -56,12 +64,10 @@ impl Arm {
             PartKind::Nic => Request::get("get_nic", id, api::NETWORK),
             PartKind::PublicIp => Request::get("get_public_ip", id, api::NETWORK),
         };
-        let Some(Part { managed_by, properties }) = self.find(request.background()).await? else {
+        let Some(part) = self.find::<Part>(request.background()).await? else {
             return Ok(PartStatus::Gone);
         };
-        let vm = managed_by.or(properties.virtual_machine.map(|vm| vm.id));
-        let user = vm.or_else(|| properties.ip_configuration?.id.parent());
-        Ok(user.map_or(PartStatus::Unattached, PartStatus::Attached))
+        Ok(part.user().map_or(PartStatus::Unattached, PartStatus::Attached))
     }
 
     pub async fn delete_part(&self, kind: PartKind, id: &ResourceId) -> Result<Removal, Error> {

@@ -19,6 +19,7 @@ pub use create::{Creation, NotCreated};
 pub use delete::{PartKind, PartStatus, Removal};
 pub use name::vm_name;
 pub use parts::{Addresses, Parts};
+pub use strays::Stray;
 #[cfg(test)]
 pub(super) use {
     body::request_body,

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::Vm;
 use super::body::os_disk_name;
+use super::{PartKind, Vm};
 use crate::azure::{Arm, Error, Reference, Request, ResourceId, api};
 use crate::clock;
 
@@ -48,6 +48,15 @@ impl Addresses {
 }
 
 impl Parts {
+    pub fn ids(&self) -> impl Iterator<Item = (PartKind, &ResourceId)> {
+        let all = [
+            (PartKind::Nic, &self.nic),
+            (PartKind::OsDisk, &self.os_disk),
+            (PartKind::PublicIp, &self.public_ip),
+        ];
+        all.into_iter().filter_map(|(kind, id)| Some((kind, id.as_ref()?)))
+    }
+
     /// The parts of a VM that we made, known even before they exist.
     pub fn of(vm: &Vm, with_public_ip: bool) -> Self {
         Self {

@@ -1,14 +1,28 @@
 //! Parts whose VM is gone, known by their names: they carry no tags unless asked to.
 
+use std::collections::{BTreeMap, HashSet};
+
 use serde::Deserialize;
 
 use super::body::os_disk_name;
-use super::{PartKind, Parts};
-use crate::azure::{Arm, Error, Request, ResourceId, api};
+use super::delete::Part;
+use super::{PartKind, Parts, Vm};
+use crate::azure::{Arm, Error, Owner, Request, ResourceId, api};
 
 #[derive(Deserialize)]
 struct Listed {
     id: ResourceId,
+    tags: Option<BTreeMap<String, String>>,
+    #[serde(flatten)]
+    part: Part,
+}
+
+/// What one pod VM has left behind.
+#[derive(Default)]
+pub struct Stray {
+    pub parts: Parts,
+    /// Known if any of the parts has its VM's tags.
+    pub owner: Option<Owner>,
 }
 
 impl PartKind {
@@ -41,6 +55,43 @@ impl Arm {
         let (label, collection, version) = kind.collection();
         let request = Request::get(label, format!("{group}/providers/{collection}"), version);
         self.list(request.background()).await
+    }
+
+    /// The parts that are attached to nothing and whose VM is not among `vms`, by that VM's name.
+    pub async fn list_strays(
+        &self,
+        group: &ResourceId,
+        vms: &[Vm],
+    ) -> Result<BTreeMap<String, Stray>, Error> {
+        let list = |kind| self.list_parts(group.as_str(), kind);
+        let (disks, nics, addresses) =
+            tokio::join!(list(PartKind::OsDisk), list(PartKind::Nic), list(PartKind::PublicIp));
+        let addresses = match addresses {
+            // A role for private VMs need not cover public IPs, and then cannot have made one.
+            Err(error) if error.is_forbidden() => Vec::new(),
+            addresses => addresses?,
+        };
+        let existing: HashSet<_> = vms.iter().map(|vm| vm.name.to_lowercase()).collect();
+        let mut strays = BTreeMap::<String, Stray>::new();
+        for (kind, listed) in
+            [(PartKind::OsDisk, disks?), (PartKind::Nic, nics?), (PartKind::PublicIp, addresses)]
+        {
+            for Listed { id, tags, part } in listed {
+                let Some(vm) = kind.vm_of(id.name()).map(str::to_lowercase) else { continue };
+                let own_nic = strays.get(&vm).and_then(|stray| stray.parts.nic.clone());
+                if existing.contains(&vm) || part.user().is_some_and(|it| Some(it) != own_nic) {
+                    continue;
+                }
+                let Stray { parts, owner } = strays.entry(vm).or_default();
+                *owner = owner.take().or_else(|| Owner::from_tags(&tags?));
+                *match kind {
+                    PartKind::OsDisk => &mut parts.os_disk,
+                    PartKind::Nic => &mut parts.nic,
+                    PartKind::PublicIp => &mut parts.public_ip,
+                } = Some(id);
+            }
+        }
+        Ok(strays)
     }
 
     /// What a VM that is gone has left, if its NIC is among it.

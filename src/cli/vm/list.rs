@@ -1,6 +1,9 @@
 //! `vm list`.
 
+use std::collections::{BTreeMap, HashMap};
+
 use super::{Fleet, PodVm, addresses_cell, or_dash};
+use crate::azure::{self, Addresses, PartKind, ResourceId, Stray};
 use crate::cli::Flags;
 use crate::cli::output::{self, Format, Output, Table};
 use crate::config;
@@ -27,9 +30,56 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let fleet = Fleet::open(args.flags.load()?)?;
-    let (vms, addresses) = tokio::join!(fleet.list(), fleet.arm.addresses_in(&fleet.group));
-    let mut vms = vms?;
+    let fleet = Fleet::open(args.flags.load().await?, &args.flags.kubeconfig)?;
+    let all = fleet.arm.list_vms(&fleet.group).await?;
+    // A part has no node, namespace or tags to be chosen by.
+    let is_filtered = args.node.is_some() || args.namespace.is_some() || !args.tag.is_empty();
+    let strays = async {
+        if is_filtered {
+            Ok(BTreeMap::new())
+        } else {
+            fleet.arm.list_strays(&fleet.group, &all).await
+        }
+    };
+    let (strays, addresses) = tokio::join!(strays, fleet.arm.addresses_in(&fleet.group));
+    let mut strays = strays.unwrap_or_else(|error| {
+        output::note(&format!("warning: parts that have no VM are left out: {error}"));
+        BTreeMap::new()
+    });
+    strays.retain(|_, stray| stray.owner.as_ref().is_none_or(|owner| fleet.may_be_ours(owner)));
+    print_vms(&args, &fleet, fleet.select(all), addresses)?;
+    Ok(print_strays(&strays, args.output.format)?)
+}
+
+fn print_strays(strays: &BTreeMap<String, Stray>, format: Format) -> std::io::Result<()> {
+    let mut table = Table::new(&["PART", "KIND", "MADE WITH"]);
+    for (vm, stray) in strays {
+        for (kind, id) in stray.parts.ids() {
+            let kind = match kind {
+                PartKind::OsDisk => "disk",
+                PartKind::Nic => "NIC",
+                PartKind::PublicIp => "public IP",
+            };
+            match format {
+                Format::Table => table.row([id.name(), kind, vm]),
+                // The JSON is a list of VMs.
+                Format::Json => output::note(&format!("warning: the {kind} {id} has no VM")),
+            }
+        }
+    }
+    if strays.is_empty() || format == Format::Json {
+        return Ok(());
+    }
+    output::print("\nParts that have no VM:\n")?;
+    table.print()
+}
+
+fn print_vms(
+    args: &Args,
+    fleet: &Fleet,
+    mut vms: Vec<PodVm>,
+    addresses: Result<HashMap<ResourceId, Addresses>, azure::Error>,
+) -> anyhow::Result<()> {
     let is = |wanted: &Option<String>, actual: &str| {
         wanted.as_deref().is_none_or(|wanted| config::clean(wanted).eq_ignore_ascii_case(actual))
     };
@@ -49,7 +99,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         return output::print_json(&vms);
     }
     if vms.is_empty() {
-        let cluster = fleet.cluster_name.map(|name| format!(" of the cluster {name}"));
+        let cluster = fleet.cluster_name.as_ref().map(|name| format!(" of the cluster {name}"));
         let (cluster, group) = (cluster.unwrap_or_default(), fleet.group.name());
         output::note(&format!("No pod VMs{cluster} match in {group}."));
         return Ok(());

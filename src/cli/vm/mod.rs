@@ -1,6 +1,7 @@
 //! `vm`: the pod VMs that exist, known by their tags alone, so that it works away from the nodes.
 
 mod delete;
+mod delete_all;
 mod list;
 mod show;
 mod sweep;
@@ -11,7 +12,8 @@ use anyhow::{Context, bail};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::Flags;
+use super::output::or_dash;
+use super::{Flags, Kubeconfig};
 use crate::azure::{Addresses, Arm, Owner, ResourceId, Vm, vm_id};
 use crate::config;
 use crate::vms::{Claim, ClusterId};
@@ -24,7 +26,7 @@ pub enum Command {
     Show(show::Args),
     /// Print a pod VM's serial log
     Console(show::ConsoleArgs),
-    /// Delete a pod VM of this cluster, with its NIC, disk and public IP
+    /// Delete one or all pod VMs of this cluster, with NIC, disk and public IP
     Delete(delete::Args),
     /// Find the VMs whose node and pod are both gone
     Sweep(sweep::Args),
@@ -53,7 +55,7 @@ struct Target {
 
 impl Target {
     async fn find(self) -> anyhow::Result<(Fleet, PodVm)> {
-        let fleet = Fleet::open(self.flags.load()?)?;
+        let fleet = Fleet::open(self.flags.load().await?, &self.flags.kubeconfig)?;
         let vm = fleet.find(config::clean(&self.name)).await?;
         Ok((fleet, vm))
     }
@@ -64,33 +66,37 @@ struct Fleet {
     arm: Arm,
     group: ResourceId,
     cluster_name: Option<String>,
+    kubeconfig: Kubeconfig,
 }
 
 impl Fleet {
-    fn open(config: config::Vms) -> anyhow::Result<Self> {
+    fn open(config: config::Vms, kubeconfig: &Kubeconfig) -> anyhow::Result<Self> {
         super::begin(&config.process);
         Ok(Self {
             arm: Arm::new(&config.account)?,
             group: config.resource_group,
             cluster_name: config.cluster_name,
+            kubeconfig: kubeconfig.clone(),
         })
     }
 
-    /// The pod VMs of the named cluster or, if none is named, of all.
-    async fn list(&self) -> anyhow::Result<Vec<PodVm>> {
-        let vms = self.arm.list_vms(&self.group).await?;
-        let vms = vms.into_iter().filter_map(PodVm::new);
+    fn may_be_ours(&self, owner: &Owner) -> bool {
         let us = ClusterId { name: self.cluster_name.clone(), uid: None };
-        let ours = |vm: &PodVm| us.name.is_none() || us.claim(&vm.owner) != Claim::Foreign;
-        let mut vms: Vec<_> = vms.filter(ours).collect();
+        us.name.is_none() || us.claim(owner) != Claim::Foreign
+    }
+
+    /// The pod VMs of the named cluster or, if none is named, of all.
+    fn select(&self, vms: Vec<Vm>) -> Vec<PodVm> {
+        let vms = vms.into_iter().filter_map(PodVm::new);
+        let mut vms: Vec<_> = vms.filter(|vm| self.may_be_ours(&vm.owner)).collect();
         vms.sort_by_cached_key(|vm| (vm.pod(), vm.vm.created));
-        Ok(vms)
+        vms
     }
 
     async fn find(&self, name: &str) -> anyhow::Result<PodVm> {
         let group = self.group.name();
         if name.contains('/') {
-            let mut vms = self.list().await?;
+            let mut vms = self.select(self.arm.list_vms(&self.group).await?);
             vms.retain(|vm| vm.pod() == name);
             if vms.len() > 1 {
                 let names: Vec<_> = vms.iter().map(|vm| vm.vm.name.as_str()).collect();
@@ -163,11 +169,6 @@ impl PodVm {
             "tags": vm.tags,
         })
     }
-}
-
-/// A table's cell.
-fn or_dash(value: Option<impl ToString>) -> String {
-    value.map_or("-".into(), |value| value.to_string())
 }
 
 fn addresses_cell(addresses: Option<Addresses>) -> String {

@@ -1,16 +1,12 @@
 //! `vm sweep`: the daemons' cluster-wide sweep, on demand.
 
-use anyhow::{Context, ensure};
-use futures_util::{StreamExt, stream};
+use anyhow::Context;
 
-use super::delete::delete;
+use super::delete::{delete, several};
 use super::{Fleet, PodVm, or_dash};
 use crate::cli::Flags;
 use crate::cli::output::{self, Format, Output, Table};
-use crate::cluster::Cluster;
 use crate::{config, vms};
-
-const AT_ONCE: usize = 20;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -28,9 +24,9 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     const NEEDS: &str = "the sweep needs the cluster, as kubectl's current context";
-    let config = args.flags.load()?;
-    let fleet = Fleet::open(config.vms)?;
-    let cluster = Cluster::current_context().await.context(NEEDS)?;
+    let config = args.flags.load().await?;
+    let fleet = Fleet::open(config.vms, &args.flags.kubeconfig)?;
+    let cluster = fleet.kubeconfig.cluster().await.context(NEEDS)?;
     let uid = cluster.uid().await.context(NEEDS)?;
     let uid = uid.context("the sweep needs leave to get the namespace kube-system")?;
     let orphans = vms::find_orphans(&fleet.arm, &fleet.group, &cluster, uid, config.grace).await?;
@@ -45,7 +41,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         Format::Table => print_table(&orphans)?,
     }
     if args.delete {
-        return delete_all(&fleet, &cluster, &orphans).await;
+        return several(orphans.iter().map(|vm| delete(&fleet, Some(&cluster), vm))).await;
     }
     if !orphans.is_empty() {
         output::note(
@@ -61,19 +57,4 @@ fn print_table(orphans: &[PodVm]) -> std::io::Result<()> {
         table.row([&orphan.vm.name, &orphan.pod(), &orphan.owner.node, &or_dash(orphan.age())]);
     }
     table.print()
-}
-
-/// One that will not go does not keep the others.
-async fn delete_all(fleet: &Fleet, cluster: &Cluster, orphans: &[PodVm]) -> anyhow::Result<()> {
-    let mut outcomes =
-        stream::iter(orphans).map(|vm| delete(fleet, Some(cluster), vm)).buffer_unordered(AT_ONCE);
-    let mut failures = 0;
-    while let Some(outcome) = outcomes.next().await {
-        if let Err(error) = outcome {
-            output::note(&format!("error: {error:#}"));
-            failures += 1;
-        }
-    }
-    ensure!(failures == 0, "{failures} of {} could not be deleted", orphans.len());
-    Ok(())
 }

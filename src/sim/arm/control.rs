@@ -165,7 +165,7 @@ async fn discard(Shared(cloud): Shared<Cloud>) -> Outcome {
 }
 
 async fn issue_token(Shared(cloud): Shared<Cloud>) -> Json<Value> {
-    Json(json!({ "access_token": cloud.lock().issue_token(0) }))
+    Json(json!({ "access_token": cloud.lock().issue_token(0, names::CLIENT_ID) }))
 }
 
 async fn expire_tokens(Shared(cloud): Shared<Cloud>) -> Outcome {

@@ -2,10 +2,11 @@
 //! and hands it to the resource's provider.
 
 use http::Method;
+use serde_json::json;
 
 use super::faults::Failure;
 use super::id::Id;
-use super::names::{CLIENT_ID, SUBSCRIPTION};
+use super::names::SUBSCRIPTION;
 use super::route::{Arm, Route, Target};
 use super::state::State;
 use super::wire::{Answer, Refusal, Reply, Request, require};
@@ -33,8 +34,8 @@ impl State {
         }
     }
 
-    fn admit(&self, request: &Request, route: &Route) -> Result<(), Refusal> {
-        self.authenticate(request)?;
+    fn admit(&mut self, request: &Request, route: &Route) -> Result<(), Refusal> {
+        self.caller = self.authenticate(request)?;
         let version = request.api_version();
         require(!version.is_empty(), || {
             let message = "The api-version query parameter is required for all requests.";
@@ -53,9 +54,9 @@ impl State {
         })?;
         require(self.permits(&route.action), || {
             let message = format!(
-                "The client '{CLIENT_ID}' does not have authorization to perform action '{}' over \
+                "The client '{}' does not have authorization to perform action '{}' over \
                  scope '{}' or the scope is invalid.",
-                route.action, request.path
+                self.caller, route.action, request.path
             );
             Refusal::new(403, "AuthorizationFailed", message)
         })?;
@@ -66,18 +67,31 @@ impl State {
         })
     }
 
+    fn denied(&self) -> impl Iterator<Item = &String> {
+        let client = self.scenario.clients.get(&self.caller);
+        self.scenario.denied.iter().chain(client.into_iter().flat_map(|it| &it.denied_actions))
+    }
+
     fn permits(&self, action: &str) -> bool {
         let action = action.to_lowercase();
         let denies = |pattern: &String| glob(&pattern.to_lowercase(), &action);
-        action.is_empty() || !self.scenario.denied.iter().any(denies)
+        action.is_empty() || !self.denied().any(denies)
+    }
+
+    /// The caller's roles, as one that allows all but what is denied.
+    fn list_permissions(&self, request: &Request) -> Reply {
+        let denied = Vec::from_iter(self.denied());
+        let role = json!({"actions": ["*"], "notActions": denied, "dataActions": [], "notDataActions": []});
+        request.page(vec![role], self.scenario.page_size)
     }
 
     /// Checks the permission on a resource that a request's body refers to.
     pub fn permit_link(&self, action: &str, linked: &Id) -> Result<(), Refusal> {
         require(self.permits(action), || {
             let message = format!(
-                "The client '{CLIENT_ID}' does not have permission to perform action(s) '{action}' \
-                 on the linked scope(s) '{linked}'."
+                "The client '{}' does not have permission to perform action(s) '{action}' \
+                 on the linked scope(s) '{linked}'.",
+                self.caller
             );
             Refusal::new(403, "LinkedAuthorizationFailed", message)
         })
@@ -94,6 +108,7 @@ impl State {
             (&Method::POST, Arm::BootDiagnostics(id)) => self.boot_diagnostics(request, id),
             (&Method::GET, Arm::Operation { id, .. }) => self.poll(request, id),
             (&Method::GET, Arm::Clusters) => Ok(self.list_clusters(request)),
+            (&Method::GET, Arm::Permissions) => Ok(self.list_permissions(request)),
             (&Method::GET, Arm::Skus) => self.list_skus(request),
             (&Method::GET, Arm::Sizes { location }) => sizes::list_sizes(location),
             (&Method::GET, Arm::Usages { location }) => self.list_usages(request, location),

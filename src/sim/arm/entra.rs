@@ -23,6 +23,7 @@ pub struct Token {
     pub lifetime: Duration,
     /// An index into [`CLOUDS`].
     cloud: usize,
+    client: String,
 }
 
 fn cloud_of(host: &str) -> Option<usize> {
@@ -44,16 +45,18 @@ impl State {
         if field("grant_type") != "client_credentials" {
             return error(400, "unsupported_grant_type", 70003, "The grant type is not supported.");
         }
-        if !field("client_id").eq_ignore_ascii_case(CLIENT_ID) {
+        let client = field("client_id").to_lowercase();
+        let secret = self.scenario.clients.get(&client).map(|it| it.secret.as_str());
+        let Some(secret) = secret.or((client == CLIENT_ID).then_some(CLIENT_SECRET)) else {
             let text = "The application was not found in the directory.";
             return error(400, "unauthorized_client", 700016, text);
-        }
+        };
         if field("client_assertion_type") == JWT_BEARER {
             if !field("client_assertion").starts_with(FEDERATED_TOKEN) {
                 let text = "No federated identity record matches the presented assertion.";
                 return error(401, "invalid_client", 700213, text);
             }
-        } else if field("client_secret") != CLIENT_SECRET {
+        } else if field("client_secret") != secret {
             return error(401, "invalid_client", 7000215, "Invalid client secret provided.");
         }
         let Some(cloud) = cloud else {
@@ -63,24 +66,26 @@ impl State {
             "token_type": "Bearer",
             "expires_in": self.scenario.token_lifetime,
             "ext_expires_in": self.scenario.token_lifetime,
-            "access_token": self.issue_token(cloud),
+            "access_token": self.issue_token(cloud, &client),
         });
         Reply::json(200, &body)
     }
 
     /// A token for the cloud of that index; 0 is the public one.
-    pub fn issue_token(&mut self, cloud: usize) -> String {
+    pub fn issue_token(&mut self, cloud: usize, client: &str) -> String {
         let text = format!("{ACCESS_TOKEN}.{}", uuid::Uuid::new_v4().simple());
         let token = Token {
             issued: Instant::now(),
             lifetime: Duration::from_secs(self.scenario.token_lifetime),
             cloud,
+            client: client.to_owned(),
         };
         self.tokens.insert(text.clone(), token);
         text
     }
 
-    pub fn authenticate(&self, request: &Request) -> Result<(), Refusal> {
+    /// Returns the caller's client id.
+    pub fn authenticate(&self, request: &Request) -> Result<String, Refusal> {
         let refuse = |code, message| Refusal::new(401, code, message);
         let header = request.header("authorization");
         let token = header
@@ -96,7 +101,8 @@ impl State {
         let cloud = cloud_of(&request.host);
         require(cloud.is_none_or(|cloud| cloud == token.cloud), || {
             refuse("InvalidAuthenticationTokenAudience", "The access token is for another cloud.")
-        })
+        })?;
+        Ok(token.client.clone())
     }
 }
 

@@ -102,6 +102,34 @@ impl State {
         Ok(reply)
     }
 
+    /// Returns the operation. Network refuses to delete what something else refers to.
+    pub fn delete_network_resource(
+        &mut self,
+        id: &Id,
+        failure: Option<Failure>,
+    ) -> Result<String, Refusal> {
+        let refers = |document: &Value| {
+            let members = document["properties"].as_object().into_iter().flat_map(|it| it.values());
+            let mut links = members.flat_map(|member| items(member).chain([member]));
+            links.any(|link| referenced(link).as_ref() == Some(id))
+        };
+        let is_used = self.nics.values().any(|nic| nic.subnet == *id)
+            || self.store.all().any(|(_, document)| refers(document));
+        require(!is_used, || {
+            let code = if id.is_a("subnets") { "InUseSubnetCannotBeDeleted" } else { "InUse" };
+            Refusal::new(400, code, format!("{id} is in use and cannot be deleted."))
+        })?;
+        let (operation, id) = (self.begin(Kind::Network), id.clone());
+        let ending = operation.clone();
+        self.after(self.scenario.timing.network, move |state| {
+            if failure.is_none() {
+                state.store.remove(&id);
+            }
+            state.end(&ending, failure);
+        });
+        Ok(operation)
+    }
+
     /// A resource that a PUT refers to, which must be of that kind and ready.
     pub fn linked(&self, id: &Id, kind: &str) -> Result<&Value, Refusal> {
         let document = self.store.get(id).filter(|_| id.is_a(kind));

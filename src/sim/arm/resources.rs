@@ -63,6 +63,8 @@ impl State {
             self.delete_public_ip(id, failure)?
         } else if self.disks.contains_key(id) {
             self.delete_disk(id, failure)?
+        } else if self.store.created.contains(id) {
+            self.delete_network_resource(id, failure)?
         } else {
             self.violations
                 .push(format!("{id}, which is no part of a VM, was asked to be deleted"));

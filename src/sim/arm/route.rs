@@ -15,6 +15,8 @@ pub enum Target {
 /// What ARM serves, behind a token.
 pub enum Arm {
     Skus,
+    /// What the caller may do, on any scope.
+    Permissions,
     /// The subscription's AKS clusters.
     Clusters,
     Sizes {
@@ -111,6 +113,10 @@ impl Route {
             ["common", "discovery", "instance"] => open(Target::Discovery, "discovery"),
             ["bootdiagnostics", vm, "serialconsole.log"] => {
                 open(Target::SerialLog { vm: vm.to_owned() }, "serial_log")
+            }
+            ["subscriptions", .., "providers", "microsoft.authorization", "permissions"] => {
+                let action = "Microsoft.Authorization/permissions/read";
+                Self::arm(Arm::Permissions, "permissions.list", action)
             }
             ["subscriptions", _, "providers", provider, ref rest @ ..] => {
                 Self::in_subscription(provider, rest)

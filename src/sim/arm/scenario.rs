@@ -23,6 +23,8 @@ pub struct Scenario {
     pub buckets: f64,
     /// Actions that get a 403, such as `Microsoft.Compute/skus/read`. `*` matches anything.
     pub denied: Vec<String>,
+    /// More applications, by client id. Naming the default one changes its secret.
+    pub clients: BTreeMap<String, Client>,
     /// Limits by usage name: `cores`, `lowPriorityCores`, `virtualMachines` or a size's family.
     pub quota: BTreeMap<String, u32>,
     /// Placements that Azure accepts and then fails to allocate.
@@ -51,6 +53,7 @@ impl Default for Scenario {
             quirks: Quirks::default(),
             buckets: 1.0,
             denied: Vec::new(),
+            clients: BTreeMap::new(),
             quota: BTreeMap::new(),
             shortages: Vec::new(),
             restrictions: Vec::new(),
@@ -61,6 +64,15 @@ impl Default for Scenario {
             resources: Vec::new(),
         }
     }
+}
+
+/// An application that can log in.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Client {
+    pub secret: String,
+    /// Like [`Scenario::denied`], for this application alone.
+    pub denied_actions: Vec<String>,
 }
 
 /// How the pod VM subnet reaches the internet.

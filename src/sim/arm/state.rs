@@ -35,6 +35,8 @@ pub struct State {
     pub departed: BTreeMap<Id, f64>,
 
     pub tokens: HashMap<String, Token>,
+    /// The client id behind the request that is being answered.
+    pub caller: String,
     pub buckets: HashMap<String, Bucket>,
     pub orders: Vec<Order>,
     pub log: Log,
@@ -62,6 +64,7 @@ impl State {
                 operations: HashMap::new(),
                 departed: BTreeMap::new(),
                 tokens: HashMap::new(),
+                caller: String::new(),
                 buckets: HashMap::new(),
                 orders: Vec::new(),
                 log: Log::default(),

@@ -1,0 +1,84 @@
+//! `selftest`: one real VM's life with today's settings.
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail};
+use tokio_util::sync::CancellationToken;
+
+use super::steps::Steps;
+use super::{Flags, Usage, output};
+use crate::profile::{DEFAULT, Profiles};
+use crate::selftest::Selftest;
+use crate::vms::ClusterId;
+use crate::{cluster, config};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  kubectl -n confidential-containers-system exec ds/peerpod-azure -- peerpod-azure selftest --yes
+  peerpod-azure selftest --from-cluster --profile payments
+  peerpod-azure simulate -- peerpod-azure selftest --yes
+
+It dials the VM, so run it inside the virtual network.")]
+pub struct Args {
+    /// Use this profile's settings
+    #[arg(long, value_name = "NAME", default_value = DEFAULT)]
+    profile: String,
+    /// Do not ask before making the VM
+    #[arg(short, long)]
+    yes: bool,
+    #[command(flatten)]
+    flags: Flags<config::Check>,
+}
+
+pub async fn run(args: Args) -> Result<ExitCode> {
+    super::warn_of_misspelt_settings();
+    let config::Check(config) = args.flags.load().await?;
+    super::begin(&config.process);
+    let named = config.profiles.into_iter().map(|profile| profile.options);
+    let profiles = Profiles::new(config.default_profile, named.collect())?;
+    let name = config::clean(&args.profile);
+    let Some(profile) = profiles.all().find(|it| it.name().eq_ignore_ascii_case(name)) else {
+        let names = Vec::from_iter(profiles.all().map(|it| it.name())).join(", ");
+        bail!(Usage(format!("there is no profile {name:?}; name one of: {names}")));
+    };
+    let uid = cluster_uid(&args.flags).await;
+    let cluster = ClusterId { name: config.vms.cluster_name.or(uid.clone()), uid };
+
+    let mut steps = Steps::new();
+    let mut test = Selftest::new(profile, cluster, config.vms.node_name, &mut steps)?;
+    let placements = test.prepare().await?;
+    if let Some(first) = placements.first().filter(|_| !args.yes) {
+        let group = profile.azure.options.resource_group.name();
+        let question = format!("Make a VM, {first}, in {group} and pay for a few minutes of it?");
+        output::confirm(&question, "no VM was made")?;
+        test.audience.restart();
+    }
+
+    let (told_to_stop, interrupted) = (super::told_to_stop()?, CancellationToken::new());
+    let stop = async {
+        told_to_stop.await;
+        output::note("Interrupted: deleting the VM. Ctrl-C again leaves it on the bill.");
+        interrupted.cancel();
+        super::told_to_stop()?.await;
+        anyhow::Ok(())
+    };
+    tokio::select! {
+        outcome = test.run(&placements, &interrupted) => outcome?,
+        stopped = stop => {
+            stopped.context("cannot wait for the deletion")?;
+            bail!("the VM may be left; see `peerpod-azure vm list`");
+        }
+    }
+    output::note("The selftest passed.");
+    Ok(ExitCode::SUCCESS)
+}
+
+/// For the VM's tags, by which a sweep finds it. A cluster that was not named is not asked.
+async fn cluster_uid(flags: &Flags<config::Check>) -> Option<String> {
+    if !flags.from_cluster && !flags.kubeconfig.names_context() && !cluster::is_configured() {
+        return None;
+    }
+    let uid = async { flags.kubeconfig.cluster().await?.uid().await };
+    let warn = |error| output::note(&format!("warning: no sweep will know this VM: {error}"));
+    uid.await.map_err(warn).ok()?
+}

@@ -1,0 +1,109 @@
+//! Each daemon's versions and counts, kept in a Lease for `status` and `withdraw` to read.
+//!
+//! They change with every pod. On the Node, each change would be sent to all that watch nodes.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio::sync::watch;
+use tracing::debug;
+
+use super::api::Feature;
+use super::lease::is_held;
+use super::{Cluster, Error, Standing};
+use crate::clock;
+
+const ANNOTATION: &str = "peerpod-azure/status";
+const RENEW_EVERY: Duration = Duration::from_secs(60);
+const RETRY_EVERY: Duration = Duration::from_secs(10);
+/// After this long with no renewal the daemon counts as gone.
+const TERM_SECONDS: i32 = 180;
+const MAX_NAME: usize = 253;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct NodeReport {
+    pub daemon_version: Option<String>,
+    pub relay_version: Option<String>,
+    pub pods: usize,
+    pub limit: Option<u32>,
+    /// In any state, warm ones too.
+    pub vms: usize,
+    pub warm_vms: usize,
+    pub stuck_deletions: usize,
+}
+
+/// A report as it was found.
+pub(super) struct Filed {
+    pub node: String,
+    pub report: NodeReport,
+    pub is_current: bool,
+}
+
+impl Filed {
+    pub fn read(lease: &Lease) -> Option<Self> {
+        let (spec, annotations) = (lease.spec.as_ref()?, lease.metadata.annotations.as_ref()?);
+        Some(Self {
+            node: spec.holder_identity.clone()?,
+            report: serde_json::from_str(annotations.get(ANNOTATION)?).ok()?,
+            is_current: is_held(spec, Timestamp::now()),
+        })
+    }
+}
+
+impl Cluster {
+    pub(super) async fn keep_report(&self, mut standing: watch::Receiver<Standing>) -> Infallible {
+        let mut is_failing = false;
+        loop {
+            let told = standing.borrow().report.clone();
+            // The Node owns the Lease, so that the two go together.
+            let Some(node_uid) = self.node_uid.lock().clone() else {
+                clock::sleep(Duration::from_secs(1)).await;
+                continue;
+            };
+            let outcome = self.file_report(&told, &node_uid).await;
+            match &outcome {
+                Err(error) if is_failing => debug!("{error}"),
+                Err(error) => self.api.report(Feature::NodeReport, error),
+                Ok(()) => {}
+            }
+            is_failing = outcome.is_err();
+            let is_passing_fault = outcome.is_err_and(|error| !error.is_forbidden());
+            let wait = if is_passing_fault { RETRY_EVERY } else { RENEW_EVERY };
+            tokio::select! {
+                () = clock::sleep(clock::jittered(wait)) => {}
+                Ok(_) = standing.wait_for(|now| now.report != told), if !is_failing => {}
+            }
+        }
+    }
+
+    async fn file_report(&self, report: &NodeReport, node_uid: &str) -> Result<(), Error> {
+        let node = &self.options.node_name;
+        let name = Some(format!("peerpod-azure.node.{node}")).filter(|it| it.len() <= MAX_NAME);
+        let name = name.unwrap_or_else(|| format!("peerpod-azure.node.{node_uid}"));
+        let lease = json!({
+            "metadata": {
+                "name": name,
+                "labels": {"app.kubernetes.io/name": "peerpod-azure"},
+                "annotations": {ANNOTATION: json!(report).to_string()},
+                "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": node, "uid": node_uid}],
+            },
+            "spec": {
+                "holderIdentity": node,
+                "leaseDurationSeconds": TERM_SECONDS,
+                "renewTime": format!("{:.6}", Timestamp::now()),
+            },
+        });
+        let leases = self.own_leases()?;
+        match leases.patch(&name, lease.clone()).await {
+            Err(error) if error.is_not_found() => {
+                leases.create(&serde_json::from_value(lease).unwrap_or_default()).await.map(drop)
+            }
+            outcome => outcome.map(drop),
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Variables that are nearly settings, and would be ignored in silence.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+
+use super::settings;
+use super::table::ALL;
+
+/// What Kubernetes, Terraform and Azure's own tools set.
+const OTHERS: [&str; 5] = ["KUBERNETES_", "ARM_", "AZURE_CORE_", "AZURE_DEFAULTS_", "AZUREPS_"];
+/// Longer names are no setting's, and comparing them would be slow.
+const MAX_NAME: usize = 64;
+
+/// A warning for each, with the right name.
+pub fn misspelt(environment: impl Iterator<Item = (OsString, OsString)>) -> Vec<String> {
+    let text = |it: OsString| it.to_string_lossy().into_owned();
+    let set: BTreeMap<_, _> = environment.map(|(name, value)| (text(name), text(value))).collect();
+    let known = || settings(ALL).flat_map(|setting| setting.variables).copied();
+    let warning = |(name, value): (&String, &String)| {
+        let is_service_link = value.starts_with("tcp://") || value.starts_with("udp://");
+        let is_others = is_service_link || OTHERS.iter().any(|prefix| name.starts_with(prefix));
+        if is_others || name.len() > MAX_NAME || known().any(|it| it == name) {
+            return None;
+        }
+        let near = known().filter_map(|it| Some((distance(name, it)?, it))).min();
+        // Scripts have variables such as RESOURCE_GROUP, so this counts only where ours is unset.
+        let shortened = || {
+            let is_unset = |it: &&'static str| {
+                let mut its = settings(ALL).filter(|setting| setting.variables.contains(it));
+                its.all(|setting| setting.variables.iter().all(|it| !set.contains_key(*it)))
+            };
+            known().filter(is_unset).find(|it| name.contains('_') && core(name) == core(it))
+        };
+        let right = near.map(|(_, it)| it).or_else(shortened)?;
+        Some(format!("the variable {name} is not a setting, and is ignored; did you mean {right}?"))
+    };
+    set.iter().filter_map(warning).collect()
+}
+
+/// Without case and punctuation.
+fn letters(name: &str) -> String {
+    name.to_uppercase().chars().filter(|c| c.is_alphanumeric()).collect()
+}
+
+/// Without the parts that people leave out or add.
+fn core(name: &str) -> String {
+    letters(name).trim_start_matches("AZURE").trim_end_matches("ID").to_owned()
+}
+
+/// The number of slips, if they are few for so long a name.
+fn distance(name: &str, setting: &str) -> Option<usize> {
+    let (name, setting) = (letters(name), letters(setting));
+    let slips = strsim::osa_distance(&name, &setting);
+    (slips
+        <= match setting.len() {
+            ..7 => 0,
+            7..14 => 1,
+            14.. => 2,
+        })
+    .then_some(slips)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn warnings(variables: &[(&str, &str)]) -> Vec<String> {
+        misspelt(variables.iter().map(|(name, value)| (name.into(), value.into())))
+    }
+
+    #[test]
+    fn a_near_miss_is_given_its_right_name() {
+        for (typed, right) in [
+            ("AZURE_ZONE", "AZURE_ZONES"),
+            ("DISABLE_CVM", "DISABLECVM"),
+            ("use_public_ip", "USE_PUBLIC_IP"),
+            ("AZURE_USE_PUBLIC_IP", "USE_PUBLIC_IP"),
+            ("INSTANCE_SIZE", "AZURE_INSTANCE_SIZE"),
+            ("AZURE_IMAGE", "AZURE_IMAGE_ID"),
+            ("AZURE_REGOIN", "AZURE_REGION"),
+            ("WARM_VM", "WARM_VMS"),
+            ("PEERPOD_LIMIT_PER_NODE", "PEERPODS_LIMIT_PER_NODE"),
+            ("tags", "TAGS"),
+        ] {
+            let [warning] = &warnings(&[(typed, "1")])[..] else { panic!("{typed}") };
+            assert!(warning.ends_with(&format!("did you mean {right}?")), "{warning}");
+        }
+    }
+
+    #[test]
+    fn what_others_set_draws_no_warning() {
+        let names = "HOSTNAME POD_NAME POD_IP NODE_IP HOME PATH REGION TAG RUST_BACKTRACE HTTPS_PROXY \
+            KUBERNETES_SERVICE_HOST KUBERNETES_PORT KUBECONFIG AZURE_CONFIG_DIR AZURE_CORE_OUTPUT \
+            AZURE_CLIENT_CERTIFICATE_PATH AZURE_ENVIRONMENT AZURE_HTTP_USER_AGENT ARM_ENDPOINT \
+            AZURE_CLOUD_NAME AZURE_TOKEN_CREDENTIALS IDENTITY_ENDPOINT MSI_ENDPOINT optionals";
+        let mut variables = Vec::from_iter(names.split_whitespace().map(|name| (name, "1")));
+        variables.extend([("PROBER_PORT", "tcp://10.0.0.1:80"), ("RESOURCE_GROUP", "a")]);
+        variables.push(("AZURE_RESOURCE_GROUP", "b"));
+        assert_eq!(warnings(&variables), [""; 0]);
+    }
+}

@@ -1,0 +1,146 @@
+//! Whether this node could start a pod now, and telling those who go by that.
+//!
+//! It is learnt from three sources: the relay's answers, the failures of calls that are made anyway
+//! (`azure::alarms`), and a slow recheck. It shows in the probes, the metric and the cluster.
+
+mod schedule;
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::sleep_until;
+use tracing::{error, info};
+
+use self::schedule::{Depth, Schedule};
+use crate::azure::preflight;
+use crate::clock;
+use crate::cluster::{Cluster, NodeReport, Standing};
+use crate::problem::{Findings, Problem, Reason};
+use crate::profile::Profiles;
+use crate::sandbox::Sandboxes;
+use crate::telemetry::Health;
+
+const TICK: Duration = Duration::from_secs(5);
+
+pub struct Monitor {
+    profiles: Profiles,
+    sandboxes: Sandboxes,
+    health: Health,
+    /// Of the login and its role on the resource group.
+    access: Mutex<Findings>,
+    relay: Mutex<Findings>,
+    relay_version: Mutex<Option<String>>,
+    standing: watch::Sender<Standing>,
+}
+
+impl Monitor {
+    /// The profiles must have had their first preflight.
+    pub fn new(profiles: Profiles, sandboxes: Sandboxes, health: Health) -> Self {
+        let (access, relay, relay_version, standing) = Default::default();
+        Self { profiles, sandboxes, health, access, relay, relay_version, standing }
+    }
+
+    /// Call it only while holding the journal's lock, or two daemons speak for the node in turns.
+    pub async fn run(&self, cluster: Option<&Cluster>, preflight_requests: u32) -> Infallible {
+        let tell_cluster = async {
+            match cluster {
+                Some(cluster) => cluster.advertise(&self.standing).await,
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            never = self.watch_relay() => never,
+            never = self.watch_azure(Schedule::new(preflight_requests)) => never,
+            never = tell_cluster => never,
+        }
+    }
+
+    async fn watch_relay(&self) -> Infallible {
+        loop {
+            let answer = self.sandboxes.relay().version().await;
+            let fix = "see the log of this node's peerpod-azure-relay pod, or delete that pod";
+            let problem = answer.as_ref().err().map(|error| format!("{error}; {fix}"));
+            self.relay.lock().note(problem.map(|why| Reason::RelayDown.because(why)));
+            // Only the first release cannot say.
+            *self.relay_version.lock() = answer.ok().map(|it| it.unwrap_or("0.1.0".to_owned()));
+            self.publish();
+            clock::sleep(TICK).await;
+        }
+    }
+
+    async fn watch_azure(&self, mut schedule: Schedule) -> Infallible {
+        let azure = &self.profiles.default().azure;
+        let is_clear = || self.access.lock().is_clear() && self.profiles.have_all_passed();
+        loop {
+            let alarm = async {
+                sleep_until(schedule.heeds_alarms_from()).await;
+                azure.arm.alarms().raised().await;
+            };
+            let is_alarmed = tokio::select! {
+                () = sleep_until(schedule.next(is_clear())) => false,
+                () = alarm, if is_clear() => true,
+            };
+
+            let had_problem = !self.access.lock().is_clear();
+            let access = preflight::access(&azure.in_background()).await;
+            access.add_to(&mut self.access.lock());
+            schedule.note(Depth::Access, access.requests);
+            if self.access.lock().is_clear() {
+                if had_problem {
+                    azure.arm.alarms().clear();
+                }
+                if is_alarmed || schedule.is_preflight_due() {
+                    schedule.note(Depth::All, self.profiles.recheck(false).await);
+                } else if !self.profiles.have_all_passed() {
+                    schedule.note(Depth::Failed, self.profiles.recheck(true).await);
+                }
+            }
+            if is_alarmed && is_clear() {
+                schedule.note_false_alarm();
+            }
+            self.publish();
+        }
+    }
+
+    fn problem(&self) -> Option<Problem> {
+        let access = self.access.lock().problem();
+        let refused = || self.profiles.default().azure.arm.alarms().problem();
+        let relay = || self.relay.lock().problem();
+        access.or_else(|| self.profiles.problem()).or_else(refused).or_else(relay)
+    }
+
+    /// Brings the probes and the metric up to date, and has the cluster told.
+    pub fn publish(&self) {
+        let (problem, vms) = (self.problem(), self.sandboxes.vms().count());
+        let reason_before = self.standing.borrow().problem.as_ref().map(|it| it.reason);
+        match &problem {
+            Some(Problem { reason, message, .. }) => {
+                if reason_before != Some(*reason) {
+                    error!(reason = reason.name(), "this node cannot start pods: {message}");
+                }
+                self.health.set_unready(message);
+            }
+            None => {
+                if reason_before.is_some() {
+                    info!("this node can start pods again");
+                }
+                self.health.set_ready();
+            }
+        }
+        let report = NodeReport {
+            daemon_version: Some(env!("CARGO_PKG_VERSION").to_owned()),
+            relay_version: self.relay_version.lock().clone(),
+            pods: self.sandboxes.live(),
+            limit: self.sandboxes.vms().options().pod_limit,
+            vms: vms.all,
+            warm_vms: vms.warm,
+            stuck_deletions: vms.stuck,
+        };
+        let standing = Standing { problem, report };
+        if *self.standing.borrow() != standing {
+            self.standing.send_replace(standing);
+        }
+    }
+}

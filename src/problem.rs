@@ -1,0 +1,131 @@
+//! What keeps a node from starting pods, and when that has lasted long enough to count.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::clock;
+
+/// How long a problem must last before it counts.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    pub reason: Reason,
+    /// The cause and the fix.
+    pub message: String,
+    /// Whether pods are refused at once. Otherwise they may try, and so show that it is over.
+    pub refuses_pods: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    LoginFailed,
+    RoleMissing,
+    PreflightFailed,
+    AzureUnreachable,
+    RelayDown,
+}
+
+impl Reason {
+    /// As the Node's condition has it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::LoginFailed => "LoginFailed",
+            Self::RoleMissing => "RoleMissing",
+            Self::PreflightFailed => "PreflightFailed",
+            Self::AzureUnreachable => "AzureUnreachable",
+            Self::RelayDown => "RelayDown",
+        }
+    }
+
+    pub fn because(self, message: impl ToString) -> Problem {
+        Problem { reason: self, message: message.to_string(), refuses_pods: false }
+    }
+}
+
+/// The findings of one repeated check. A problem counts once it has been seen twice, [`PATIENCE`]
+/// apart, with no pass in between.
+#[derive(Default)]
+pub struct Findings(Option<Seen>);
+
+struct Seen {
+    problem: Problem,
+    first: Instant,
+    last: Instant,
+    counts: bool,
+}
+
+impl Findings {
+    /// For start-up, where there is no good state to hold on to.
+    pub fn certain(found: Option<Problem>) -> Self {
+        let now = Instant::now();
+        Self(found.map(|problem| Seen { problem, first: now, last: now, counts: true }))
+    }
+
+    pub fn note(&mut self, found: Option<Problem>) {
+        let last = Instant::now();
+        let (first, counted) = self.0.as_ref().map_or((last, false), |it| (it.first, it.counts));
+        let counts = counted || last - first >= clock::scaled(PATIENCE);
+        self.0 = found.map(|problem| Seen { problem, first, last, counts });
+    }
+
+    /// Drops a problem that has not been seen for `time`.
+    pub fn forget_after(&mut self, time: Duration) {
+        self.0.take_if(|seen| seen.last.elapsed() >= clock::scaled(time));
+    }
+
+    /// Whether the latest check passed.
+    pub fn is_clear(&self) -> bool {
+        self.0.is_none()
+    }
+
+    /// The problem, if it counts.
+    pub fn problem(&self) -> Option<Problem> {
+        self.0.as_ref().filter(|seen| seen.counts).map(|seen| seen.problem.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::advance;
+
+    use super::*;
+
+    fn down() -> Option<Problem> {
+        Some(Reason::RelayDown.because("down"))
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_problem_counts_only_when_it_is_seen_again_after_a_while() {
+        let mut findings = Findings::default();
+        findings.note(down());
+        advance(PATIENCE / 2).await;
+        findings.note(down());
+        advance(PATIENCE).await;
+        assert_eq!(findings.problem(), None, "time alone proves nothing");
+        findings.note(down());
+        assert_eq!(findings.problem(), down());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn one_pass_ends_a_problem_and_starts_the_count_again() {
+        let mut findings = Findings::certain(down());
+        findings.note(down());
+        assert_eq!(findings.problem(), down());
+        advance(PATIENCE).await;
+        findings.note(None);
+        findings.note(down());
+        assert_eq!(findings.problem(), None);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_problem_that_is_not_seen_any_more_can_be_forgotten() {
+        let mut findings = Findings::certain(down());
+        advance(PATIENCE).await;
+        findings.forget_after(2 * PATIENCE);
+        assert_eq!(findings.problem(), down());
+        findings.forget_after(PATIENCE);
+        assert!(findings.is_clear());
+    }
+}
