@@ -1,15 +1,18 @@
 """Capacity, pull secrets, PeerPods and events, under the chart's service account."""
 
 import json
+import re
 import shutil
 from base64 import urlsafe_b64encode
 
 from common.chart import CAPACITY
-from common.support import run, simulator, until
+from common.support import fetch, run, simulator, until
 from common.wire import CallFailed
 from lifecycle import add_secret, encoded, live_one_life, logins
 from rig import Case
 from shim import Sandbox
+
+from cli import status
 
 DIRECT_VOLUMES = "/run/kata-containers/shared/direct-volumes"
 
@@ -83,6 +86,22 @@ class Pods(Case):
         self.assertRegex(description, r"(?s)PeerPodVMRequested.*PeerPodVMReady.*PeerPodVMLost")
         self.finish(sandbox)
         self.await_release(sandbox)
+
+    def test_a_refused_pod_gets_an_event_and_is_counted(self) -> None:
+        def refusals() -> int:
+            scrape = fetch("http://127.0.0.1:8001/metrics")
+            counts = re.findall(r'peerpod_refused_creates_total{reason="\w+"} (\d+)', scrape)
+            return sum(map(int, counts))
+
+        before = refusals()
+        with self.assertRaisesRegex(CallFailed, "CreateVM.*Standard_M416ms_v2"):
+            self.pod("web").start(machine_type="Standard_M416ms_v2")
+        self.assertIn("Standard_M416ms_v2", self.await_event("PeerPodVMFailed"))
+        self.assertEqual(refusals(), before + 1)
+        self.assertEqual(self.requests("vm.put"), [])
+
+        (failure,) = [it for it in status()["failures"] if "Standard_M416ms_v2" in it["example"]]
+        self.assertEqual(failure["count"], 1)
 
     def test_a_failed_start_names_azures_code_and_releases_the_peer_pod(self) -> None:
         code = "RequestDisallowedByPolicy"

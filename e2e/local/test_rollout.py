@@ -68,6 +68,13 @@ class Rollout(Case):
         # The old daemon's file now has the bad secret too, and it must log in afresh.
         mounted = self.daemon.env["AZURE_CLIENT_SECRET_FILE"]
         until("kubelet has passed it on", lambda: self.daemon.read(mounted) == "mistyped")
+        checks = len(self.requests("permissions.list"))
+
+        def has_rechecked() -> bool:
+            self.assertTrue(self.daemon.ready, "the old daemon took up the bad secret")
+            return len(self.requests("permissions.list")) > checks
+
+        until("it has rechecked its login", has_rechecked)
         simulator("/tokens", "DELETE")
         sandbox = self.pod("web")
         sandbox.start()

@@ -29,7 +29,11 @@ class Upstream(Case):
         old = serving(node)
         live_one_life(self, node)
         self.assertEqual(self.events("PeerPodVMReady"), [])
-        for feature in ["events are not recorded", "not tagged with the cluster's UID"]:
+        for feature in [
+            "events are not recorded",
+            "not tagged with the cluster's UID",
+            "shows no versions",
+        ]:
             self.assertEqual(old.log().count(feature), 1, f"warnings that {feature}")
 
         run("kubectl", "rollout", "restart", "daemonset", "--namespace", NAMESPACE)

@@ -30,6 +30,10 @@ def start(runtime_rs: bool) -> None:
     registry.push("busybox:latest", images.busybox())
     _push_our_image()
     node.start(runtime_rs)
+    install()
+
+
+def install() -> None:
     roll_out()
     run("kubectl", "wait", "--for=condition=Ready", "pods", "--all", f"--namespace={chart.SYSTEM}")
     status = f"/api/v1/nodes/{node.NAME}"
