@@ -7,7 +7,7 @@ use std::fmt::Display;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use ipnet::Ipv4Net;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -24,7 +24,8 @@ use crate::{clock, guest, relay};
 
 /// Kubelet gives a pod no longer, and a sweep leaves so young a VM alone.
 const GUEST_LIMIT: Duration = Duration::from_secs(240);
-const SERIAL_LOG_BYTES: usize = 4096;
+const SERIAL_LOG_BYTES: usize = 256 << 10;
+const SHOWN_LINES: usize = 40;
 
 /// Is told of each step as it ends.
 pub trait Audience {
@@ -214,19 +215,23 @@ impl<'a, A: Audience> Selftest<'a, A> {
             self.pass("its agent answers through the forwarder", "Delete");
             return Ok(());
         };
-        Err(match arm.serial_log(id, SERIAL_LOG_BYTES).await {
-            Ok(log) if log.text.trim().is_empty() => anyhow!(
-                "{error}. Its serial log is empty, so the guest never booted; check that \
-                 AZURE_IMAGE_ID is a pod VM image that boots on this size"
+        let log = match arm.serial_log(id, SERIAL_LOG_BYTES).await {
+            Ok(log) => log.text,
+            Err(why) => bail!("{error}. Its serial log cannot be read: {why}"),
+        };
+        // From outside, a VM that never booted and one behind a firewall look the same.
+        let reading = match log.to_lowercase().contains("forwarder") {
+            true => format!(
+                "The serial log shows the forwarder starting; unless it failed there, port {} is \
+                 blocked, or this machine is outside the virtual network",
+                options.forwarder_port
             ),
-            Ok(log) => anyhow!(
-                "{error}. It wrote to its serial log; if that shows a whole boot, port {} is blocked \
-                 or not served, or this machine is outside the virtual network\n{}",
-                options.forwarder_port,
-                log.text
-            ),
-            Err(why) => anyhow!("{error}. Its serial log cannot be read: {why}"),
-        })
+            false => "The serial log does not show the forwarder starting, so the guest probably \
+                      never booted; check that AZURE_IMAGE_ID is a pod VM image that boots on this size"
+                .to_owned(),
+        };
+        let lines = Vec::from_iter(log.lines());
+        bail!("{error}. {reading}\n{}", lines[lines.len().saturating_sub(SHOWN_LINES)..].join("\n"))
     }
 
     async fn delete(&mut self) -> Result<()> {

@@ -1,7 +1,8 @@
 //! Starts either daemon, and reads what it costs.
 
+use std::collections::BTreeSet;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nix::sys::resource::{UsageWho, getrusage};
@@ -10,6 +11,8 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
 use crate::rig::{Daemon, Launch, PODS_DIR, Process, SSH_KEY, Sim, eventually, file};
+
+const OWN_FILES: &str = "/run/contender";
 
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 pub enum Who {
@@ -28,6 +31,27 @@ pub struct Contender {
 }
 
 impl Contender {
+    /// Gives the daemon files of its own, as an image does. PSS divides each page among all that
+    /// map it, and the simulator and the other trials must not take a share.
+    pub fn with_own_files(mut self) -> Self {
+        fs::create_dir(OWN_FILES).unwrap();
+        let copy = |path: &Path| {
+            let own = Path::new(OWN_FILES).join(path.file_name().unwrap());
+            fs::copy(path, &own).unwrap();
+            own
+        };
+        let maps = fs::read_to_string("/proc/self/maps").unwrap();
+        let mapped = maps.lines().filter_map(|line| line.rsplit(' ').next());
+        for library in BTreeSet::from_iter(mapped.filter(|path| path.contains(".so"))) {
+            copy(Path::new(library));
+        }
+        match self.who {
+            Who::Ours => self.ours = copy(&self.ours),
+            _ => self.upstream = self.upstream.as_deref().map(copy),
+        }
+        self
+    }
+
     /// The daemon of the node `name`, as one process.
     pub fn launch(&self, sim: &Sim, name: Option<&str>) -> Launch {
         let launch = match self.who {
@@ -35,7 +59,7 @@ impl Contender {
             _ => sim.command(&["azure"]).program(self.upstream.as_ref().unwrap()),
         };
         let launch = name.into_iter().fold(launch, Launch::node);
-        let launch = launch.env("PEERPODS_LIMIT_PER_NODE", 200);
+        let launch = launch.env("PEERPODS_LIMIT_PER_NODE", 200).env("LD_LIBRARY_PATH", OWN_FILES);
         // Upstream has the public host names built in, and with a node name it needs Kubernetes.
         let outside = |launch: Launch| launch.env("AZURE_AUTHORITY_HOST", "").env("NODE_NAME", "");
         match self.who {
@@ -62,7 +86,8 @@ impl Contender {
     async fn start(&self, sim: &Sim, warm_vms: usize) -> Deployment {
         let (mut launch, mut relay) = (self.launch(sim, None), None);
         if self.who == Who::Ours {
-            relay = Some(sim.command(&["relay"]).program(&self.ours).start_relay().await);
+            let command = sim.command(&["relay"]).program(&self.ours);
+            relay = Some(command.env("LD_LIBRARY_PATH", OWN_FILES).start_relay().await);
             launch = launch.with_relay().env("WARM_VMS", warm_vms);
         }
         Deployment { daemon: launch.start().await, relay, start_up: 0.0 }
@@ -76,7 +101,7 @@ pub struct Deployment {
 }
 
 impl Deployment {
-    /// A line of `/proc/PID/status`, summed over the processes, in KiB.
+    /// A size from `/proc`, summed over the processes, in KiB.
     pub fn memory(&self, line: &str) -> f64 {
         let processes = self.relay.iter().chain([&*self.daemon]);
         processes.map(|process| process.status_kib(line) as f64).sum()

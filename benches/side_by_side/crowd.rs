@@ -36,7 +36,7 @@ pub async fn on_one_daemon(sim: &Sim, contender: &Contender, count: usize) -> Fi
     let deployment = contender.deploy(sim).await;
     // Time for the first sweep and whatever else follows start-up.
     sleep(Duration::from_secs(3)).await;
-    let (idle, idle_anonymous) = (deployment.memory("VmRSS"), deployment.memory("RssAnon"));
+    let (idle, idle_anonymous) = (deployment.memory("Pss:"), deployment.memory("RssAnon"));
 
     create(&pods).await;
     let _agents = join_all(pods.iter().zip(0..).map(async |(pod, turn)| {
@@ -47,7 +47,7 @@ pub async fn on_one_daemon(sim: &Sim, contender: &Contender, count: usize) -> Fi
         agent
     }))
     .await;
-    let (busy, busy_anonymous) = (deployment.memory("VmRSS"), deployment.memory("RssAnon"));
+    let (busy, busy_anonymous) = (deployment.memory("Pss:"), deployment.memory("RssAnon"));
     join_all(pods.iter().zip(0..).map(async |(pod, turn)| {
         sleep(GAP * turn).await;
         pod.stop().await.unwrap();
@@ -66,12 +66,9 @@ pub async fn on_one_daemon(sim: &Sim, contender: &Contender, count: usize) -> Fi
 
 const BURST: usize = 100;
 const BUCKETS: f64 = 0.25;
-/// Every VM of the burst takes the recorded median, so that the least possible time is exact.
+/// Every VM of the burst takes the recorded median, so that runs can be compared.
 const CREATE: f64 = 32.0;
 const GUEST: f64 = -5.0;
-/// ARM's write bucket, of 200 with 10 more a second, is the one that binds. The last PUT waits for
-/// its token, and then its VM boots.
-pub const LEAST: f64 = (BURST as f64 - 200.0 * BUCKETS) / (10.0 * BUCKETS) + CREATE + GUEST;
 
 pub async fn burst(sim: &Sim, contender: &Contender) -> Figures {
     let mut daemons = Vec::new();

@@ -7,6 +7,7 @@
 
 mod contender;
 mod crowd;
+mod hour;
 mod life;
 mod relay;
 mod report;
@@ -17,7 +18,7 @@ mod stats;
 mod warm;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{ExitCode, Stdio};
 
 use clap::{Parser, ValueEnum};
@@ -31,15 +32,19 @@ use self::life::Guest;
 type Figures = BTreeMap<String, f64>;
 type Results = BTreeMap<(Trial, Who), Figures>;
 
+const LATENCY_RUNS: u8 = 5;
 const JOB: &str = "PEERPOD_BENCH_JOB";
 
-/// Measures this daemon beside upstream's. All rows take about ten minutes.
+/// Measures this daemon beside upstream's. All rows take about fifteen minutes.
 #[derive(Parser)]
 struct Args {
     /// Upstream's cloud-api-adaptor. Without it, only this daemon is measured
     #[arg(long, value_name = "PATH", value_parser = program)]
     upstream: Option<PathBuf>,
-    /// The peerpod-azure to measure, which also runs the simulator
+    /// A peerpod-azure that has the simulator
+    #[arg(long, value_name = "PATH", value_parser = program, default_value = rig::BINARY)]
+    simulator: PathBuf,
+    /// The peerpod-azure to measure, such as the image's
     #[arg(long, value_name = "PATH", value_parser = program, default_value = rig::BINARY)]
     binary: PathBuf,
     /// Only these groups of rows
@@ -65,6 +70,8 @@ enum Rows {
     Burst,
     /// The relay's latency and throughput
     Relay,
+    /// An hour of one node's requests in a cluster of 500
+    Hour,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
@@ -73,8 +80,12 @@ enum Trial {
     Life(Guest),
     Crowd(usize),
     Burst,
-    Latency,
+    /// With the number of the run.
+    Latency(u8),
     Throughput,
+    Hour {
+        is_sweeper: bool,
+    },
 }
 
 impl Trial {
@@ -84,7 +95,8 @@ impl Trial {
             Self::Life(_) => Rows::Life,
             Self::Crowd(_) => Rows::Crowd,
             Self::Burst => Rows::Burst,
-            Self::Latency | Self::Throughput => Rows::Relay,
+            Self::Latency(_) | Self::Throughput => Rows::Relay,
+            Self::Hour { .. } => Rows::Hour,
         }
     }
 
@@ -95,7 +107,8 @@ impl Trial {
             Self::Life(guest) => life::run(&sim, contender, guest).await,
             Self::Crowd(pods) => crowd::on_one_daemon(&sim, contender, pods).await,
             Self::Burst => crowd::burst(&sim, contender).await,
-            Self::Latency => relay::latency(&sim, contender).await,
+            Self::Hour { is_sweeper } => hour::run(&sim, contender, is_sweeper).await,
+            Self::Latency(_) => relay::latency(&sim, contender).await,
             Self::Throughput => relay::throughput(&sim, contender).await,
         }
     }
@@ -113,16 +126,26 @@ fn rounds() -> Vec<Vec<(Trial, Who)>> {
         [&crowds.concat()[..], &[generating]].concat(),
         both(Trial::Burst).to_vec(),
     ];
-    let alone = [Trial::Latency, Trial::Throughput].map(both).concat();
-    rounds.extend(alone.into_iter().map(|job| vec![job]));
+    rounds[1].extend([false, true].map(|is_sweeper| (Trial::Hour { is_sweeper }, Who::Ours)));
+    let alone = (1..=LATENCY_RUNS).map(Trial::Latency).chain([Trial::Throughput]).flat_map(both);
+    rounds.extend(alone.map(|job| vec![job]));
     rounds
 }
 
 /// `None` if the trial failed, which it has said on stderr.
-async fn simulate(trial: Trial, contender: Contender) -> Option<Figures> {
+async fn simulate(simulator: &Path, trial: Trial, mut contender: Contender) -> Option<Figures> {
     eprintln!("running {trial:?} for {:?}", contender.who);
-    let child = tokio::process::Command::new(&contender.ours)
-        .args(["simulate", "--"])
+    let mut time_scale = 1;
+    if let Trial::Hour { .. } = trial {
+        // Only a build with the simulator heeds TIME_SCALE.
+        (time_scale, contender.ours) = (hour::TIME_SCALE, simulator.to_owned());
+    }
+    // Across cores, a wake-up costs more than the relay's own work, and varies from run to run.
+    let is_pinned = trial.rows() == Rows::Relay;
+    let child = tokio::process::Command::new(if is_pinned { "taskset" } else { "env" })
+        .args(is_pinned.then_some(["--cpu-list", "0"]).into_iter().flatten())
+        .arg(simulator)
+        .args(["simulate", "--time-scale", &time_scale.to_string(), "--"])
         .arg(std::env::current_exe().unwrap())
         .env(JOB, serde_json::to_string(&(trial, &contender)).unwrap())
         .env_remove("RUST_LOG")
@@ -138,7 +161,7 @@ async fn main() -> ExitCode {
     if let Ok(job) = std::env::var(JOB) {
         let _logs = rig::LogsOnPanic;
         let (trial, contender): (Trial, Contender) = serde_json::from_str(&job).unwrap();
-        println!("{}", serde_json::json!(trial.run(&contender).await));
+        println!("{}", serde_json::json!(trial.run(&contender.with_own_files()).await));
         return ExitCode::SUCCESS;
     }
 
@@ -151,7 +174,7 @@ async fn main() -> ExitCode {
         });
         let runs = round.iter().map(|&(trial, who)| {
             let (ours, upstream) = (args.binary.clone(), args.upstream.clone());
-            simulate(trial, Contender { who, ours, upstream })
+            simulate(&args.simulator, trial, Contender { who, ours, upstream })
         });
         for (figures, job) in join_all(runs).await.into_iter().zip(round) {
             match figures {

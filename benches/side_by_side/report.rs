@@ -1,55 +1,51 @@
-//! The table: each figure for each daemon, its target, and whether that is met.
+//! The table: each figure for each daemon.
 
 use crate::contender::Who;
 use crate::life::Guest;
-use crate::{Results, Trial, crowd};
+use crate::{LATENCY_RUNS, Results, Trial, crowd};
 
-enum Target {
-    AtMost(f64),
-    /// At most one part in this many of upstream's.
-    PartOfUpstream(f64),
-    TimesUpstream(f64),
-    /// At most a tenth above our own figure in that trial, which allows for noise.
-    NoMoreThanIn(Trial),
-}
-
-/// A label, where its figure comes from, and its targets.
-type Row = (String, Trial, &'static str, Vec<Target>);
+/// A label, and where its figure comes from.
+type Row = (String, Trial, &'static str);
 
 #[rustfmt::skip]
 fn rows() -> Vec<Row> {
-    use Target::{AtMost, NoMoreThanIn, PartOfUpstream, TimesUpstream};
     let (early, late, hundred) = (Trial::Life(Guest::Early), Trial::Life(Guest::Late), Trial::Crowd(100));
     let fixed = [
-        ("Guest listening to StartVM returning, early guest: median, s", early, "ready median", vec![AtMost(0.25), PartOfUpstream(10.0)]),
-        ("The same: p99, s", early, "ready p99", vec![AtMost(0.5)]),
-        ("Guest listening to StartVM returning, late guest: median, s", late, "ready median", vec![AtMost(0.25), PartOfUpstream(10.0)]),
-        ("The same: p99, s", late, "ready p99", vec![AtMost(0.5)]),
-        ("StartVM to the PUT: p99, ms", early, "put p99", vec![AtMost(20.0)]),
-        ("StopVM beyond Azure's answer: p99, ms", early, "stop p99", vec![AtMost(100.0)]),
-        ("ARM requests for a pod's life, early guest: mean", early, "requests", vec![AtMost(24.0)]),
-        ("429s among all pods' requests", early, "throttled", vec![AtMost(0.0)]),
-        ("ARM requests for a pod's life, late guest: mean", late, "requests", vec![AtMost(24.0)]),
-        ("429s among all pods' requests", late, "throttled", vec![AtMost(0.0)]),
-        ("CPU time for a pod's life, ms", early, "cpu", vec![PartOfUpstream(20.0)]),
-        ("Resident memory, idle, MiB", hundred, "idle", vec![PartOfUpstream(3.0)]),
-        ("Of that, not backed by a file", hundred, "idle anonymous", vec![]),
-        ("Resident memory with 100 pods, MiB", hundred, "busy", vec![PartOfUpstream(3.0)]),
-        ("Of that, not backed by a file", hundred, "busy anonymous", vec![]),
-        ("Latency added to a small call: median, µs", Trial::Latency, "added", vec![PartOfUpstream(2.0)]),
-        ("32 KiB reads, MiB per CPU second", Trial::Throughput, "rate", vec![TimesUpstream(2.0)]),
-        ("Burst of 100: pods that failed", Trial::Burst, "failed", vec![AtMost(0.0)]),
-        ("Of those, because of a 429", Trial::Burst, "failed by 429", vec![]),
-        ("Burst of 100: last pod up, s", Trial::Burst, "last", vec![AtMost(1.3 * crowd::LEAST)]),
-        ("Burst of 100: 429s", Trial::Burst, "throttled", vec![]),
+        ("CreateVM to a pod that answers, with a pool: median, s", Trial::Warm, "median"),
+        ("The same: p99, s", Trial::Warm, "p99"),
+        ("Ten at once on a pool of ten: median, s", Trial::Warm, "together median"),
+        ("The same: slowest, s", Trial::Warm, "together slowest"),
+        ("Guest listening to StartVM returning, early guest: median, s", early, "ready median"),
+        ("The same: p99, s", early, "ready p99"),
+        ("Guest listening to StartVM returning, late guest: median, s", late, "ready median"),
+        ("The same: p99, s", late, "ready p99"),
+        ("StartVM to the PUT: p99, ms", early, "put p99"),
+        ("StopVM beyond Azure's answer: p99, ms", early, "stop p99"),
+        ("ARM requests for a pod's life, early guest: mean", early, "requests"),
+        ("429s among all pods' requests", early, "throttled"),
+        ("ARM requests for a pod's life, late guest: mean", late, "requests"),
+        ("429s among all pods' requests", late, "throttled"),
+        ("CPU time for a pod's life, ms", early, "cpu"),
+        ("PSS, idle, MiB", hundred, "idle"),
+        ("Of that, not backed by a file", hundred, "idle anonymous"),
+        ("PSS with 100 pods, MiB", hundred, "busy"),
+        ("Of that, not backed by a file", hundred, "busy anonymous"),
+        ("32 KiB reads, MiB per CPU second", Trial::Throughput, "rate"),
+        ("Burst of 100: pods that failed", Trial::Burst, "failed"),
+        ("Of those, because of a 429", Trial::Burst, "failed by 429"),
+        ("Burst of 100: last pod up, s", Trial::Burst, "last"),
+        ("Burst of 100: 429s", Trial::Burst, "throttled"),
     ];
-    let mut rows = Vec::from(fixed.map(|(label, trial, figure, targets)| (label.into(), trial, figure, targets)));
+    let mut rows = Vec::from(fixed.map(|(label, trial, figure)| (label.into(), trial, figure)));
+    for run in 1..=LATENCY_RUNS {
+        rows.push((format!("Latency added to a small call, run {run}: median, µs"), Trial::Latency(run), "added"));
+    }
     for (figure, label) in [("cpu", "CPU time per pod, ms"), ("memory", "Memory per pod, KiB")] {
-        for (at, pods) in crowd::SIZES.into_iter().enumerate() {
-            let smaller = at.checked_sub(1).map(|at| NoMoreThanIn(Trial::Crowd(crowd::SIZES[at])));
-            let limit = (figure == "memory" && pods == 100).then_some(AtMost(256.0));
-            let targets = limit.into_iter().chain(smaller).collect();
-            rows.push((format!("{pods} pods: {label}"), Trial::Crowd(pods), figure, targets));
+        rows.extend(crowd::SIZES.map(|pods| (format!("{pods} pods: {label}"), Trial::Crowd(pods), figure)));
+    }
+    for (is_sweeper, who) in [(false, "a node"), (true, "the sweeping node")] {
+        for (figure, label) in [("lists", "pages of VM lists"), ("reads", "other ARM requests"), ("api", "API server requests")] {
+            rows.push((format!("An hour of {who} among 500: {label}"), Trial::Hour { is_sweeper }, figure));
         }
     }
     rows
@@ -68,40 +64,16 @@ fn number(value: f64) -> String {
 }
 
 pub fn print(results: &Results) {
-    println!(
-        "| Figure | peerpod-azure | Upstream, given an SSH key | Upstream's default | Target |"
-    );
-    println!("|---|--:|--:|--:|---|");
-    for (label, trial, figure, targets) in rows() {
-        let measured = |trial, who| results.get(&(trial, who)).map(|figures| figures[figure]);
-        let Some(ours) = measured(trial, Who::Ours) else {
-            continue;
-        };
-        let (with_key, default) =
-            (measured(trial, Who::UpstreamWithKey), measured(trial, Who::Upstream));
-        let upstream = default.or(with_key);
-        let verdicts = targets.iter().map(|target| {
-            let (text, met) = match *target {
-                Target::AtMost(most) => (format!("≤ {}", number(most)), Some(ours <= most)),
-                Target::PartOfUpstream(n) => {
-                    (format!("≤ 1/{n} of upstream"), upstream.map(|theirs| ours * n <= theirs))
-                }
-                Target::TimesUpstream(n) => {
-                    (format!("≥ {n} × upstream"), upstream.map(|theirs| ours >= n * theirs))
-                }
-                Target::NoMoreThanIn(other) => {
-                    ("no growth".into(), measured(other, Who::Ours).map(|less| ours <= 1.1 * less))
-                }
-            };
-            match met {
-                Some(true) => format!("{text}: met"),
-                Some(false) => format!("{text}: **missed**"),
-                None => text,
-            }
-        });
-        let verdicts = Vec::from_iter(verdicts).join("; ");
-        let [with_key, default] =
-            [with_key, default].map(|value| value.map_or_else(String::new, number));
-        println!("| {label} | {} | {with_key} | {default} | {verdicts} |", number(ours));
+    println!("| Figure | peerpod-azure | Upstream, given an SSH key | Upstream's default |");
+    println!("|---|--:|--:|--:|");
+    for (label, trial, figure) in rows() {
+        let [ours, with_key, default] =
+            [Who::Ours, Who::UpstreamWithKey, Who::Upstream].map(|who| {
+                let value = results.get(&(trial, who)).and_then(|figures| figures.get(figure));
+                value.copied().map_or_else(String::new, number)
+            });
+        if !ours.is_empty() {
+            println!("| {label} | {ours} | {with_key} | {default} |");
+        }
     }
 }

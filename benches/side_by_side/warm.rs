@@ -43,7 +43,7 @@ pub async fn run(sim: &Sim, contender: &Contender) -> Figures {
     }
     figures([
         ("median", percentile(alone.clone(), 50)),
-        ("slowest", percentile(alone, 100)),
+        ("p99", percentile(alone, 99)),
         ("together median", percentile(together.clone(), 50)),
         ("together slowest", percentile(together, 100)),
     ])

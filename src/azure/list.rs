@@ -19,6 +19,14 @@ const MAX_BYTES: usize = 128 << 20;
 impl Arm {
     /// Reads every page of a list. One odd item is left out rather than fail the rest.
     pub async fn list<T: DeserializeOwned>(&self, first: Request) -> Result<Vec<T>, Error> {
+        self.list_with_cost(first).await.map(|(items, _)| items)
+    }
+
+    /// Also returns how many pages it took.
+    pub(super) async fn list_with_cost<T: DeserializeOwned>(
+        &self,
+        first: Request,
+    ) -> Result<(Vec<T>, u32), Error> {
         let unreadable = |cause: String| Error::Unreadable { call: first.call.clone(), cause };
         let (mut items, mut count, mut bytes) = (Vec::new(), 0, 0);
         let mut links = HashSet::new();
@@ -45,7 +53,7 @@ impl Arm {
         if count > items.len() {
             warn!("{}: skipped {} items of an unknown form", first.call, count - items.len());
         }
-        Ok(items)
+        Ok((items, links.len() as u32 + 1))
     }
 }
 

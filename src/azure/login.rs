@@ -1,6 +1,7 @@
 //! Tokens for ARM, from `azure_identity`.
 
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -38,6 +39,8 @@ pub(super) struct Tokens {
     credential: Mutex<Option<Arc<dyn TokenCredential>>>,
     /// The library renews a token in its last five minutes, and drops it if that fails.
     latest: Mutex<Option<Latest>>,
+    /// Kept until Entra refuses it: a rollout with a mistyped secret changes our file too.
+    from_file: Mutex<Option<Secret>>,
 }
 
 #[derive(Clone)]
@@ -53,6 +56,7 @@ impl Tokens {
             transport: Arc::new(LoginTransport::new(client)),
             credential: Mutex::default(),
             latest: Mutex::default(),
+            from_file: Mutex::default(),
         }
     }
 
@@ -80,7 +84,8 @@ impl Tokens {
 
     /// Logs in afresh: a token outlasts the secret that it was got with by up to an hour.
     pub async fn verify(&self) -> Result<(), Error> {
-        match self.ask_with(None).await {
+        *self.credential.lock() = None;
+        match self.ask().await {
             // Entra is in trouble. The node is not, for as long as its token lasts.
             Err(error) if error.is_transient() && self.good_token().is_some() => Ok(()),
             outcome => outcome.map(drop),
@@ -93,23 +98,19 @@ impl Tokens {
     }
 
     async fn ask(&self) -> Result<Secret, Error> {
-        let known = self.credential.lock().clone();
-        let may_be_rotated =
-            known.is_some() && matches!(self.account.login, Login::ClientSecretFile { .. });
-        match self.ask_with(known).await {
-            Err(error) if may_be_rotated && !error.is_transient() => self.ask_with(None).await,
+        let may_be_rotated = self.from_file.lock().is_some();
+        match self.ask_once().await {
+            Err(error) if may_be_rotated && !error.is_transient() => {
+                *self.from_file.lock() = None;
+                self.ask_once().await
+            }
             outcome => outcome,
         }
     }
 
-    /// Without a credential, it makes one from what the settings' files hold now.
-    async fn ask_with(&self, known: Option<Arc<dyn TokenCredential>>) -> Result<Secret, Error> {
+    async fn ask_once(&self) -> Result<Secret, Error> {
         let scope = format!("{}/.default", self.account.audience);
-        let token = async {
-            let credential = known.map_or_else(|| self.new_credential(), Ok)?;
-            *self.credential.lock() = Some(credential.clone());
-            credential.get_token(&[&scope], None).await
-        };
+        let token = async { self.credential()?.get_token(&[&scope], None).await };
         match token.await {
             Ok(token) => {
                 let secret = token.token.secret().into();
@@ -121,6 +122,24 @@ impl Tokens {
                 Err(self.explain(&error))
             }
         }
+    }
+
+    fn credential(&self) -> azure_core::Result<Arc<dyn TokenCredential>> {
+        let mut slot = self.credential.lock();
+        match &*slot {
+            Some(credential) => Ok(credential.clone()),
+            None => Ok(slot.insert(self.new_credential()?).clone()),
+        }
+    }
+
+    fn secret_in(&self, path: &Path) -> azure_core::Result<Secret> {
+        let mut slot = self.from_file.lock();
+        let secret = slot.take().map_or_else(|| crate::config::read_secret(path), Ok);
+        let secret = secret.map_err(|expected| {
+            let message = format!("expected {} to be {expected}", path.display());
+            azure_core::Error::with_message(ErrorKind::Credential, message)
+        })?;
+        Ok(slot.insert(secret).clone())
     }
 
     fn new_credential(&self) -> azure_core::Result<Arc<dyn TokenCredential>> {
@@ -143,11 +162,7 @@ impl Tokens {
                 with_secret(&tenant_id, client_id, secret, client_options)?
             }
             Login::ClientSecretFile { tenant_id, client_id, path } => {
-                let secret = crate::config::read_secret(&path).map_err(|expected| {
-                    let message = format!("expected {} to be {expected}", path.display());
-                    azure_core::Error::with_message(ErrorKind::Credential, message)
-                })?;
-                with_secret(&tenant_id, client_id, secret, client_options)?
+                with_secret(&tenant_id, client_id, self.secret_in(&path)?, client_options)?
             }
             Login::WorkloadIdentity { tenant_id, client_id, token_file } => {
                 WorkloadIdentityCredential::new(Some(WorkloadIdentityCredentialOptions {

@@ -128,7 +128,7 @@ pub enum Login {
         client_id: String,
         secret: Secret,
     },
-    /// The file is read for each new login, so that the secret can be rotated.
+    /// The file is read again when the login is refused, so that the secret can be rotated.
     ClientSecretFile {
         tenant_id: String,
         client_id: String,

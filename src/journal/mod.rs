@@ -25,6 +25,7 @@ use crate::pod::SandboxId;
 /// The longest `PODS_DIR` under which every agent socket's path fits the 107 bytes of a unix socket.
 pub const MAX_DIR_LEN: usize = 107 - SandboxId::MAX_LEN - AGENT_SOCKET.len() - "//".len();
 const LOCK: &str = ".lock";
+const NEXT_SWEEP: &str = ".next-sweep";
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
 /// The right to act on a node's sandboxes, which one process has at a time.
@@ -79,6 +80,21 @@ impl Journal {
             write_failed: Notify::new(),
             _lock: lock,
         }
+    }
+
+    /// Tells later daemons how long they may go without a sweep. The note goes with the records, so
+    /// after a reboot there is none. Failing to leave it only costs a sweep.
+    pub fn put_off_sweep(&self, by: Option<Duration>) {
+        let path = self.dir.join(NEXT_SWEEP);
+        let _ = match by.and_then(|by| jiff::Timestamp::now().checked_add(by).ok()) {
+            Some(due) => std::fs::write(path, due.to_string()),
+            None => std::fs::remove_file(path),
+        };
+    }
+
+    pub fn sweep_due_in(&self) -> Option<Duration> {
+        let due = std::fs::read_to_string(self.dir.join(NEXT_SWEEP)).ok()?.parse().ok()?;
+        jiff::Timestamp::now().duration_until(due).try_into().ok()
     }
 
     pub fn agent_socket(&self, id: &SandboxId) -> PathBuf {

@@ -218,7 +218,7 @@ impl<'a> Acquisition<'a> {
 
         // A regular VM that is there now is better than a Spot one that may be.
         let has_regular = refused.is_spot && self.untried.placements.iter().any(|it| !it.is_spot);
-        let leaving = if self.has_waited_for_quota || has_regular || self.order.owner.is_warm() {
+        let leaving = if has_regular || self.order.owner.is_warm() {
             Vec::new()
         } else {
             self.about_to_free(shortage)
@@ -246,6 +246,10 @@ impl<'a> Acquisition<'a> {
             Shortage::RegionalQuota => true,
             Shortage::Capacity | Shortage::Mismatch => false,
         };
+        // What was freed may have been too little, and no warm VM may cost a pod its start.
+        if self.has_waited_for_quota {
+            return ledger.give_up_unclaimed(self.placement.size.vcpus, helps);
+        }
         let now = ledger.select(|entry| entry.state.is_leaving());
         let leaving: Vec<_> = self
             .asked

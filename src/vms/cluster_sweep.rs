@@ -11,6 +11,7 @@ use super::Options;
 use super::ages::Ages;
 use super::identity::Identity;
 use super::ledger::Ledger;
+use super::list_cost::ListCost;
 use super::ownership::{ClusterId, Evidence, Scope, Usage, may_delete};
 use crate::azure::{self, Arm, Azure, Owner, ResourceId, Vm};
 use crate::clock;
@@ -33,14 +34,21 @@ pub(super) async fn run(
     identity: &Identity,
     ledger: &Ledger,
 ) -> Infallible {
-    let (interval, group) = (options.sweep_interval, &azure.options.resource_group);
-    let mut ages = Ages::default();
+    let (mut ages, mut cost) = (Ages::default(), ListCost::default());
     loop {
+        let pace = |cost: ListCost| options.sweep_interval.max(cost.least_wait());
+        let interval = pace(cost);
         // The node's sweep reports a failure to get the UID.
         if let Ok(ClusterId { uid: Some(uid), .. }) = identity.get().await
             && cluster.lead(interval.saturating_mul(LEASE_INTERVALS)).await
         {
-            match find(&azure.arm, group, cluster, uid, options.sweep_grace, &mut ages).await {
+            let orphans = async {
+                let (vms, pages) =
+                    azure.arm.list_vms_with_cost(&azure.options.resource_group).await?;
+                cost = ListCost::of(&vms, pages);
+                find(vms, cluster, uid, options.sweep_grace, &mut ages).await
+            };
+            match orphans.await {
                 Ok(orphans) => {
                     for (vm, owner) in orphans {
                         ledger.delete_orphan(&vm, owner, Scope::Cluster, Usage::Unused);
@@ -55,8 +63,12 @@ pub(super) async fn run(
                 }
                 Err(error) => warn!("cannot sweep the cluster: {error}"),
             }
+            // The Lease must outlast the longer wait, or the next node would list at once.
+            if pace(cost) > interval {
+                cluster.lead(pace(cost).saturating_mul(LEASE_INTERVALS)).await;
+            }
         }
-        sleep(clock::jittered(interval)).await;
+        sleep(clock::jittered(pace(cost))).await;
     }
 }
 
@@ -68,19 +80,17 @@ pub async fn find_orphans(
     uid: String,
     grace: Duration,
 ) -> Result<Vec<(Vm, Owner)>, Error> {
-    find(arm, group, cluster, uid, grace, &mut Ages::default()).await
+    find(arm.list_vms(group).await?, cluster, uid, grace, &mut Ages::default()).await
 }
 
+/// `vms` is listed first: a node that joins between the two lists is then seen, and its VMs are not.
 async fn find(
-    arm: &Arm,
-    group: &ResourceId,
+    vms: Vec<Vm>,
     cluster: &Cluster,
     uid: String,
     grace: Duration,
     ages: &mut Ages,
 ) -> Result<Vec<(Vm, Owner)>, Error> {
-    // Azure first: a node that joins between the two lists is then seen, and its VMs are not.
-    let vms = arm.list_vms(group).await?;
     ages.update(&vms);
     let us = ClusterId { name: None, uid: Some(uid) };
     let is_deletable = |vm: &Vm, owner: &Owner, usage| {

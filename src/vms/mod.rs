@@ -24,6 +24,7 @@ mod entry;
 mod error;
 mod identity;
 mod ledger;
+mod list_cost;
 mod options;
 mod ownership;
 mod progress;

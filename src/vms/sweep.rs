@@ -17,6 +17,7 @@ use super::Options;
 use super::ages::Ages;
 use super::identity::Identity;
 use super::ledger::Ledger;
+use super::list_cost::ListCost;
 use super::ownership::{ClusterId, Evidence, Keep, Scope, Usage, may_delete};
 use crate::azure::{Azure, Owner, Vm};
 use crate::clock;
@@ -85,9 +86,19 @@ impl Requests {
 impl Sweep {
     pub async fn run(&self) -> Infallible {
         let interval = self.options.sweep_interval;
-        let (mut ages, mut has_warned) = (Ages::default(), false);
+        let (mut ages, mut cost, mut has_warned) = (Ages::default(), ListCost::default(), false);
+        // Or a rollout would have every node of a large cluster list every VM.
+        if let Some(wait) =
+            self.journal.sweep_due_in().filter(|_| self.journal.damaged().is_empty())
+        {
+            self.requests
+                .latest
+                .send_replace(Some(Round { began: Instant::now(), has_suspects: false }));
+            self.wait(wait).await;
+        }
         loop {
             let began = Instant::now();
+            self.journal.put_off_sweep(None);
             let outcome = match self.identity.get().await {
                 Ok(us) if us.name.is_none() && self.requests.stopped.lock().is_empty() => {
                     if !std::mem::replace(&mut has_warned, true) {
@@ -99,13 +110,18 @@ impl Sweep {
                     }
                     Ok(None)
                 }
-                Ok(us) => self.round(&us, &mut ages).await,
+                Ok(us) => self.round(&us, &mut ages, &mut cost).await,
                 Err(error) => Err(error.into()),
             };
             let has_suspects = matches!(outcome, Ok(Some(_)));
             self.requests.latest.send_replace(Some(Round { began, has_suspects }));
 
-            let quiet = clock::jittered(interval.saturating_mul(QUIET_INTERVALS));
+            let usual = interval.saturating_mul(QUIET_INTERVALS);
+            let quiet = clock::jittered(usual.max(cost.least_quiet_wait()));
+            if matches!(outcome, Ok(None)) && cost.is_high() {
+                self.journal.put_off_sweep(Some(quiet));
+            }
+            let interval = interval.max(cost.least_wait());
             let mut wait = match outcome {
                 Ok(look_again_in) => look_again_in.map_or(quiet, |wait| wait.min(quiet)),
                 Err(error) => {
@@ -120,17 +136,28 @@ impl Sweep {
             if !self.requests.stopped.lock().is_empty() {
                 wait = wait.min(clock::scaled(LIST_LAG));
             }
-            tokio::select! {
-                () = sleep(wait) => {}
-                () = self.requests.wake.notified() => {}
-            }
+            self.wait(wait).await;
+        }
+    }
+
+    async fn wait(&self, wait: Duration) {
+        tokio::select! {
+            () = sleep(wait) => {}
+            () = self.requests.wake.notified() => {}
         }
     }
 
     /// If it leaves a suspect, it returns how soon to look again.
-    async fn round(&self, us: &ClusterId, ages: &mut Ages) -> anyhow::Result<Option<Duration>> {
+    async fn round(
+        &self,
+        us: &ClusterId,
+        ages: &mut Ages,
+        cost: &mut ListCost,
+    ) -> anyhow::Result<Option<Duration>> {
         let began = Instant::now();
-        let vms = self.azure.arm.list_vms(&self.azure.options.resource_group).await?;
+        let group = &self.azure.options.resource_group;
+        let (vms, pages) = self.azure.arm.list_vms_with_cost(group).await?;
+        *cost = ListCost::of(&vms, pages);
         ages.update(&vms);
         let attached = self.relay.list().await;
         let scope = Scope::Node(&self.options.node_name);

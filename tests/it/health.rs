@@ -95,6 +95,18 @@ fn an_expired_secret_shows_while_the_token_lasts_and_a_rotated_file_mends_it() {
 }
 
 #[test]
+fn a_secret_that_works_is_not_given_up_for_a_mistyped_one() {
+    rig::run(async |sim| {
+        let path = file("secret", sim.setting("AZURE_CLIENT_SECRET"));
+        let daemon = sim.serve().env("AZURE_CLIENT_SECRET_FILE", &path).start().await;
+        std::fs::write(&path, "typo").unwrap();
+        sim.let_requests_pass("token", 2).await;
+        assert!(sim.requests("token").await.iter().all(|request| request.status != Some(401)));
+        assert_eq!(daemon.probe("/readyz").await, Some(200));
+    });
+}
+
+#[test]
 fn a_secret_that_is_rotated_in_time_fails_no_pod() {
     rig::run(async |sim| {
         let path = file("secret", sim.setting("AZURE_CLIENT_SECRET"));
@@ -147,8 +159,7 @@ fn a_refused_create_vm_is_counted_and_reaches_the_pods_events() {
     rig::run(async |sim| {
         let cluster = Kubernetes::start().await;
         let daemon = sim.serve().env("KUBECONFIG", &cluster.kubeconfig).start().await;
-        let size = "io.katacontainers.config.hypervisor.machine_type";
-        sim.pod("web").await.annotate(size, "Standard_Huge").create().await.unwrap_err();
+        sim.pod("web").await.annotate("machine_type", "Standard_Huge").create().await.unwrap_err();
         assert_contains(
             &cluster.event("PeerPodVMFailed", "Standard_Huge").await,
             "Standard_DC2as_v5",

@@ -1,5 +1,7 @@
 //! The node's sweep: what cleans up after a reboot, and what it must never touch.
 
+use std::fs;
+
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
@@ -205,5 +207,31 @@ fn many_orphans_are_deleted_a_few_at_a_time() {
         sim.post("/held/discard", json!({})).await;
         let _daemon = serve(&sim).start().await;
         sim.assert_nothing_left().await;
+    });
+}
+
+#[test]
+fn in_a_large_cluster_a_restart_lists_no_vms_but_a_reboot_does() {
+    rig::run(async |sim| {
+        sim.scenario(json!({"page_size": 1})).await;
+        for node in 0..25 {
+            let tags = json!({
+                "peerpod-cluster": "simulated", "peerpod-node": format!("other-{node}"),
+                "peerpod-sandbox": "a", "peerpod-namespace": "default", "peerpod-pod": "web",
+            });
+            sim.post("/vms", json!({"name": format!("podvm-{node}"), "tags": tags})).await;
+        }
+        let pages = async || sim.requests("vm.list").await.len();
+        let mut daemon = sim.serve().start().await;
+        let note = format!("{PODS_DIR}/.next-sweep");
+        eventually("the first sweep ends", async || fs::read(&note)).await;
+        daemon.terminate().await;
+        assert_eq!(pages().await, 25);
+
+        // With a failed preflight it exits only once the sweep has had its say.
+        let broken = sim.serve().env("AZURE_INSTANCE_SIZE", "Standard_D2as_v5");
+        assert_eq!((broken.output().await.code, pages().await), (1, 25));
+        fs::remove_dir_all(PODS_DIR).unwrap();
+        assert_eq!((broken.output().await.code, pages().await), (1, 50));
     });
 }

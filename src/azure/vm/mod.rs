@@ -133,7 +133,12 @@ impl Arm {
 
     /// Every VM of a resource group: Azure cannot filter by tag.
     pub async fn list_vms(&self, group: &ResourceId) -> Result<Vec<Vm>, Error> {
-        self.list(Request::get("list_vms", format!("{group}/{VMS}"), api::COMPUTE).background())
-            .await
+        self.list_vms_with_cost(group).await.map(|(vms, _)| vms)
+    }
+
+    /// Also returns how many pages it took.
+    pub async fn list_vms_with_cost(&self, group: &ResourceId) -> Result<(Vec<Vm>, u32), Error> {
+        let request = Request::get("list_vms", format!("{group}/{VMS}"), api::COMPUTE);
+        self.list_with_cost(request.background()).await
     }
 }

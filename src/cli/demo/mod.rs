@@ -115,7 +115,7 @@ async fn play(world: &World, args: &Args) -> Result<()> {
 /// Returns the pod's shim, and the time until the pod answered.
 async fn run_pod(world: &World, namespace: &str) -> Result<(Shim, Duration)> {
     let pod = world.add_pod(PodSpec::default())?;
-    let shim = Shim::new(namespace, "web");
+    let mut shim = Shim::new(namespace, "web");
     let (began, mut steps) = (Instant::now(), Steps::new());
     let agent_socket = shim.create_vm(&pod.netns).await?;
     steps.done("CreateVM", format_args!("pod {namespace}/web at {}", pod.ip));

@@ -26,13 +26,19 @@ struct Spec {
 pub struct Shim {
     id: String,
     annotations: HashMap<String, String>,
+    /// The pod lasts as long as this connection.
+    agent: Option<Client<UnixStream>>,
 }
 
 impl Shim {
     pub fn new(namespace: &str, name: &str) -> Self {
         let annotations = [("name", name), ("namespace", namespace)]
             .map(|(key, value)| (format!("io.kubernetes.cri.sandbox-{key}"), value.into()));
-        Self { id: (0..64).map(|_| fastrand::digit(16)).collect(), annotations: annotations.into() }
+        Self {
+            id: (0..64).map(|_| fastrand::digit(16)).collect(),
+            annotations: annotations.into(),
+            agent: None,
+        }
     }
 
     /// Returns the agent's socket.
@@ -54,7 +60,7 @@ impl Shim {
     }
 
     /// The call around which a warm VM is claimed.
-    pub async fn create_pause_container(&self, agent_socket: &str) -> Result<()> {
+    pub async fn create_pause_container(&mut self, agent_socket: &str) -> Result<()> {
         let mut agent = Client::new(UnixStream::connect(agent_socket).await?);
         let pause = CreateContainer { spec: Spec { annotations: self.annotations.clone() } };
         for (method, body) in
@@ -63,6 +69,7 @@ impl Shim {
             let call = agent.call("grpc.AgentService", method, body);
             call.await.with_context(|| format!("{method} failed"))?;
         }
+        self.agent = Some(agent);
         Ok(())
     }
 }

@@ -72,11 +72,16 @@ impl Request {
 
     /// The page of `items` that this request asks for.
     pub fn page(&self, items: Vec<Value>, size: usize) -> Reply {
+        self.page_of(items, size, |item| item)
+    }
+
+    /// Only the page's own items are made into documents.
+    pub fn page_of<T>(&self, items: Vec<T>, size: usize, document: impl Fn(T) -> Value) -> Reply {
         let start = self.param("$skiptoken").and_then(|n| n.parse().ok());
         let start: usize = start.unwrap_or(0);
         let end = start.saturating_add(size.max(1));
         let more = end < items.len();
-        let page: Vec<_> = items.into_iter().take(end).skip(start).collect();
+        let page: Vec<_> = items.into_iter().take(end).skip(start).map(document).collect();
         let mut body = json!({ "value": page });
         if more {
             let mut query = self.query.clone();

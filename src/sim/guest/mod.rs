@@ -173,7 +173,6 @@ impl Guest {
         *self.pod_name.lock() = format!("{}/{}", config.pod_namespace, config.pod_name);
         let workload = workload::start(pod, self.pod_name.clone(), self.name.clone())?;
         sleep_until(booted).await;
-        self.log("[  OK  ] Reached target multi-user.target");
         tokio::try_join!(forwarder::run(self, vm, tls), workload).map(drop)
     }
 

@@ -37,7 +37,7 @@ fn the_table_has_a_line_per_check_and_a_fix_per_problem_and_no_colour() {
         let mut lines = output.stdout.lines().skip_while(|line| !line.starts_with("failure"));
         assert_contains(lines.next().unwrap(), "way out");
         assert_contains(lines.next().unwrap(), "fix: ");
-        assert_contains(&output.stdout, "9 passed, 0 warned, 1 failed");
+        assert_contains(&output.stdout, "11 passed, 0 warned, 1 failed");
         assert!(!output.stdout.contains('\x1b'));
         assert!(!output.stdout.contains(&sim.setting("AZURE_CLIENT_SECRET")));
     });

@@ -85,7 +85,7 @@ fn a_failure_names_its_step_and_its_cause() {
         let output = test.output().await;
         assert_exit(&output, 1, &format!("the step {step:?} failed"));
         assert_contains(&output.stderr, cause);
-        assert_eq!(output.stdout.contains("multi-user.target"), case == "port", "{output:#?}");
+        assert_eq!(output.stdout.contains("Booting the simulated"), step == "Guest", "{output:#?}");
         assert_empty(&sim).await;
     });
 }

@@ -108,6 +108,11 @@ impl Kubernetes {
         eventually("the Pod is looked up", async || asked() >= enough).await;
     }
 
+    #[allow(dead_code, reason = "the benchmark uses it")]
+    pub fn request_count(&self) -> usize {
+        self.state.lock().requests.len()
+    }
+
     /// The bodies of the requests whose path ends in `path`.
     pub fn bodies(&self, method: &Method, path: &str) -> Vec<Value> {
         let state = self.state.lock();

@@ -84,9 +84,10 @@ impl Process {
         self.status_kib("RssAnon")
     }
 
-    /// A size from `/proc/PID/status`.
+    /// A size from `/proc/PID/status` or `smaps_rollup`.
     pub fn status_kib(&self, name: &str) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let read = |file| fs::read_to_string(format!("/proc/{}/{file}", self.pid())).unwrap();
+        let status = read("status") + &read("smaps_rollup");
         let line = status.lines().find(|line| line.starts_with(name));
         let number = line.unwrap().split_whitespace().nth(1);
         number.unwrap().parse().unwrap()

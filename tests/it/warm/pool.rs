@@ -61,3 +61,20 @@ fn warm_vms_count_against_the_guard_on_cost_and_never_against_pods() {
         assert_eq!(sim.requests("vm.put").await.len(), 4);
     });
 }
+
+#[test]
+fn a_warm_vm_that_held_no_quota_does_not_count_as_having_given_way() {
+    rig::run(async |sim| {
+        sim.scenario(json!({"quota": {"standardDCASv5Family": 4}})).await;
+        let sizes = "Standard_DC2as_v5,Standard_DC4as_v5";
+        let daemon = with_pool(&serve(&sim, 3).env("AZURE_INSTANCE_SIZES", sizes), 2).await;
+        sim.fault(json!({"operation": "vm.put", "do": "hold"})).await;
+        sim.wait_until_held().await;
+        let pod = sim.pod("large").await.annotate("default_vcpus", "4");
+        let refuse_the_third = async {
+            daemon.wait_for_log("gives way to a pod").await;
+            sim.release_held().await;
+        };
+        tokio::join!(pod.run(), refuse_the_third).0.check().await.unwrap();
+    });
+}

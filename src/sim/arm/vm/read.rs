@@ -42,12 +42,12 @@ impl State {
         let now = self.now();
         let listed =
             |vm: &&Vm| vm.listed_from <= now && group.is_none_or(|group| vm.id.group() == *group);
-        let documents = self.vms.values().filter(listed).map(|vm| {
+        let vms = self.vms.values().filter(listed).collect();
+        request.page_of(vms, self.scenario.page_size, |vm| {
             let mut document = self.vm_document(vm);
             document["id"] = vm.id.shouted().into();
             document
-        });
-        request.page(documents.collect(), self.scenario.page_size)
+        })
     }
 
     pub(super) fn vm_document(&self, vm: &Vm) -> Value {
