@@ -15,13 +15,14 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, select_all};
 use socket2::{SockRef, TcpKeepalive};
-use tokio::io::{AsyncRead, AsyncWrite, BufReader};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::{self, MissedTickBehavior};
 
 use super::budget::{Budget, Metered};
 use super::calls::{CHECK, HEALTH};
 use super::diagnosis::{Obstacle, Progress};
+use super::read_ahead::ReadAhead;
 use super::window::WithinWindow;
 use super::{AttachError, tls};
 use crate::clock;
@@ -44,9 +45,6 @@ const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(1);
 /// for retransmission to ride out a 10 s cut, and short enough that we can still answer the Go
 /// shim's health check within its 30 s.
 pub const SILENCE: Duration = Duration::from_secs(20);
-
-/// rustls reads 4 KiB at a time. With this beneath it, a 32 KiB answer takes one system call.
-const READ_AHEAD: usize = 34 << 10;
 
 /// How much of a guest's error is passed on.
 const MAX_COMPLAINT: usize = 500;
@@ -137,14 +135,14 @@ impl Dialler {
         configure(&stream).map_err(|error| Obstacle::Local(error.to_string()))?;
         let (reader, writer) = stream.into_split();
         let reader = Metered::new(reader, self.budget.clone());
-        let stream = tokio::io::join(reader, WithinWindow::new(writer));
+        let writer = WithinWindow::new(writer);
         let transport: Box<dyn Transport> = match &self.tls {
             Some(tls) => {
                 progress.begin(Obstacle::TlsRefused("the handshake stalled".into()));
-                let stream = BufReader::with_capacity(READ_AHEAD, stream);
+                let stream = tokio::io::join(ReadAhead::new(reader), writer);
                 Box::new(tls.connect(stream).await.map_err(tls_refused)?)
             }
-            None => Box::new(stream),
+            None => Box::new(tokio::io::join(reader, writer)),
         };
 
         progress.begin(Obstacle::AgentSilent("no answer to Health.Check".into()));

@@ -14,6 +14,7 @@ mod dial;
 mod guest;
 mod local;
 mod mount_failure;
+mod read_ahead;
 mod remote;
 mod rewrite;
 mod session;
