@@ -69,7 +69,7 @@ fn after_a_reboot_the_tags_find_what_the_journal_lost_and_spare_what_it_knows() 
         let before = sim.pod("before").await;
         before.run().await;
         daemon.kill().await;
-        std::fs::remove_dir_all(PODS_DIR).unwrap();
+        fs::remove_dir_all(PODS_DIR).unwrap();
         before.remove_netns().await;
         sim.scenario(json!({"quirks": {"cascade_fails": "always"}})).await;
 
@@ -134,7 +134,7 @@ fn a_running_pod_keeps_its_vm_when_its_record_is_lost_and_gives_it_up_when_it_en
         let agent = pod.run().await;
         agent.check().await.unwrap();
         daemon.kill().await;
-        std::fs::remove_file(pod.record()).unwrap();
+        fs::remove_file(pod.record()).unwrap();
 
         let _daemon = serve(&sim).with_relay().env("SWEEP_GRACE", "1ms").start().await;
         sim.let_requests_pass("vm.list", 3).await;
@@ -156,10 +156,10 @@ fn a_relay_that_does_not_answer_proves_no_vm_unused() {
         let agent = pod.run().await;
         agent.check().await.unwrap();
         daemon.kill().await;
-        std::fs::remove_file(pod.record()).unwrap();
+        fs::remove_file(pod.record()).unwrap();
         match how {
             "stopped" => relay.signal(Signal::SIGSTOP),
-            _ => std::fs::rename(rig::RELAY_SOCKET, "/run/aside").unwrap(),
+            _ => fs::rename(rig::RELAY_SOCKET, "/run/aside").unwrap(),
         }
 
         let _daemon = serve(&sim).with_relay().env("SWEEP_GRACE", "1ms").start().await;
@@ -167,7 +167,7 @@ fn a_relay_that_does_not_answer_proves_no_vm_unused() {
         assert_eq!(sim.requests("vm.delete").await.len(), 0);
         match how {
             "stopped" => relay.signal(Signal::SIGCONT),
-            _ => std::fs::rename("/run/aside", rig::RELAY_SOCKET).unwrap(),
+            _ => fs::rename("/run/aside", rig::RELAY_SOCKET).unwrap(),
         }
         agent.check().await.unwrap();
         drop(agent);
