@@ -76,8 +76,8 @@ fn print_nodes(Status { nodes, .. }: &Status) -> std::io::Result<()> {
             or_dash(node.warm_vms),
             or_dash(node.stuck_deletions),
         ];
-        let detail = (!node.healthy).then(|| node.message.clone());
-        table.styled_row(cells.into_iter().chain(detail).map(|cell| (style, cell)));
+        let detail = if node.healthy { node.warnings.first() } else { Some(&node.message) };
+        table.styled_row(cells.into_iter().chain(detail.cloned()).map(|cell| (style, cell)));
     }
     table.print()?;
     let healthy = nodes.iter().filter(|node| node.healthy).count();

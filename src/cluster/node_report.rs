@@ -35,6 +35,8 @@ pub struct NodeReport {
     pub vms: usize,
     pub warm_vms: usize,
     pub stuck_deletions: usize,
+    /// What is wrong, but stops no pod from starting.
+    pub warnings: Vec<String>,
 }
 
 /// A report as it was found.

@@ -35,6 +35,7 @@ pub struct NodeStatus {
     pub limit: Option<u32>,
     pub warm_vms: Option<usize>,
     pub stuck_deletions: Option<usize>,
+    pub warnings: Vec<String>,
 }
 
 impl Cluster {
@@ -99,5 +100,6 @@ fn describe(node: &Node, filed: Option<Filed>, daemon: Option<&OwnPod>) -> Optio
         limit: report.map_or_else(|| capacity?.parse().ok(), |it| it.limit),
         warm_vms: report.map(|it| it.warm_vms),
         stuck_deletions: report.map(|it| it.stuck_deletions),
+        warnings: report.map(|it| it.warnings.clone()).unwrap_or_default(),
     })
 }

@@ -23,6 +23,8 @@ use crate::sandbox::Sandboxes;
 use crate::telemetry::Health;
 
 const TICK: Duration = Duration::from_secs(5);
+/// The report is an annotation, which has a size limit.
+const MAX_WARNINGS: usize = 10;
 
 pub struct Monitor {
     profiles: Profiles,
@@ -129,6 +131,8 @@ impl Monitor {
                 self.health.set_ready();
             }
         }
+        let mut warnings = self.sandboxes.pool().switched_off();
+        warnings.truncate(MAX_WARNINGS);
         let report = NodeReport {
             daemon_version: Some(env!("CARGO_PKG_VERSION").to_owned()),
             relay_version: self.relay_version.lock().clone(),
@@ -137,6 +141,7 @@ impl Monitor {
             vms: vms.all,
             warm_vms: vms.warm,
             stuck_deletions: vms.stuck,
+            warnings,
         };
         let standing = Standing { problem, report };
         if *self.standing.borrow() != standing {

@@ -169,6 +169,17 @@ impl Pool {
         failed_pods.truncate(MAX_FAILED_PODS);
     }
 
+    /// Each pool that refusals have switched off, and why.
+    pub fn switched_off(&self) -> Vec<String> {
+        let describe = |stock: &Stock| match stock.policy.lock().target() {
+            Err(miss @ Miss::SwitchedOff(_)) => {
+                Some(format!("profile {}: {miss}", stock.profile.name()))
+            }
+            _ => None,
+        };
+        self.state.lock().stocks.iter().filter_map(describe).collect()
+    }
+
     /// Returns why the profile's pool is off, if this refusal has switched it off.
     pub fn note_refusal(&self, profile: &str, why: &str) -> Option<Miss> {
         metrics().warm_refusals.get_or_create(&[("profile", profile.to_owned())]).inc();

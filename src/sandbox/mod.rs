@@ -42,6 +42,7 @@ use crate::azure::{Owner, ResourceId};
 use crate::clock;
 use crate::journal::{self, Journal};
 use crate::pod::{PodName, SandboxId};
+use crate::pool::Pool;
 use crate::relay::Relay;
 use crate::telemetry::metrics;
 use crate::vms::{Stage, Vms};
@@ -235,6 +236,10 @@ impl Sandboxes {
 
     pub fn vms(&self) -> &Vms {
         &self.services.vms
+    }
+
+    pub fn pool(&self) -> &Pool {
+        &self.services.pool
     }
 
     /// How many have not been stopped.

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use http::Method;
 use serde_json::json;
 
 use super::{assert_nothing_left_after, is_warm, misses, serve, tagged_warm, with_pool};
@@ -72,7 +73,10 @@ fn a_claim_that_does_not_take_fails_one_sandbox_and_the_pods_next_is_cold() {
 #[test]
 fn repeated_refusals_switch_the_pool_off_and_pods_own_faults_do_not() {
     rig::run(async |sim| {
-        let daemon = serve(&sim, 3).start().await;
+        let cluster = Kubernetes::start().await;
+        let node = json!({"metadata": {"name": "node-1", "uid": "uid"}});
+        cluster.answer("/api/v1/nodes/node-1", 200, node);
+        let daemon = serve(&sim, 3).env("KUBECONFIG", &cluster.kubeconfig).start().await;
         let mut number = 0;
         for condition in [Condition::WrongDisk, Condition::RefusesHooks] {
             daemon.wait_for_pool(3).await;
@@ -89,6 +93,18 @@ fn repeated_refusals_switch_the_pool_off_and_pods_own_faults_do_not() {
         sim.pod("later").await.run_with_pause().await;
         assert_eq!(misses(&daemon, "switched_off").await, 1.0);
         assert_eq!(daemon.metrics().await.sum("peerpod_warm_refusals_total", &[]), 3.0);
+
+        let own =
+            "/apis/coordination.k8s.io/v1/namespaces/default/leases/peerpod-azure.node.node-1";
+        let lease = eventually("the node reports it", async || {
+            let reports = cluster.bodies(&Method::PATCH, own);
+            reports.into_iter().find(|lease| lease.to_string().contains("switched off"))
+        })
+        .await;
+        let leases = json!({"metadata": {}, "items": [lease]});
+        cluster.answer("/apis/coordination.k8s.io/v1/leases", 200, leases);
+        let status = sim.command(&["status"]).env("KUBECONFIG", &cluster.kubeconfig);
+        assert_contains(&status.output().await.stdout, "profile default: the pool is switched off");
     });
 }
 
