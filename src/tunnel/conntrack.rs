@@ -25,9 +25,11 @@ use netlink_packet_netfilter::{
     NetfilterHeader, NetfilterMessage, NetfilterMessageInner, NetfilterProtoFamily,
 };
 use nix::libc;
-use rtnetlink::packet_core::{NLM_F_CREATE, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
+use rtnetlink::packet_core::{NLM_F_CREATE, NetlinkMessage, NetlinkPayload};
 use rtnetlink::sys::Socket;
 use rtnetlink::sys::protocols::NETLINK_NETFILTER;
+
+use super::netfilter;
 
 const TABLE: &str = "peerpod";
 const VXLAN_FLAGS: u8 = 0x08;
@@ -132,10 +134,5 @@ fn expression(name: &str, data: Expressions) -> Expression {
 fn message(content: impl Into<NetfilterMessageInner>, flags: u16) -> Vec<u8> {
     let header =
         NetfilterHeader::new(NetfilterProtoFamily::IPv4, 0, libc::NFNL_SUBSYS_NFTABLES as u16);
-    let mut message = NetlinkMessage::from(NetfilterMessage::new(header, content));
-    message.header.flags = NLM_F_REQUEST | flags;
-    message.finalize();
-    let mut bytes = vec![0; message.buffer_len()];
-    message.serialize(&mut bytes);
-    bytes
+    netfilter::request(header, content, flags)
 }

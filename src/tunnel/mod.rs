@@ -9,6 +9,7 @@ mod conntrack;
 mod error;
 mod firewall;
 mod inspect;
+mod netfilter;
 mod netlink;
 pub mod netns;
 mod probe;

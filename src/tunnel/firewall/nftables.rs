@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::io;
 
 use netlink_packet_netfilter::nftables::{ChainMessage, NfTablesMessage, RuleMessage};
-use netlink_packet_netfilter::{NetfilterHeader, NetfilterMessage, NetfilterProtoFamily};
+use netlink_packet_netfilter::{NetfilterHeader, NetfilterProtoFamily};
 use nix::libc;
-use rtnetlink::packet_core::{
-    NLM_F_DUMP, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer, NetlinkMessage, NlasIterator,
-};
+use rtnetlink::packet_core::{NLM_F_DUMP, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer, NlasIterator};
 use rtnetlink::sys::Socket;
 use rtnetlink::sys::protocols::NETLINK_NETFILTER;
+
+use crate::tunnel::netfilter;
 
 /// A rule's and a chain's attributes, by their numbers in `nf_tables.h`.
 const TABLE: u16 = 1;
@@ -42,13 +42,8 @@ pub fn rules() -> io::Result<BTreeSet<String>> {
 /// fails on a rule that has an expression which it does not know.
 fn dump(request: NfTablesMessage) -> io::Result<Vec<Vec<u8>>> {
     let header = NetfilterHeader::new(NetfilterProtoFamily::Unspec, 0, 0);
-    let mut request = NetlinkMessage::from(NetfilterMessage::new(header, request));
-    request.header.flags = NLM_F_REQUEST | NLM_F_DUMP;
-    request.finalize();
-    let mut bytes = vec![0; request.buffer_len()];
-    request.serialize(&mut bytes);
     let socket = Socket::new(NETLINK_NETFILTER)?;
-    socket.send(&bytes, 0)?;
+    socket.send(&netfilter::request(header, request, NLM_F_DUMP), 0)?;
 
     let mut objects = Vec::new();
     while objects.len() < MAX_READ {
