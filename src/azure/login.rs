@@ -132,9 +132,13 @@ impl Tokens {
         }
     }
 
-    fn secret_in(&self, path: &Path) -> azure_core::Result<Secret> {
+    fn secret_in(
+        &self,
+        path: &Path,
+        read: fn(&Path) -> Result<Secret, String>,
+    ) -> azure_core::Result<Secret> {
         let mut slot = self.from_file.lock();
-        let secret = slot.take().map_or_else(|| crate::config::read_secret(path), Ok);
+        let secret = slot.take().map_or_else(|| read(path), Ok);
         let secret = secret.map_err(|expected| {
             let message = format!("expected {} to be {expected}", path.display());
             azure_core::Error::with_message(ErrorKind::Credential, message)
@@ -161,8 +165,8 @@ impl Tokens {
             Login::ClientSecret { tenant_id, client_id, secret } => {
                 with_secret(&tenant_id, client_id, secret, client_options)?
             }
-            Login::ClientSecretFile { tenant_id, client_id, path } => {
-                with_secret(&tenant_id, client_id, self.secret_in(&path)?, client_options)?
+            Login::ClientSecretFile { tenant_id, client_id, path, read } => {
+                with_secret(&tenant_id, client_id, self.secret_in(&path, read)?, client_options)?
             }
             Login::WorkloadIdentity { tenant_id, client_id, token_file } => {
                 WorkloadIdentityCredential::new(Some(WorkloadIdentityCredentialOptions {

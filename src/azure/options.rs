@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use url::Url;
 
@@ -133,6 +133,8 @@ pub enum Login {
         tenant_id: String,
         client_id: String,
         path: PathBuf,
+        /// Reads it as start-up did, or says what was expected.
+        read: fn(&Path) -> Result<Secret, String>,
     },
     WorkloadIdentity {
         tenant_id: String,

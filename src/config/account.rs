@@ -118,7 +118,7 @@ fn login(r: &mut Reader, runner: Runner) -> Option<Login> {
             let readable = |path: &str| read_secret(Path::new(path)).map(|_| path.into());
             let path = r.optional(&CLIENT_SECRET_FILE, readable)?;
             let (tenant_id, client_id) = application?;
-            Some(Login::ClientSecretFile { tenant_id, client_id, path })
+            Some(Login::ClientSecretFile { tenant_id, client_id, path, read: read_secret })
         }
         Some(_) => {
             let application = application(r, &FEDERATED_TOKEN_FILE);
@@ -143,7 +143,7 @@ fn login(r: &mut Reader, runner: Runner) -> Option<Login> {
 }
 
 /// The secret in a file, without the line break that an editor adds.
-pub fn read_secret(path: &Path) -> Parsed<Secret> {
+fn read_secret(path: &Path) -> Parsed<Secret> {
     match text::clean(&read_file(path)?) {
         "" => Err("a file that holds the secret, and it is empty".into()),
         secret => Ok(secret.into()),

@@ -22,7 +22,6 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use account::read_secret;
 pub use installed::without_secrets;
 pub use misspelt::misspelt;
 pub use process::Process;
