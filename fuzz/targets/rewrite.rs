@@ -43,10 +43,18 @@ struct Request {
 struct Spec {
     #[prost(message, repeated, tag = "5")]
     mounts: Vec<Mount>,
+    #[prost(message, tag = "6")]
+    hooks: Option<Hooks>,
     #[prost(btree_map = "string, string", tag = "7")]
     annotations: BTreeMap<String, String>,
     #[prost(bytes, repeated, tag = "8")]
     linux: Vec<Vec<u8>>,
+}
+
+#[derive(Message, PartialEq)]
+struct Hooks {
+    #[prost(bytes, repeated, tag = "1")]
+    prestart: Vec<Vec<u8>>,
 }
 
 #[derive(Message, PartialEq)]
@@ -105,6 +113,7 @@ fn check(input: &[u8]) {
     };
     let (after, [cloud_volumes, paths, _]) = parse(output).expect("the rewrite broke the request");
     assert_eq!(after, before);
+    check_hook(output);
 
     let mount =
         before.1.spec.iter().flat_map(|spec| &spec.mounts).find(|mount| mount.source == "/v");
@@ -113,6 +122,15 @@ fn check(input: &[u8]) {
     let mount_point =
         cloud_volumes.as_ref().map(|json| json["vol-0"]["mount_point"].as_str().unwrap());
     assert_eq!(mount_point, mount.map(|mount| mount.destination.as_str()));
+}
+
+/// A warm VM's hook comes after the request's own, and nothing else changes.
+fn check_hook(envelope: &[u8]) {
+    let mut expected = parse(envelope).unwrap();
+    let spec = expected.0.1.spec.get_or_insert_default();
+    spec.hooks.get_or_insert_default().prestart.push(b"claim".into());
+    let hooked = rewrite::add_prestart_hook(envelope, b"claim").unwrap();
+    assert_eq!(parse(&hooked), Some(expected));
 }
 
 type Ours = [Option<String>; 3];
