@@ -113,7 +113,10 @@ fn check(input: &[u8]) {
     };
     let (after, [cloud_volumes, paths, _]) = parse(output).expect("the rewrite broke the request");
     assert_eq!(after, before);
-    check_hook(output);
+    // The agent refuses a request with no spec, hook or not.
+    if after.1.spec.is_some() {
+        check_hook(output);
+    }
 
     let mount =
         before.1.spec.iter().flat_map(|spec| &spec.mounts).find(|mount| mount.source == "/v");
@@ -127,7 +130,7 @@ fn check(input: &[u8]) {
 /// A warm VM's hook comes after the request's own, and nothing else changes.
 fn check_hook(envelope: &[u8]) {
     let mut expected = parse(envelope).unwrap();
-    let spec = expected.0.1.spec.get_or_insert_default();
+    let spec = expected.0.1.spec.as_mut().unwrap();
     spec.hooks.get_or_insert_default().prestart.push(b"claim".into());
     let hooked = rewrite::add_prestart_hook(envelope, b"claim").unwrap();
     assert_eq!(parse(&hooked), Some(expected));
