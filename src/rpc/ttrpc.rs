@@ -22,10 +22,13 @@ async fn call(service: Service, request: Request) -> Result<Bytes, Status> {
         .ok()
         .filter(|nanos| *nanos > 0)
         .map(Duration::from_nanos);
+    // A call's future is as large as its largest arm, and StartVM's lives for a whole boot.
     let answer = match (request.service.as_str(), request.method.as_str()) {
-        (HYPERVISOR, "CreateVM") => service.create(decode(&request)?).await?.encode_to_vec(),
+        (HYPERVISOR, "CreateVM") => {
+            Box::pin(service.create(decode(&request)?)).await?.encode_to_vec()
+        }
         (HYPERVISOR, "StartVM") => service.start(decode(&request)?, timeout).await?.encode_to_vec(),
-        (HYPERVISOR, "StopVM") => service.stop(decode(&request)?).await?.encode_to_vec(),
+        (HYPERVISOR, "StopVM") => Box::pin(service.stop(decode(&request)?)).await?.encode_to_vec(),
         (HYPERVISOR, "Version") => Service::current_version().encode_to_vec(),
         (POD_VM_INFO, "GetInfo") => service.info(decode(&request)?, timeout).await?.encode_to_vec(),
         (service, method) => {

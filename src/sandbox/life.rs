@@ -123,7 +123,7 @@ impl Life {
     }
 
     async fn bring_up(&mut self, request: Request) -> Result<LateFailure, Error> {
-        let plan = self.prepare(request).await?;
+        let plan = Box::pin(self.prepare(request)).await?;
         self.sandbox.enter(Phase::Created);
 
         let grace = self.services.vms.options().sweep_grace.max(clock::limit(LEAST_GRACE));

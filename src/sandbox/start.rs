@@ -14,6 +14,7 @@ use super::plan::Plan;
 use super::warm::Outcome;
 use crate::azure::{self, Addresses, Parts, ResourceId};
 use crate::cluster::{Event, Reporter};
+use crate::guest::Provision;
 use crate::pod::{ClientTls, SandboxId};
 use crate::pool::Pool;
 use crate::relay::{AttachError, Attachment, Relay};
@@ -96,8 +97,9 @@ impl Start<'_> {
         })
     }
 
+    /// The short steps are boxed, so that their state is not held for the whole boot.
     async fn attempts(&self) -> Result<LateFailure, Error> {
-        let kind = match self.try_warm().await? {
+        let kind = match Box::pin(self.try_warm()).await? {
             Outcome::Warm => return Ok(std::future::pending().boxed()),
             Outcome::Cold(Some(miss)) => format!("a cold start, because {miss}"),
             Outcome::Cold(None) => "a cold start".to_owned(),
@@ -107,13 +109,15 @@ impl Start<'_> {
             vms::Error::Azure(_) => Error::from(error).map(|text| self.progress.with_history(text)),
             _ => error.into(),
         };
-        let mut acquisition = self.vms.acquire(&plan.order, self.reporter, &self.progress).await?;
+        let mut acquisition =
+            Box::pin(self.vms.acquire(&plan.order, self.reporter, &self.progress)).await?;
         loop {
             // Each VM gets its own VNI and keys, so that a failed one can reach nothing.
             let vm = acquisition.vm().clone();
             let vni = self.tunnels.claim(&plan.netns).await?;
-            let provision = plan.provision(vm.name(), vni)?;
-            let requested = acquisition.request(&provision.user_data).await.map_err(explain)?;
+            let Provision { user_data, tls } = plan.provision(vm.name(), vni)?;
+            let requested = Box::pin(acquisition.request(&user_data)).await.map_err(explain)?;
+            drop(user_data);
             let Some(Booting { parts, mut failure }) = requested else { continue };
 
             // The guest says when it is ready. Azure's operation ends later, and is followed only to
@@ -121,7 +125,7 @@ impl Start<'_> {
             let accepted = Instant::now();
             let error = tokio::select! {
                 biased;
-                addressed = self.reach(&vm, &parts, provision.tls) => {
+                addressed = self.reach(&vm, &parts, tls) => {
                     let addressed = addressed?;
                     acquisition.finish()?;
                     let phases = [
@@ -135,7 +139,7 @@ impl Start<'_> {
                 error = &mut failure => error,
             };
             self.tunnels.release(&plan.netns, &plan.network.interface).await?;
-            acquisition.replace(error).await.map_err(explain)?;
+            Box::pin(acquisition.replace(error)).await.map_err(explain)?;
         }
     }
 
@@ -149,9 +153,8 @@ impl Start<'_> {
         let plan = self.plan;
         let deadline = Instant::now() + plan.profile.options.proxy_timeout;
         let deadline = self.before_deadline(2).map_or(deadline, |callers| callers.min(deadline));
-        let Ok(addresses) =
-            timeout_at(deadline, plan.order.azure.arm.wait_for_addresses(vm, parts)).await
-        else {
+        let addresses = Box::pin(plan.order.azure.arm.wait_for_addresses(vm, parts));
+        let Ok(addresses) = timeout_at(deadline, addresses).await else {
             return Err(self.never_answered(vm, NO_ADDRESS));
         };
         let (addresses, addressed) = (addresses?, Instant::now());
