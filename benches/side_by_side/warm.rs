@@ -16,7 +16,8 @@ const ONE_BY_ONE: usize = 10;
 
 async fn start(pod: &Pod) -> f64 {
     let began = Instant::now();
-    let _running = pod.run_with_pause().await;
+    let agent = pod.run().await;
+    pod.create_pause(&agent).await.unwrap();
     pod.assert_reachable().await;
     began.elapsed().as_secs_f64()
 }
