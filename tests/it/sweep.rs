@@ -5,7 +5,7 @@ use std::fs;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::rig::{self, PODS_DIR, Sim, eventually};
+use crate::rig::{self, PODS_DIR, SOCKET, Shim, Sim, eventually};
 
 fn our_tags(sandbox: &str) -> Value {
     json!({
@@ -198,7 +198,10 @@ fn many_orphans_are_deleted_a_few_at_a_time() {
         // At the real pace, so that no held request runs out of time and makes room for another.
         let mut daemon = serve(&sim).env("TIME_SCALE", 1).start().await;
         sim.wait_until_held().await;
-        sim.let_requests_pass("vm.list", 3).await;
+        // The next sweep is over a minute away at this pace, but StopVM for a stranger waits for one.
+        for stranger in ["a", "b", "c"] {
+            Shim::go(SOCKET).stop_vm(stranger).await.unwrap();
+        }
         let at_once = sim.get::<Vec<Value>>("/held").await.len();
         assert!(at_once <= 36, "{at_once}");
 
