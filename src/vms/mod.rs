@@ -184,6 +184,7 @@ impl Vms {
         reporter: &'a Reporter,
         progress: &'a Progress,
     ) -> Result<Acquisition<'a>, Error> {
+        progress.wait_for(Wait::Disks);
         let unavailable =
             if order.owner.is_warm() { &self.unavailable_for_pool } else { &self.unavailable };
         let supply = Supply { azure: &order.azure, ledger: &self.ledger, unavailable };

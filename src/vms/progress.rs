@@ -14,6 +14,8 @@ const LONGEST_BOOT: Duration = Duration::from_secs(120);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, thiserror::Error)]
 pub enum Wait {
     #[default]
+    #[error("a warm VM to answer")]
+    WarmVm,
     #[error("the pod's disks")]
     Disks,
     #[error("Azure to accept the VM")]

@@ -27,6 +27,18 @@ fn a_dead_warm_vm_costs_its_pod_only_time() {
 }
 
 #[test]
+fn a_slow_claim_says_what_it_waits_for() {
+    rig::run(async |sim| {
+        let daemon = with_pool(&serve(&sim, 1), 1).await;
+        let pod = sim.pod("web").await;
+        pod.create().await.unwrap();
+        sim.set_condition("warm", Condition::SilentAgent).await;
+        pod.start().await.unwrap();
+        daemon.wait_for_log("still waiting for a warm VM to answer").await;
+    });
+}
+
+#[test]
 fn a_warm_vm_that_dies_while_it_waits_is_replaced() {
     rig::run(async |sim| {
         let serve = serve(&sim, 1);
