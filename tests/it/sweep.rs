@@ -198,7 +198,7 @@ fn many_orphans_are_deleted_a_few_at_a_time() {
         // At the real pace, so that no held request runs out of time and makes room for another.
         let mut daemon = serve(&sim).env("TIME_SCALE", 1).start().await;
         sim.wait_until_held().await;
-        // The next sweep is over a minute away at this pace, but StopVM for a stranger waits for one.
+        // The next sweep is about a minute away at this pace, but StopVM for a stranger waits for one.
         for stranger in ["a", "b", "c"] {
             Shim::go(SOCKET).stop_vm(stranger).await.unwrap();
         }
