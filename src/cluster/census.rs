@@ -31,10 +31,12 @@ impl Census {
             .is_none_or(|dead| dead.pods.contains_key(pod) || !dead.is_deleted && may_be_static())
     }
 
-    /// False only on proof that `node` is deleted or down, and has no peer pod left but `known` ones.
-    pub fn has_peer_pod_besides(&self, known: &HashSet<PodName>, node: &str) -> bool {
+    /// False only on proof that `node` is deleted or down, and has no peer pod left but those that
+    /// are `known` beside its name.
+    pub fn has_peer_pod_besides(&self, known: &HashSet<(String, PodName)>, node: &str) -> bool {
+        let is_known = |pod: &PodName| known.contains(&(node.to_owned(), pod.clone()));
         self.0.get(node).is_none_or(|dead| {
-            dead.pods.iter().any(|(pod, may_be_peer_pod)| *may_be_peer_pod && !known.contains(pod))
+            dead.pods.iter().any(|(pod, may_be_peer_pod)| *may_be_peer_pod && !is_known(pod))
         })
     }
 }

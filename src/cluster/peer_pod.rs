@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
 use serde_json::json;
 use tracing::debug;
 
 use super::api::Feature;
+use super::objects::checked;
 use super::{Cluster, Error, Pod};
 
 const FINALIZER: &str = "peer.pod/finalizer";
@@ -27,7 +28,11 @@ fn kind() -> ApiResource {
 impl Cluster {
     /// The namespace and name of each PeerPod that waits for one of our VMs to be deleted.
     pub(super) async fn held_peer_pods(&self) -> Result<Vec<(String, String)>, Error> {
-        let all = match self.api.all_custom(&kind()).select(Default::default()).await {
+        self.held_among(ListParams::default()).await
+    }
+
+    async fn held_among(&self, selected: ListParams) -> Result<Vec<(String, String)>, Error> {
+        let all = match self.api.all_custom(&kind()).select(selected).await {
             Err(error) if error.is_not_found() => Vec::new(),
             all => all?,
         };
@@ -89,6 +94,21 @@ impl Cluster {
             }
             other => other,
         }
+    }
+
+    /// The same for a VM that was never retagged, and so does not say in which namespace its pod was.
+    pub async fn release_peer_pod_anywhere(&self, vm_name: &str) -> Result<(), Error> {
+        let Ok(name) = checked(vm_name) else { return Ok(()) };
+        let named = ListParams::default().fields(&format!("metadata.name={name}"));
+        let held = match self.held_among(named).await {
+            // Upstream's RBAC, which comes with peerpod-ctrl to release it.
+            Err(error) if error.is_forbidden() => Vec::new(),
+            held => held?,
+        };
+        for (namespace, _) in held.iter().filter(|(_, name)| name == vm_name) {
+            self.release_peer_pod(namespace, vm_name).await?;
+        }
+        Ok(())
     }
 
     async fn remove_finalizer(&self, namespace: &str, vm_name: &str) -> Result<(), Error> {

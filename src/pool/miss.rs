@@ -15,6 +15,8 @@ pub enum Miss {
     Network,
     #[error("the pod's last sandbox could not claim a VM of the pool")]
     FailedClaim,
+    #[error("an earlier VM of the pod is being kept, or could not be deleted yet")]
+    EarlierVm,
     #[error("no VM of the pool was ready")]
     Empty,
     #[error("the VMs that it took from the pool did not answer")]
@@ -44,6 +46,7 @@ impl Miss {
             Self::Size => "size",
             Self::Network => "network",
             Self::FailedClaim => "failed_claim",
+            Self::EarlierVm => "earlier_vm",
             Self::Empty => "empty",
             Self::Dead => "dead",
             Self::Idle => "idle",

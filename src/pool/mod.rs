@@ -143,17 +143,40 @@ impl Pool {
     pub fn has_vm_for(&self, pod: &Applicant<'_>) -> bool {
         let state = self.state.lock();
         let stock = state.stock_of(&pod.order.profile).map(|index| &state.stocks[index]);
-        stock.is_some_and(|stock| state.admit(stock, pod).and_then(|()| stock.find(pod)).is_ok())
+        stock.is_some_and(|stock| self.admit(&state, stock, pod).is_ok() && stock.find(pod).is_ok())
     }
 
     /// `None` if the pod's profile has no pool.
     pub fn take(&self, pod: &Applicant<'_>) -> Option<Result<WarmVm, Miss>> {
         let state = &mut *self.state.lock();
         let index = state.stock_of(&pod.order.profile)?;
-        let admitted = state.admit(&state.stocks[index], pod);
+        let admitted = self.admit(state, &state.stocks[index], pod);
         state.pace.note_pod();
         state.stocks[index].policy.lock().note_pod();
         Some(admitted.and_then(|()| state.stocks[index].take(pod)))
+    }
+
+    /// All that speaks against the pod, but for its size.
+    fn admit(&self, state: &State, stock: &Stock, pod: &Applicant<'_>) -> Result<(), Miss> {
+        let Order { owner, image, disks, .. } = pod.order;
+        let has_failed = |(name, uid): &(PodName, Option<String>)| {
+            *name == owner.pod && uid.as_deref() == pod.uid
+        };
+        if pod.has_initdata {
+            Err(Miss::Initdata)
+        } else if !disks.is_empty() {
+            Err(Miss::Volumes)
+        } else if *image != stock.profile.azure.options.image {
+            Err(Miss::Image)
+        } else if crate::guest::claim(pod.network, None).is_none() {
+            Err(Miss::Network)
+        } else if state.failed_pods.iter().any(has_failed) {
+            Err(Miss::FailedClaim)
+        } else if self.services.vms.has_lingering_vm(&owner.pod) {
+            Err(Miss::EarlierVm)
+        } else {
+            target(stock, &state.closed).map(drop)
+        }
     }
 
     pub fn note_claim(&self, profile: &str) {
@@ -192,27 +215,6 @@ impl Pool {
 impl State {
     fn stock_of(&self, profile: &str) -> Option<usize> {
         self.stocks.iter().position(|stock| stock.profile.name() == profile)
-    }
-
-    /// All that speaks against the pod, but for its size.
-    fn admit(&self, stock: &Stock, pod: &Applicant<'_>) -> Result<(), Miss> {
-        let Order { owner, image, disks, .. } = pod.order;
-        let has_failed = |(name, uid): &(PodName, Option<String>)| {
-            *name == owner.pod && uid.as_deref() == pod.uid
-        };
-        if pod.has_initdata {
-            Err(Miss::Initdata)
-        } else if !disks.is_empty() {
-            Err(Miss::Volumes)
-        } else if *image != stock.profile.azure.options.image {
-            Err(Miss::Image)
-        } else if crate::guest::claim(pod.network, None).is_none() {
-            Err(Miss::Network)
-        } else if self.failed_pods.iter().any(has_failed) {
-            Err(Miss::FailedClaim)
-        } else {
-            target(stock, &self.closed).map(drop)
-        }
     }
 }
 

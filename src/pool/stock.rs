@@ -71,7 +71,11 @@ impl Stock {
         let options = &self.profile.azure.options;
         let mut miss = Miss::Empty;
         for (index, slot) in self.slots.iter().enumerate() {
-            let Some(vm) = &*slot.ready.lock() else { continue };
+            let ready = slot.ready.lock();
+            // Its tags must name the pod's cluster, or it would pass for another's once claimed.
+            let has_our_uid =
+                |vm: &&WarmVm| vm.record.owner.cluster_uid == pod.order.owner.cluster_uid;
+            let Some(vm) = ready.as_ref().filter(has_our_uid) else { continue };
             let size_for = |demand| {
                 let fit = vm.offer.fit(options, demand).ok()?;
                 Some(fit.placements.into_iter().next()?.size.name)
@@ -109,24 +113,30 @@ async fn live(
             return policy.lock().note_failure();
         }
     };
-    let (id, sandbox, guest) = (vm.id.clone(), vm.record.owner.sandbox.clone(), vm.guest.clone());
+    let (id, owner, guest) = (vm.id.clone(), vm.record.owner.clone(), vm.guest.clone());
     *ready.lock() = Some(vm);
     policy.lock().note_ready();
     info!("the warm VM {} is ready", id.name());
 
-    let node_has_moved = async {
-        while tunnels.node_end().await.ok().is_none_or(|end| end.0 == guest.node_address) {
+    let outdated = async {
+        loop {
+            if tunnels.node_end().await.is_ok_and(|end| end.0 != guest.node_address) {
+                break "the node has a new address";
+            }
+            if vms.cluster_id().await.is_ok_and(|cluster| cluster.uid != owner.cluster_uid) {
+                break "it was made before the cluster's UID could be read";
+            }
             clock::sleep(Duration::from_secs(300)).await;
         }
     };
     tokio::select! {
         // A pod that takes the VM ends this task first.
-        () = vms.until_left_the_pool(&sandbox) => policy.lock().note_given_way(),
+        () = vms.until_left_the_pool(&owner.sandbox) => policy.lock().note_given_way(),
         error = guest.lost() => {
             warn!("replacing the warm VM {}: {error}", id.name());
             policy.lock().note_failure();
         }
-        () = node_has_moved => info!("replacing the warm VM {}: the node has a new address", id.name()),
+        why = outdated => info!("replacing the warm VM {}: {why}", id.name()),
         () = clock::sleep(clock::jittered(MAX_AGE)) => info!("replacing the warm VM {} for its age", id.name()),
     }
     ready.lock().take();

@@ -9,7 +9,7 @@ use super::start::Start;
 use crate::cluster::{Event, Reporter};
 use crate::pod::{PodName, SandboxId};
 use crate::pool::{Miss, Pool, WarmVm};
-use crate::relay::{Attachment, ClaimState, Relay};
+use crate::relay::{AttachError, Attachment, ClaimState, Relay};
 use crate::telemetry::metrics;
 use crate::{guest, tunnel};
 
@@ -29,32 +29,37 @@ impl Start<'_> {
         let profile = ("profile", self.plan.profile.name().to_owned());
         let mut miss = Miss::Dead;
         for dead in 0..MAX_DEAD {
-            match self.pool.take(&self.plan.applicant()) {
+            let vm = match self.pool.take(&self.plan.applicant()) {
                 None => return Ok(Outcome::Cold(None)),
-                Some(Ok(vm)) if self.claim(&vm).await? => {
-                    metrics().warm_hits.get_or_create(&[profile]).inc();
-                    self.report_ready(&vm.id, &[], "a warm start");
-                    return Ok(Outcome::Warm);
-                }
-                Some(Ok(_)) => self.vms.give_up(self.id()),
+                Some(Ok(vm)) => vm,
                 Some(Err(reason)) => {
                     miss = if dead == 0 { reason } else { miss };
                     break;
                 }
+            };
+            let Some(reason) = self.claim(&vm).await? else {
+                metrics().warm_hits.get_or_create(&[profile]).inc();
+                self.report_ready(&vm.id, &[], "a warm start");
+                return Ok(Outcome::Warm);
+            };
+            self.vms.give_up(self.id());
+            if reason != Miss::Dead {
+                miss = reason;
+                break;
             }
         }
         metrics().warm_misses.get_or_create(&[profile, ("reason", miss.label().to_owned())]).inc();
         Ok(Outcome::Cold(Some(miss)))
     }
 
-    /// Returns false if the VM is of no use, and another might be.
-    async fn claim(&self, vm: &WarmVm) -> Result<bool, Error> {
+    /// Returns why the pod does not get the VM, if it does not. After a dead one, another may do.
+    async fn claim(&self, vm: &WarmVm) -> Result<Option<Miss>, Error> {
         let plan = self.plan;
         let Some(claim) = guest::claim(&plan.network, plan.auth_json.as_ref()) else {
-            return Ok(false);
+            return Ok(Some(Miss::Network));
         };
         if !self.vms.claim(&vm.record, &vm.id, &plan.order)? {
-            return Ok(false);
+            return Ok(Some(Miss::Dead));
         }
         let attachment = self.attachment(vm.guest.addresses, vm.guest.tls.clone(), DIAL_LIMIT);
         let (tunnel, attached, ()) = tokio::join!(
@@ -62,18 +67,21 @@ impl Start<'_> {
             self.relay.attach(Attachment { claim: Some(claim), ..attachment }),
             self.reporter.create_peer_pod(vm.id.name(), vm.id.as_str()),
         );
-        let why = match (tunnel, attached) {
+        let (miss, why) = match (tunnel, attached) {
             (Ok(_), Ok(())) => {
                 // Only now: an evicted VM's address may be a stranger's.
                 self.connect_tunnel(vm.guest.addresses).await?;
-                return Ok(true);
+                return Ok(None);
             }
-            (Err(tunnel::Error::NoFreeVni(_)), _) => "another link has its VNI".to_owned(),
+            (Err(tunnel::Error::NoFreeVni(_)), _) => {
+                (Miss::Dead, "another link has its VNI".to_owned())
+            }
             (Err(error), _) => return Err(error.into()),
-            (_, Err(error)) => error.to_string(),
+            (_, Err(error @ AttachError::NoAnswer(_))) => (Miss::Dead, error.to_string()),
+            (_, Err(error)) => (Miss::Unhealthy, error.to_string()),
         };
         warn!("giving up the warm VM {}: {why}", vm.id.name());
-        Ok(false)
+        Ok(Some(miss))
     }
 }
 

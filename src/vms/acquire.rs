@@ -238,6 +238,10 @@ impl<'a> Acquisition<'a> {
     fn about_to_free(&self, shortage: Shortage) -> Vec<Key> {
         let ledger = self.supply.ledger;
         let helps = |entry: &Entry| match shortage {
+            // Spot VMs have a quota of their own.
+            _ if entry.billing.as_ref().is_some_and(|it| it.spot != self.placement.is_spot) => {
+                false
+            }
             Shortage::FamilyQuota => entry
                 .family
                 .as_ref()

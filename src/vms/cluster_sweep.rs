@@ -102,7 +102,8 @@ async fn find(
     let tagged = vms.into_iter().filter_map(|vm| vm.owner().map(|owner| (vm, owner)));
     let mut suspects: Vec<_> =
         tagged.filter(|(vm, owner)| is_deletable(vm, owner, Usage::Unused)).collect();
-    let with_own_vm: HashSet<_> = suspects.iter().map(|(_, owner)| owner.pod.clone()).collect();
+    let with_own_vm: HashSet<_> =
+        suspects.iter().map(|(_, owner)| (owner.node.clone(), owner.pod.clone())).collect();
     if suspects.is_empty() {
         return Ok(suspects);
     }
@@ -110,7 +111,7 @@ async fn find(
     let census = cluster.census(&nodes, grace).await?;
     suspects.retain(|(vm, owner)| {
         let is_in_use = match owner.is_warm() {
-            // Any peer pod that no VM's tags name may have claimed it.
+            // Any peer pod that no VM of this node names may have claimed it.
             true => census.has_peer_pod_besides(&with_own_vm, &owner.node),
             false => census.has_pod(&owner.pod, &owner.node),
         };

@@ -95,8 +95,14 @@ impl Deleter {
     /// the DELETE. A kept VM's goes at once, or peerpod-ctrl would delete the VM with its pod.
     async fn release_peer_pod(&self, key: &Key) {
         self.ledger.until_moved_on(key, |state| matches!(state, State::Deleting(_))).await;
+        // Only the ledger knew whether a pod had claimed it.
+        let may_be_claimed =
+            key.owner.is_warm() && self.ledger.get(key).is_some_and(|entry| entry.is_orphan);
         loop {
             let released = match &self.cluster {
+                Some(cluster) if may_be_claimed => {
+                    cluster.release_peer_pod_anywhere(key.id.name()).await
+                }
                 Some(cluster) => {
                     cluster.release_peer_pod(&key.owner.pod.namespace, key.id.name()).await
                 }

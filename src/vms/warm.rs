@@ -8,7 +8,7 @@ use super::state::{Reason, State};
 use super::{ClusterId, Error, Order, Vms, record};
 use crate::azure::{Owner, ResourceId};
 use crate::journal::{Journal, v1};
-use crate::pod::SandboxId;
+use crate::pod::{PodName, SandboxId};
 
 /// The record of one warm VM. Dropping it gives the VM up, unless a pod has claimed it.
 pub struct WarmRecord {
@@ -66,6 +66,12 @@ impl Vms {
         for entry in self.ledger.select(Entry::is_unclaimed) {
             self.give_up(&entry.key.owner.sandbox);
         }
+    }
+
+    /// Whether a VM whose tags name the pod is being kept, or resists its deletion. The cluster's
+    /// sweep would take that one for the pod's VM, and so the one that it claims for unclaimed.
+    pub fn has_lingering_vm(&self, pod: &PodName) -> bool {
+        self.ledger.has(|it| it.key.owner.pod == *pod && (it.state.is_kept() || it.has_failed))
     }
 
     /// Whether a pod is waiting for Azure to accept its VM.

@@ -1,6 +1,7 @@
 //! Warm VMs: who gets one, and what the pod then has.
 
 mod failures;
+mod lost_node;
 mod pool;
 mod updates;
 

@@ -45,9 +45,10 @@ rules:
     resources: [namespaces]
     resourceNames: [kube-system]
     verbs: [get]
+  # The sweep lists them to find that of a warm VM, whose tags name no namespace.
   - apiGroups: [confidentialcontainers.org]
     resources: [peerpods]
-    verbs: [create, patch]
+    verbs: [create, list, patch]
   # Some clusters ask for this before a PeerPod may block its owner's deletion.
   - apiGroups: [""]
     resources: [pods/finalizers]

@@ -101,9 +101,12 @@ pub async fn delete(
     let outcome = if deleted { "deleted" } else { "gone already" };
     output::note(&format!("{} is {outcome}", vm.name));
     if let Some(cluster) = cluster {
-        let namespace = &owner.pod.namespace;
-        cluster.release_peer_pod(namespace, &vm.name).await.with_context(|| {
-            format!("cannot release the PeerPod {namespace}/{}; remove its finalizer", vm.name)
+        let released = match owner.is_warm() {
+            true => cluster.release_peer_pod_anywhere(&vm.name).await,
+            false => cluster.release_peer_pod(&owner.pod.namespace, &vm.name).await,
+        };
+        released.with_context(|| {
+            format!("cannot release the PeerPod {}; remove its finalizer", vm.name)
         })?;
     }
     Ok(())

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::{eventually, file};
 
 pub const CLUSTER_UID: &str = "uid-of-kube-system";
+const PEER_PODS: &str = "/apis/confidentialcontainers.org/v1alpha1/peerpods";
 
 /// It has `node-1` with the pod `default/web`, and the pod `default/stranded` on a node that is gone.
 pub struct Kubernetes {
@@ -76,6 +77,7 @@ impl Kubernetes {
         cluster.answer("/api/v1/nodes", 200, list("node-1"));
         cluster.answer("/api/v1/pods", 200, list("stranded"));
         cluster.answer(&pod_path("web"), 200, object("web"));
+        cluster.answer(PEER_PODS, 200, json!({"metadata": {}, "items": []}));
         cluster
     }
 
@@ -131,6 +133,14 @@ impl Kubernetes {
     pub async fn event(&self, reason: &str, words: &str) -> String {
         let find = async || self.events(reason).into_iter().find(|it| it.contains(words));
         eventually(&format!("a {reason} event says {words:?}"), find).await
+    }
+
+    /// From now on, the cluster's only PeerPod is that VM's.
+    pub fn put_peer_pod(&self, namespace: &str, vm: &str) {
+        let mut peer_pod = object(vm);
+        peer_pod["metadata"]["namespace"] = namespace.into();
+        peer_pod["spec"] = json!({"instanceID": format!("/virtualMachines/{vm}")});
+        self.answer(PEER_PODS, 200, json!({"metadata": {}, "items": [peer_pod]}));
     }
 
     /// Whether the PeerPod of that VM has been relieved of its finalizer.

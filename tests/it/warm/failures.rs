@@ -1,4 +1,4 @@
-//! Warm VMs that are dead, refuse their pod, or lose their daemon or their node.
+//! Warm VMs that are dead, refuse their pod, or lose their daemon or their relay.
 
 use std::fs;
 
@@ -6,7 +6,7 @@ use http::Method;
 use serde_json::json;
 
 use super::{assert_nothing_left_after, is_warm, misses, serve, tagged_warm, with_pool};
-use crate::rig::{self, CLUSTER_UID, Condition, Kubernetes, PODS_DIR, assert_contains, eventually};
+use crate::rig::{self, Condition, Kubernetes, PODS_DIR, assert_contains, eventually};
 
 #[test]
 fn a_dead_warm_vm_costs_its_pod_only_time() {
@@ -23,6 +23,27 @@ fn a_dead_warm_vm_costs_its_pod_only_time() {
         assert!(!is_warm(&pod.run_with_pause().await.1));
         assert_eq!(misses(&daemon, "dead").await, 1.0);
         eventually("it is deleted", async || !tagged_warm(&sim).await.contains(&dead)).await;
+    });
+}
+
+#[test]
+fn a_relay_that_is_down_is_not_taken_for_dead_vms() {
+    rig::run(async |sim| {
+        let mut relay = sim.start_relay().await;
+        // So slow that the node is still healthy when the pod comes.
+        let daemon = with_pool(&serve(&sim, 2).with_relay().env("TIME_SCALE", 4), 2).await;
+        let pod = sim.pod("web").await;
+        pod.create().await.unwrap();
+        relay.kill().await;
+
+        let bring_it_back = async {
+            daemon.wait_for_log("requested VM podvm-web").await;
+            sim.start_relay().await
+        };
+        let (started, _relay) = tokio::join!(pod.start(), bring_it_back);
+        started.unwrap();
+        assert_eq!(misses(&daemon, "unhealthy").await, 1.0);
+        assert!(daemon.log().matches("giving up the warm VM").count() <= 1);
     });
 }
 
@@ -166,25 +187,5 @@ fn neither_a_shutdown_nor_a_crash_nor_a_reboot_leaves_a_warm_vm() {
         }
         let _daemon = next.start().await;
         sim.assert_nothing_left().await;
-    });
-}
-
-#[test]
-fn a_lost_nodes_warm_vms_go_once_no_pod_can_have_claimed_them() {
-    rig::run(async |sim| {
-        let cluster = Kubernetes::start().await;
-        let tags = json!({
-            "peerpod-cluster-uid": CLUSTER_UID, "peerpod-node": "gone", "peerpod-warm": "true",
-            "peerpod-sandbox": "warm-1", "peerpod-namespace": "-", "peerpod-pod": "warm",
-        });
-        sim.post("/vms", json!({"name": "podvm-warm-1", "tags": tags, "foreign": false})).await;
-        let sweep =
-            sim.command(&["vm", "sweep", "--delete"]).env("KUBECONFIG", &cluster.kubeconfig);
-        for (spec, left) in [(json!({"runtimeClassName": "kata-remote"}), 1), (json!({}), 0)] {
-            let pod = json!({"metadata": {"namespace": "default", "name": "web"}, "spec": spec});
-            cluster.answer("/api/v1/pods", 200, json!({"metadata": {}, "items": [pod]}));
-            assert_eq!(sweep.output().await.code, 0);
-            assert_eq!(sim.inventory().await.vms.len(), left);
-        }
     });
 }

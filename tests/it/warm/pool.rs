@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::{is_warm, misses, serve, tagged_warm, with_pool};
-use crate::rig::{self, Kubernetes, eventually};
+use super::{assert_nothing_left_after, is_warm, misses, serve, tagged_warm, with_pool};
+use crate::rig::{self, CLUSTER_UID, Kubernetes, eventually};
 
 #[test]
 fn a_cordoned_node_keeps_none() {
@@ -76,5 +76,40 @@ fn a_warm_vm_that_held_no_quota_does_not_count_as_having_given_way() {
             sim.release_held().await;
         };
         tokio::join!(pod.run(), refuse_the_third).0.check().await.unwrap();
+    });
+}
+
+#[test]
+fn a_spot_pool_does_not_give_way_for_quota_that_it_does_not_hold() {
+    rig::run(async |sim| {
+        sim.scenario(json!({"quota": {"cores": 0}})).await;
+        let profiles = "profiles: [{name: spot, namespaces: [batch], \
+                        settings: {AZURE_SPOT: true, WARM_VMS: 1}}]";
+        let serve = sim.serve().env("PROFILES_FILE", rig::file("profiles.yaml", profiles));
+        let _daemon = with_pool(&serve, 1).await;
+        let warm = tagged_warm(&sim).await;
+
+        assert!(sim.pod("regular").await.try_run().await.is_err());
+        assert_eq!(tagged_warm(&sim).await, warm);
+    });
+}
+
+#[test]
+fn a_vm_from_before_the_clusters_uid_was_known_serves_no_pod_and_is_replaced() {
+    rig::run_each(&[true, false], async |sim, &has_pod| {
+        let (cluster, kube_system) = (Kubernetes::start().await, "/api/v1/namespaces/kube-system");
+        cluster.answer(kube_system, 403, json!({"status": "Failure", "code": 403}));
+        let serve = serve(&sim, 1).env("KUBECONFIG", &cluster.kubeconfig).env("CLUSTER_NAME", "");
+        let daemon = with_pool(&serve, 1).await;
+        let unmarked = tagged_warm(&sim).await.remove(0);
+
+        cluster.answer(kube_system, 200, json!({"metadata": {"uid": CLUSTER_UID}}));
+        if has_pod {
+            let pod = sim.pod("web").await;
+            assert_ne!(pod.run_with_pause().await.1, unmarked);
+            pod.stop().await.unwrap();
+        }
+        eventually("it goes", async || !tagged_warm(&sim).await.contains(&unmarked)).await;
+        assert_nothing_left_after(&sim, daemon, &serve).await;
     });
 }
