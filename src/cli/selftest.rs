@@ -14,7 +14,7 @@ use crate::{cluster, config};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  kubectl -n confidential-containers-system exec ds/peerpod-azure -- peerpod-azure selftest --yes
+  kubectl -n peerpod-azure exec ds/peerpod-azure -- peerpod-azure selftest --yes
   peerpod-azure selftest --from-cluster --profile payments
   peerpod-azure simulate -- peerpod-azure selftest --yes
 
