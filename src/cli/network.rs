@@ -106,7 +106,13 @@ async fn tear_down(args: Teardown) -> anyhow::Result<()> {
     super::begin(&config.process);
     let (network, name) = args.place.resolve(&config)?;
     let arm = Arm::new(&config.account)?;
-    let network::Teardown { ours, left } = network::Teardown::plan(&arm, &network, &name).await?;
+    let network::Teardown { ours, left, network_is_missing } =
+        network::Teardown::plan(&arm, &network, &name).await?;
+    if network_is_missing {
+        output::note(&format!(
+            "warning: {network} does not exist; check --vnet, unless it was deleted"
+        ));
+    }
     for id in left {
         output::note(&format!("Leaving {id}: nothing proves that `network setup` made it"));
     }

@@ -14,14 +14,16 @@ pub struct Teardown {
     pub ours: Vec<(String, ResourceId)>,
     /// What is there and is not provably ours.
     pub left: Vec<ResourceId>,
+    /// Its gateway can outlive it, so that is no error.
+    pub network_is_missing: bool,
 }
 
 impl Teardown {
     /// It only reads.
     pub async fn plan(arm: &Arm, network: &ResourceId, name: &str) -> Result<Self, Error> {
         let found: Option<Resource<VirtualNetwork>> = arm.find(get(network)).await?;
+        let mut plan = Self { network_is_missing: found.is_none(), ..Self::default() };
         let subnets = found.map(|network| network.properties.subnets).unwrap_or_default();
-        let mut plan = Self::default();
         for (kind, noun) in [
             ("natGateways", "NAT gateway"),
             ("publicIPAddresses", "public IP"),

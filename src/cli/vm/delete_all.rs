@@ -1,5 +1,7 @@
 //! `vm delete --all`.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 
 use super::delete::{Us, delete, several};
@@ -28,6 +30,10 @@ pub async fn run(fleet: &Fleet, is_confirmed: bool) -> Result<()> {
         }
         None => true,
     });
+    let other_clusters = BTreeSet::from_iter(others.iter().filter_map(|vm| vm.owner()?.cluster));
+    for cluster in other_clusters {
+        output::note(&format!("Leaving the VMs of another cluster, which is named {cluster:?}"));
+    }
     let scope = format!("of the cluster {} in {}", us.name, group.name());
     if ours.is_empty() && strays.is_empty() {
         output::note(&format!("There are no pod VMs {scope}."));

@@ -85,3 +85,17 @@ fn teardown_leaves_what_setup_did_not_make() {
         assert_eq!(sim.get::<Vec<String>>("/violations").await, [""; 0]);
     });
 }
+
+#[test]
+fn a_mistyped_name_does_not_pass_for_a_finished_clean_up() {
+    rig::run(async |sim| {
+        abandon_two_vms(&sim).await;
+        let cluster = sim.inventory().await.vms[0].tags["peerpod-cluster"].clone();
+        let delete = command(&sim, "vm delete --all --yes --cluster-name typo");
+        assert_exit(&delete.output().await, 0, &format!("which is named {cluster:?}"));
+
+        let typo = sim.network_id("virtualNetworks/typo");
+        let teardown = command(&sim, &format!("network teardown --yes --vnet {typo}"));
+        assert_exit(&teardown.output().await, 0, "typo does not exist");
+    });
+}
