@@ -14,7 +14,8 @@ use super::objects::{checked, view_of};
 use super::{Cluster, Error};
 
 const LABEL: &str = "app.kubernetes.io/name=peerpod-azure";
-const MAX_LOG_LINES: usize = 5000;
+/// Kubernetes cuts what is over the bytes from the newest lines, so the lines must run out first.
+const MAX_LOG_LINES: usize = 2000;
 const MAX_LOG_BYTES: usize = 2 << 20;
 
 /// The daemons' environment, and the text of their profiles file.
