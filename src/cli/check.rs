@@ -96,6 +96,10 @@ impl Section<'_> {
 fn print_sections(sections: &[Section], namespace: Option<&str>) -> std::io::Result<()> {
     for (index, Section { profile, origins, report }) in sections.iter().enumerate() {
         let (name, patterns) = (profile.name(), profile.options.namespaces.join(", "));
+        let name = match profile.options.allows_pods {
+            true => name.to_owned(),
+            false => format!("{name}, which refuses peer pods (PEERPODS_ALLOWED=false)"),
+        };
         output::print(&match (index, namespace) {
             (0, None) => String::new(),
             (0, Some(namespace)) => format!("A pod in {namespace:?} gets the profile {name}\n\n"),

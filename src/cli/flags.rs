@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use anyhow::Context;
 use clap::{Arg, ArgAction, ArgMatches, Command, Error, FromArgMatches};
 
+use super::output;
 use crate::cluster::{self, Cluster};
 use crate::config::{self, Config, Input, Origin};
 
@@ -47,6 +48,12 @@ impl<C: Config> Flags<C> {
         if self.from_cluster {
             let read = async { self.kubeconfig.cluster().await?.installed_settings().await };
             input.installed = read.await.context("cannot read the settings from the cluster")?;
+            let installed = input.installed.variables.iter();
+            for warning in
+                config::misspelt(installed.map(|(name, text)| (name.into(), text.into())))
+            {
+                output::note(&format!("warning: in the cluster, {warning}"));
+            }
         }
         Ok(config::load(input)?)
     }

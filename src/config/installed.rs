@@ -10,10 +10,14 @@ use crate::cluster::Settings;
 
 /// The login is the caller's own, and no cluster may say where its token is sent. Files, logs and
 /// pace are the node's.
-pub(super) fn value<'a>(installed: &'a Settings, setting: &Setting) -> Option<&'a String> {
+pub(super) fn values<'a>(
+    installed: &'a Settings,
+    setting: &Setting,
+) -> impl Iterator<Item = (&'static str, &'a String)> {
     let is_local = settings(&[LOGIN, PROCESS]).any(|it| it == setting) && *setting != CLOUD
         || setting.kind == Kind::Value("PATH");
-    setting.variables.iter().filter(|_| !is_local).find_map(|name| installed.variables.get(*name))
+    let names = setting.variables.iter().filter(move |_| !is_local);
+    names.filter_map(|&name| Some((name, installed.variables.get(name)?)))
 }
 
 /// For a bug report. A variable that is no setting may hold a password, as HTTPS_PROXY can.

@@ -15,14 +15,12 @@ const MAX_NAME: usize = 64;
 pub fn misspelt(environment: impl Iterator<Item = (OsString, OsString)>) -> Vec<String> {
     let text = |it: OsString| it.to_string_lossy().into_owned();
     let set: BTreeMap<_, _> = environment.map(|(name, value)| (text(name), text(value))).collect();
-    let known = || settings(ALL).flat_map(|setting| setting.variables).copied();
     let warning = |(name, value): (&String, &String)| {
         let is_service_link = value.starts_with("tcp://") || value.starts_with("udp://");
         let is_others = is_service_link || OTHERS.iter().any(|prefix| name.starts_with(prefix));
         if is_others || name.len() > MAX_NAME || known().any(|it| it == name) {
             return None;
         }
-        let near = known().filter_map(|it| Some((distance(name, it)?, it))).min();
         // Scripts have variables such as RESOURCE_GROUP, so this counts only where ours is unset.
         let shortened = || {
             let is_unset = |it: &&'static str| {
@@ -31,10 +29,20 @@ pub fn misspelt(environment: impl Iterator<Item = (OsString, OsString)>) -> Vec<
             };
             known().filter(is_unset).find(|it| name.contains('_') && core(name) == core(it))
         };
-        let right = near.map(|(_, it)| it).or_else(shortened)?;
+        let right = nearest_setting(name).or_else(shortened)?;
         Some(format!("the variable {name} is not a setting, and is ignored; did you mean {right}?"))
     };
     set.iter().filter_map(warning).collect()
+}
+
+/// The setting whose name is a slip or two from this one, if any is.
+pub(super) fn nearest_setting(name: &str) -> Option<&'static str> {
+    let near = known().filter(|_| name.len() <= MAX_NAME);
+    near.filter_map(|it| Some((distance(name, it)?, it))).min().map(|(_, it)| it)
+}
+
+fn known() -> impl Iterator<Item = &'static str> {
+    settings(ALL).flat_map(|setting| setting.variables).copied()
 }
 
 /// Without case and punctuation.

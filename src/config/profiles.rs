@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::account::Runner;
+use super::misspelt::nearest_setting;
 use super::profiles_file::{self, Node};
 use super::reader::{Origin, Reader, Source, read_file};
 use super::setting::Setting;
@@ -189,7 +190,10 @@ impl Entry {
     fn add_setting(&mut self, key: &str, value: Node) -> Parsed<()> {
         let is_named =
             |it: &&Setting| it.variables.iter().any(|name| name.eq_ignore_ascii_case(key.trim()));
-        let setting = super::settings(ALL).find(is_named).ok_or("the name of a setting")?;
+        let setting = super::settings(ALL).find(is_named).ok_or_else(|| {
+            let hint = nearest_setting(key).map(|right| format!("; did you mean {right}?"));
+            format!("the name of a setting{}", hint.unwrap_or_default())
+        })?;
         let mut allowed =
             super::settings(&[NETWORK, VM, TENANTS, WARM, GUEST, TLS]).chain([&EXTERNAL_NETWORK]);
         if *setting == REGION || !allowed.any(|it| it == setting) {
@@ -197,7 +201,12 @@ impl Entry {
                 "it in the daemon's own settings, since it is the same for every pod".into()
             );
         }
-        match self.settings.insert(setting.name(), flatten(value)?) {
+        let text = match value {
+            // As empty text it would restore the default, which allows any image.
+            Node::List(items) if items.is_empty() && *setting == ALLOWED_IMAGES => "[]".to_owned(),
+            value => flatten(value)?,
+        };
+        match self.settings.insert(setting.name(), text) {
             Some(_) => Err(format!("{} only once", setting.name())),
             None => Ok(()),
         }

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
+use serde_saphyr::{Error, UserMessageFormatter};
 
 use super::text::Parsed;
 
@@ -40,11 +41,23 @@ pub fn parse(text: &str) -> Parsed<Node> {
             Shaped(&shape).deserialize(yaml)
         }),
     };
-    read().map_err(|error: serde_saphyr::Error| {
-        format!(
-            "one YAML document of at most 1 MiB and {MAX_NODES} values, aliases included: {error}"
-        )
-    })
+    read().map_err(explain)
+}
+
+fn explain(error: Error) -> String {
+    let cause = error.render_with_formatter(&UserMessageFormatter);
+    match error {
+        Error::Budget { .. }
+        | Error::AliasError { .. }
+        | Error::AliasExpansionLimitExceeded { .. }
+        | Error::AliasReplayLimitExceeded { .. } => {
+            format!("at most 1 MiB and {MAX_NODES} values, aliases included: {cause}")
+        }
+        _ if matches!(error, Error::UnknownAnchor { .. }) || cause.contains("alias") => {
+            format!("quotes around a value that begins with *: {cause}")
+        }
+        _ => format!("one YAML document: {cause}"),
+    }
 }
 
 struct Shaped<'a>(&'a Value);

@@ -272,10 +272,7 @@ impl Reader {
 
     /// A flag beats the environment, then come the cluster and `azure.json`. An empty value is unset.
     fn in_layers(&mut self, setting: &Setting) -> Option<(String, Source)> {
-        let variable = self.in_environment(setting).or_else(|| {
-            let text = installed::value(&self.input.installed, setting)?;
-            Some((present(text)?, Source::Cluster))
-        });
+        let variable = self.in_environment(setting).or_else(|| self.in_cluster(setting));
         let flag = setting.flag.and_then(|flag| {
             let values = self.input.flags.get(flag)?.iter().filter_map(|v| present(v));
             let mut values: Vec<_> = values.collect();
@@ -298,9 +295,22 @@ impl Reader {
 
     fn in_environment(&mut self, setting: &Setting) -> Option<(String, Source)> {
         let values = setting.variables.iter();
-        let values: Vec<_> =
-            values.filter_map(|&name| Some((name, self.variable(name)?))).collect();
-        // The only setting with two variables is a resource id.
+        let values = values.filter_map(|&name| Some((name, self.variable(name)?))).collect();
+        let (name, value) = self.agreed(values)?;
+        if value.contains(char::REPLACEMENT_CHARACTER) {
+            self.problem(format!("{name} holds bytes that are not text: expected UTF-8"));
+        }
+        Some((value, Source::Variable(name)))
+    }
+
+    fn in_cluster(&mut self, setting: &Setting) -> Option<(String, Source)> {
+        let values = installed::values(&self.input.installed, setting);
+        let values = values.filter_map(|(name, text)| Some((name, present(text)?))).collect();
+        Some((self.agreed(values)?.1, Source::Cluster))
+    }
+
+    /// The first of a setting's variables that is set. The only setting with two is a resource id.
+    fn agreed(&mut self, values: Vec<(&'static str, String)>) -> Option<(&'static str, String)> {
         if let [(one, first), (other, second)] = &values[..]
             && !first.trim_matches('/').eq_ignore_ascii_case(second.trim_matches('/'))
         {
@@ -309,11 +319,7 @@ impl Reader {
                 "{one} is {first} but {other} is {second}: expected one of them, or the same in both"
             ));
         }
-        let (name, value) = values.into_iter().next()?;
-        if value.contains(char::REPLACEMENT_CHARACTER) {
-            self.problem(format!("{name} holds bytes that are not text: expected UTF-8"));
-        }
-        Some((value, Source::Variable(name)))
+        values.into_iter().next()
     }
 }
 

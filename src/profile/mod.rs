@@ -132,7 +132,24 @@ impl Profiles {
                 })
             }
         };
-        self.others.iter().enumerate().filter_map(warning).collect()
+        let hidden = self.others.iter().enumerate().filter_map(warning);
+        hidden.chain(self.escapes()).collect()
+    }
+
+    /// A guard binds the pods of its profile, and a pod may choose a later one that matches too.
+    fn escapes(&self) -> impl Iterator<Item = String> {
+        self.others.iter().enumerate().filter_map(|(index, profile)| {
+            let (guard, later) = self.others[index + 1..].iter().find_map(|later| {
+                let guard = profile.options.guard_lacking_in(&later.options)?;
+                (profile.covers_any_of(later) || later.covers_any_of(profile))
+                    .then_some((guard, later.name()))
+            })?;
+            Some(format!(
+                "a pod of the profile {} can escape its {guard} by naming the profile {later} in \
+                 the annotation {ANNOTATION}; set that in {later} too, or keep their namespaces apart",
+                profile.name()
+            ))
+        })
     }
 
     /// Runs and logs the first preflight of every profile. Returns how many requests it took.
@@ -173,9 +190,8 @@ impl Profiles {
 
     /// Why no pod at all could start, if every profile that takes pods has a problem.
     pub fn problem(&self) -> Option<Problem> {
-        let open = self.all().filter(|profile| profile.options.allows_pods);
         let problems: Vec<_> =
-            open.map(|it| Some((it.name(), it.problem()?))).collect::<Option<_>>()?;
+            self.open().map(|it| Some((it.name(), it.problem()?))).collect::<Option<_>>()?;
         let refuses_pods = problems.iter().all(|(_, problem)| problem.refuses_pods);
         let (name, Problem { reason, message, .. }) = problems.into_iter().next()?;
         let message = if name == DEFAULT { message } else { format!("profile {name}: {message}") };
@@ -202,6 +218,10 @@ impl Profile {
 
     fn matches(&self, namespace: &str) -> bool {
         self.options.namespaces.iter().any(|pattern| wildcard::matches(pattern, namespace))
+    }
+
+    fn covers_any_of(&self, other: &Self) -> bool {
+        other.options.namespaces.iter().any(|pattern| self.matches(pattern))
     }
 
     pub fn problem(&self) -> Option<Problem> {

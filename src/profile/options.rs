@@ -28,3 +28,20 @@ pub struct Options {
     /// The pod labels that become tags.
     pub tag_labels: Vec<String>,
 }
+
+impl Options {
+    /// A guard of this profile that a pod would be rid of under `other`.
+    pub(super) fn guard_lacking_in(&self, other: &Self) -> Option<&'static str> {
+        let guards = |it: &Self| {
+            [
+                ("PEERPODS_ALLOWED=false", !it.allows_pods),
+                ("ALLOW_POD_INITDATA=false", !it.allows_pod_initdata),
+                ("REQUIRE_VM_RESOURCE=true", it.requires_vm_resource),
+                ("AZURE_ALLOWED_IMAGES", !it.azure.allowed_images.is_empty()),
+            ]
+        };
+        let mut both = guards(self).into_iter().zip(guards(other));
+        let lacking = both.find(|((_, is_ours), (_, is_theirs))| *is_ours && !is_theirs);
+        lacking.filter(|_| other.allows_pods).map(|((name, _), _)| name)
+    }
+}

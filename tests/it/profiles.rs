@@ -71,12 +71,12 @@ fn every_mistake_is_reported_at_once_with_its_profile_and_key() {
       - {name: a, namespace: [a], settings: {AZURE_SOPT: true, AZURE_REGION: westus, AZURE_CLIENT_SECRET: hunter2}}
       - {name: a, namespaces: [Pay_ments], settings: {DISABLECVM: ture, TAGS: {list: 'a,b=c'}}}
       - {name: default}
-      - {name: b, settings: {AZURE_TRUSTED_LAUNCH: true, TAGS_FROM_LABELS: [peerpod-node]}}";
+      - {name: b, settings: {AZURE_TRUSTED_LAUNCH: true, TAGS_FROM_LABELS: [peerpod-node], AZURE_ALLOWED_IMAGES: []}}";
     rig::run(async |sim| {
         let output = check(&sim, file, &[]).await;
         let expected = [
             r#"profile a: "namespace": expected one of the keys"#,
-            r#"profile a: "AZURE_SOPT": expected the name of a setting"#,
+            r#"profile a: "AZURE_SOPT": expected the name of a setting; did you mean AZURE_SPOT?"#,
             r#"profile a: "AZURE_REGION": expected it in the daemon's own"#,
             r#"profile a: "AZURE_CLIENT_SECRET": expected it in the daemon's own"#,
             "profile a: its name is repeated",
@@ -86,12 +86,56 @@ fn every_mistake_is_reported_at_once_with_its_profile_and_key() {
             r#"profile number 3: "name""#,
             "profile b: AZURE_TRUSTED_LAUNCH",
             "profile b: TAGS_FROM_LABELS",
+            "profile b: AZURE_ALLOWED_IMAGES",
         ];
         for line in expected {
             assert_contains(&output.stderr, line);
         }
         assert_eq!((output.code, output.stderr.lines().count()), (2, expected.len() + 1));
         assert!(!output.stderr.contains("hunter2"));
+    });
+}
+
+#[test]
+fn a_slip_in_the_yaml_is_named_with_its_line() {
+    rig::run(async |sim| {
+        for (slip, words) in [
+            ("namespaces: [*]", "quotes around a value that begins with *"),
+            ("namespaces: [*-prod]", "quotes around a value that begins with *"),
+            ("settings: {WARM_VMS: 1, WARM_VMS: 2}", "key `WARM_VMS` is not allowed"),
+        ] {
+            let output = check(&sim, &format!("profiles:\n- name: a\n  {slip}"), &[]).await;
+            assert_contains(&output.stderr, words);
+            assert_contains(&output.stderr, "line 3");
+        }
+    });
+}
+
+#[test]
+fn check_warns_of_a_guard_that_the_annotation_can_shed() {
+    rig::run(async |sim| {
+        let file = |later| {
+            format!(
+                "profiles: [{{name: a, namespaces: [a], settings: {{PEERPODS_ALLOWED: false}}}}, \
+                 {{name: rest, namespaces: ['{later}']}}]"
+            )
+        };
+        let output = check(&sim, &file("*"), &["--namespace", "a"]).await;
+        assert_contains(&output.stdout, "gets the profile a, which refuses peer pods");
+        assert_contains(&output.stderr, "its PEERPODS_ALLOWED=false by naming the profile rest");
+        assert!(!check(&sim, &file("b*"), &[]).await.stderr.contains("warning"));
+    });
+}
+
+#[test]
+fn the_daemon_does_not_start_if_only_profiles_that_no_pod_can_get_pass() {
+    rig::run(async |sim| {
+        let broken = json!({"AZURE_NSG_ID": sim.network_id("networkSecurityGroups/none")});
+        let all = json!({"name": "all", "namespaces": ["*"], "settings": broken});
+        let file = json!({"profiles": [all, {"name": "idle"}]}).to_string();
+        let output = with(sim.serve(), &file).output().await;
+        assert_eq!(output.code, 1);
+        assert_contains(&output.stderr, "correct AZURE_NSG_ID");
     });
 }
 

@@ -1,5 +1,6 @@
-//! Whether the login's roles allow what a pod needs, on the group, the subnet and the image.
+//! Whether the login's roles allow what a pod needs, on the group and on all that its VM refers to.
 
+use futures_util::future::join_all;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -15,6 +16,14 @@ const NICS: &str = "Microsoft.Network/networkInterfaces";
 const PUBLIC_IPS: &str = "Microsoft.Network/publicIPAddresses";
 const SUBNETS: &str = "Microsoft.Network/virtualNetworks/subnets";
 const PERMISSIONS: &str = "Microsoft.Authorization/permissions";
+
+const JOIN_SECURITY_GROUP: &str = "Microsoft.Network/networkSecurityGroups/join/action";
+const JOIN_APPLICATION_GROUP: &str =
+    "Microsoft.Network/applicationSecurityGroups/joinIpConfiguration/action";
+const JOIN_POOL: &str = "Microsoft.Network/loadBalancers/backendAddressPools/join/action";
+const USE_RESERVATION: &str = "Microsoft.Compute/capacityReservationGroups/deploy/action";
+const USE_KEY: &str = "Microsoft.Compute/diskEncryptionSets/read";
+const ASSIGN_IDENTITY: &str = "Microsoft.ManagedIdentity/userAssignedIdentities/assign/action";
 
 /// What one role grants.
 #[derive(Default, Deserialize)]
@@ -87,8 +96,26 @@ impl Preflight<'_> {
             let verb = if image.is_managed() { "read" } else { "versions/read" };
             Some(vital_only(id, actions(&[(image.kind(), &[verb])])).await.named("role on image"))
         };
-        let (group, subnet, image) = tokio::join!(self.role_on_group(), subnet, image);
-        [group, subnet.named("role on subnet")].into_iter().chain(image).collect()
+        let linked = join_all(self.linked().map(async |(id, action)| {
+            vital_only(id, vec![action.to_owned()]).await.named(format!("role on {}", id.name()))
+        }));
+        let (group, subnet, image, linked) =
+            tokio::join!(self.role_on_group(), subnet, image, linked);
+        [group, subnet.named("role on subnet")].into_iter().chain(image).chain(linked).collect()
+    }
+
+    /// The optional resources that a VM's request refers to, each with the action that that takes.
+    fn linked(&self) -> impl Iterator<Item = (&ResourceId, &'static str)> {
+        let options = &self.options;
+        let all = [
+            (options.security_group.as_slice(), JOIN_SECURITY_GROUP),
+            (&options.application_groups, JOIN_APPLICATION_GROUP),
+            (&options.backend_pools, JOIN_POOL),
+            (options.capacity_reservation.as_slice(), USE_RESERVATION),
+            (options.disk_encryption_set.as_slice(), USE_KEY),
+            (options.vm_identity.as_slice(), ASSIGN_IDENTITY),
+        ];
+        all.into_iter().flat_map(|(ids, action)| ids.iter().map(move |id| (id, action)))
     }
 
     pub(super) async fn role_on_group(&self) -> Check {

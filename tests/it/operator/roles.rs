@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{assert_exit, check};
-use crate::rig;
+use crate::rig::{self, Kubernetes};
 
 #[test]
 fn each_missing_action_is_named() {
@@ -25,6 +25,56 @@ fn each_missing_action_is_named() {
             "failure",
             "images/read",
         );
+    });
+}
+
+#[test]
+fn the_action_that_each_option_takes_is_named() {
+    rig::run(async |sim| {
+        let denied =
+            ["*/join/action", "*/joinIpConfiguration/action", "*/deploy/action", "*/assign/action"];
+        sim.scenario(json!({"denied": denied})).await;
+        let identity =
+            sim.compute_id("userAssignedIdentities/it").replace("Compute", "ManagedIdentity");
+        for (setting, id, action) in [
+            ("AZURE_NSG_ID", sim.network_id("networkSecurityGroups/it"), "Groups/join/"),
+            (
+                "AZURE_APPLICATION_SECURITY_GROUP_IDS",
+                sim.network_id("applicationSecurityGroups/it"),
+                "joinIp",
+            ),
+            (
+                "AZURE_LB_BACKEND_POOL_IDS",
+                sim.network_id("loadBalancers/lb/backendAddressPools/it"),
+                "Pools/join/",
+            ),
+            (
+                "AZURE_CAPACITY_RESERVATION_GROUP_ID",
+                sim.compute_id("capacityReservationGroups/it"),
+                "deploy",
+            ),
+            ("AZURE_VM_IDENTITY_ID", identity, "assign"),
+        ] {
+            check(&sim, &[(setting, &id)]).await.assert("role on it", "failure", action);
+        }
+    });
+}
+
+#[test]
+fn the_installed_settings_are_held_to_the_daemons_rules() {
+    rig::run(async |sim| {
+        let cluster = Kubernetes::start().await;
+        let data = json!({"AZURE_ZONE": "1", "SUBNET_ID": "/a", "AZURE_SUBNET_ID": "/b"});
+        let settings = json!({"metadata": {"namespace": "own"}, "data": data});
+        cluster.answer("/api/v1/configmaps", 200, json!({"metadata": {}, "items": [settings]}));
+        let absent = json!({"status": "Failure", "reason": "NotFound", "code": 404});
+        cluster.answer("/api/v1/namespaces/own/configmaps/peerpod-azure-profiles", 404, absent);
+
+        let check =
+            sim.command(&["check", "--from-cluster"]).env("KUBECONFIG", &cluster.kubeconfig);
+        let output = check.envs(&[("SUBNET_ID", ""), ("AZURE_SUBNET_ID", "")]).output().await;
+        assert_exit(&output, 2, "expected one of them, or the same in both");
+        assert_exit(&output, 2, "did you mean AZURE_ZONES?");
     });
 }
 
