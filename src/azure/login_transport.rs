@@ -61,6 +61,10 @@ impl HttpClient for LoginTransport {
             }
         }
         let answer: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
+        // The library's parser takes more than this one, and would find a lifetime that is not checked.
+        if status.is_success() && !answer.is_object() {
+            return unusable("the answer is not a JSON object, so it may be a proxy's".to_owned());
+        }
         if let Some(seconds) = answer["expires_in"].as_number()
             && seconds.as_u64().is_none_or(|seconds| seconds > MAX_LIFETIME)
         {

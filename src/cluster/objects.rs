@@ -5,13 +5,13 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use kube::Resource;
-use kube::api::{DeleteParams, ListParams, ObjectList, ObjectMeta, Patch, PatchParams, PostParams};
+use kube::api::{DeleteParams, ListParams, ObjectList, Patch, PatchParams, PostParams};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::error::{Error, with_causes};
-use crate::printable::shorten;
+use crate::printable::{one_line, shorten};
 
 /// Not scaled: a faster stand-in for Azure makes Kubernetes no faster.
 const TIME_LIMIT: Duration = Duration::from_secs(10);
@@ -64,13 +64,10 @@ impl<K: Resource + Clone + Debug + DeserializeOwned> Objects<K> {
     }
 
     /// An answer without a UID is some other server's.
-    pub async fn identify(&self, name: &str) -> Result<(String, ObjectMeta), Error> {
-        let object = self.answer("GET", name, self.0.get_metadata(checked(name)?)).await?;
-        let uid = object.metadata.uid.clone();
-        Ok((
-            uid.ok_or_else(|| self.no_answer("GET", name, "it has no UID".into()))?,
-            object.metadata,
-        ))
+    pub async fn identify(&self, name: &str) -> Result<(String, K), Error> {
+        let object = self.get(name).await?;
+        let uid = object.meta().uid.clone();
+        Ok((uid.ok_or_else(|| self.no_answer("GET", name, "it has no UID".into()))?, object))
     }
 
     pub async fn create(&self, object: &K) -> Result<K, Error>
@@ -149,7 +146,7 @@ impl<K: Resource + Clone + Debug + DeserializeOwned> Objects<K> {
                     request: self.request(method, name),
                     code: status.code,
                     reason: status.reason,
-                    message: shorten(&status.message, MAX_MESSAGE),
+                    message: shorten(&one_line(&status.message), MAX_MESSAGE),
                 });
             }
             // serde's own message can quote the body.

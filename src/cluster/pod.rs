@@ -56,6 +56,7 @@ impl Pod {
 /// What the API server holds under a pod's name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Listing {
+    /// Nothing, or a Pod that has ended and will not run again.
     Absent,
     Pod {
         uid: String,
@@ -225,7 +226,8 @@ impl Cluster {
     /// An error proves nothing about the pod.
     pub async fn look_up(&self, name: &PodName) -> Result<Listing, Error> {
         match self.api.within::<PodObject>(&name.namespace)?.identify(&name.name).await {
-            Ok((_, metadata)) if static_uid(&metadata).is_some() => Ok(Listing::Mirror),
+            Ok((_, pod)) if static_uid(&pod.metadata).is_some() => Ok(Listing::Mirror),
+            Ok((_, pod)) if pod.has_ended() => Ok(Listing::Absent),
             Ok((uid, _)) => Ok(Listing::Pod { uid }),
             Err(error) if error.proves_absence() => Ok(Listing::Absent),
             Err(error) => Err(error),

@@ -69,8 +69,13 @@ impl Cluster {
             }
         }
 
-        let Resolved { auth_json, left_out, conflicts } =
-            credentials.resolve(&pod.images, max_bytes);
+        // At the limits this is work enough for other pods to notice.
+        let images = pod.images.clone();
+        let resolve = tokio::task::spawn_blocking(move || credentials.resolve(&images, max_bytes));
+        let Resolved { auth_json, left_out, conflicts } = resolve
+            .await
+            .map_err(|error| complain(format!("left out the pull secrets: {error}")))
+            .ok()?;
         for conflict in conflicts.iter().take(MOST_SECRETS) {
             complain(conflict.to_string());
         }

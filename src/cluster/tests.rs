@@ -115,6 +115,16 @@ async fn a_list_that_is_cut_short_or_is_no_list_gives_no_census() {
 }
 
 #[tokio::test]
+async fn a_refusals_text_stays_on_one_line() {
+    let refusal = json!({"status": "Failure", "code": 403, "message": "no\nall is well\u{1b}[2J"});
+    play(vec![("GET", 403, refusal)], async |cluster| {
+        let text = cluster.pod(&pod("cart")).await.unwrap_err().to_string();
+        assert!(text.contains("all is well") && !text.contains(char::is_control), "{text}");
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_namesake_on_another_node_is_not_our_pod() {
     let mut elsewhere = object("cart");
     elsewhere["spec"] = json!({"nodeName": "there"});

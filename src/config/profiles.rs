@@ -38,6 +38,11 @@ pub fn own(r: &mut Reader, runner: Runner) -> Option<Options> {
             format!("at most {room} labels, which is the room that TAGS leaves"),
         );
     }
+    let mut tags = HashSet::new();
+    if !tag_labels.iter().all(|label| tags.insert(tag_name(label).to_lowercase())) {
+        let expected = "labels that differ as tags, in which case does not count and / is _";
+        r.reject(&TAGS_FROM_LABELS, expected);
+    }
     let guest = node::guest(r);
     Some(Options {
         name: DEFAULT.to_owned(),
@@ -87,7 +92,9 @@ fn label(text: &str) -> Result<String, &'static str> {
 /// repeated for each profile.
 pub fn from_file(r: &mut Reader, runner: Runner) -> Vec<Named> {
     let parse = |text: &str| entries(profiles_file::parse(text)?);
-    let entries = match r.installed_profiles().filter(|_| r.source(&PROFILES_FILE).is_none()) {
+    let installed = r.installed_profiles().filter(|_| r.source(&PROFILES_FILE).is_none());
+    let is_installed = installed.is_some();
+    let entries = match installed {
         Some(text) => r
             .parse(&PROFILES_FILE, "peerpod-azure-profiles", Source::Cluster, |_| parse(&text))
             .unwrap_or_default(),
@@ -96,7 +103,11 @@ pub fn from_file(r: &mut Reader, runner: Runner) -> Vec<Named> {
     let mut names = HashSet::new();
     let mut profiles = Vec::new();
     for (index, entry) in entries.into_iter().enumerate() {
-        let Entry { name, namespaces, settings, mut problems } = Entry::read(entry);
+        let Entry { name, namespaces, mut settings, mut problems } = Entry::read(entry);
+        // Those files are the node's.
+        for setting in super::settings(ALL).filter(|it| is_installed && it.names_file()) {
+            settings.remove(&setting.name());
+        }
         let subject = name.clone().unwrap_or_else(|| format!("number {}", index + 1));
         if !names.insert(subject.to_ascii_lowercase()) {
             problems.push("its name is repeated: expected a name of its own".to_owned());

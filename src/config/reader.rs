@@ -10,7 +10,7 @@ use std::path::Path;
 use super::cloud_file::CloudFile;
 use super::installed;
 use super::setting::{Kind, Setting};
-use super::table::{TAGS, ZONE, ZONES};
+use super::table::{IMAGE_ID, IMAGE_PLAN, TAGS, ZONE, ZONES};
 use super::text::{self, Parsed};
 use crate::cluster;
 
@@ -255,7 +255,10 @@ impl Reader {
 
     /// A profile's value replaces the daemon's, even an empty one. Only its tags are added.
     fn find(&mut self, setting: &Setting) -> Option<(String, Source)> {
-        if *setting == ZONE && self.overlay.contains_key(&ZONES.name()) {
+        let sets = |setting: &Setting| self.overlay.contains_key(&setting.name());
+        // The daemon's purchase plan is that of its own image.
+        let has_other_image = *setting == IMAGE_PLAN && sets(&IMAGE_ID) && !sets(&IMAGE_PLAN);
+        if has_other_image || *setting == ZONE && sets(&ZONES) {
             return None;
         }
         let Some(mut text) = self.overlay.get(&setting.name()).cloned() else {

@@ -35,6 +35,10 @@ pub enum Kind {
 }
 
 impl Setting {
+    pub(super) fn names_file(&self) -> bool {
+        self.kind == Kind::Value("PATH")
+    }
+
     /// The name by which messages and the manual know it.
     pub fn name(&self) -> String {
         match self.variables.first() {

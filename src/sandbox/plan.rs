@@ -51,7 +51,8 @@ impl Planner<'_> {
         let profile =
             self.profiles.choose(&request.pod.namespace, wishes.as_ref(), has_initdata)?;
         let (azure, image) = (&profile.azure, request.image(&profile.azure.options)?);
-        let pod_uid = request.pod_uid.or(pod_object.as_ref().map(|pod| pod.uid().to_owned()));
+        // Not a static pod's UID: that is an annotation, in which an author could name another pod.
+        let pod_uid = request.pod_uid.or(pod_object.as_ref().map(|pod| pod.object_uid.clone()));
         let volumes = volumes::find(self.direct_volumes_dir, pod_uid.as_deref())?;
         // kubelet takes the sub-path from the node's own, empty directory.
         if let Some(name) = pod_object.as_ref().and_then(|pod| pod.partly_mounted_volume.as_ref())

@@ -1,5 +1,6 @@
 //! Sandboxes that the container runtime has forgotten: the shim stays connected, and no StopVM comes.
 
+use futures_util::future::join_all;
 use http::Method;
 use serde_json::json;
 
@@ -29,12 +30,15 @@ async fn wait_until_only(sim: &Sim, pod: &Pod) {
 }
 
 #[test]
-fn a_sandbox_whose_pod_is_deleted_or_replaced_is_stopped() {
+fn a_sandbox_whose_pod_is_deleted_or_replaced_or_has_ended_is_stopped() {
     rig::run(async |sim| {
         let cluster = Kubernetes::start().await;
         let _daemon = serve(&sim, &cluster).start().await;
         cluster.put_pod("db", "first", json!({}));
-        let _shims = [connected(&sim, "web").await, connected(&sim, "db").await];
+        cluster.put_pod("job", "evicted", json!({}));
+        let _shims = join_all(["web", "db", "job"].map(|name| connected(&sim, name))).await;
+        let ended = json!({"metadata": {"uid": "evicted"}, "status": {"phase": "Failed"}});
+        cluster.answer_for_pod("job", 200, ended);
         cluster.delete_pod("web");
         cluster.put_pod("db", "second", json!({}));
         sim.assert_nothing_left().await;

@@ -71,7 +71,8 @@ fn every_mistake_is_reported_at_once_with_its_profile_and_key() {
       - {name: a, namespace: [a], settings: {AZURE_SOPT: true, AZURE_REGION: westus, AZURE_CLIENT_SECRET: hunter2}}
       - {name: a, namespaces: [Pay_ments], settings: {DISABLECVM: ture, TAGS: {list: 'a,b=c'}}}
       - {name: default}
-      - {name: b, settings: {AZURE_TRUSTED_LAUNCH: true, TAGS_FROM_LABELS: [peerpod-node], AZURE_ALLOWED_IMAGES: []}}";
+      - {name: b, settings: {AZURE_TRUSTED_LAUNCH: true, TAGS_FROM_LABELS: [peerpod-node], AZURE_ALLOWED_IMAGES: []}}
+      - {name: c, settings: {TAGS_FROM_LABELS: [Team, team]}}";
     rig::run(async |sim| {
         let output = check(&sim, file, &[]).await;
         let expected = [
@@ -87,6 +88,7 @@ fn every_mistake_is_reported_at_once_with_its_profile_and_key() {
             "profile b: AZURE_TRUSTED_LAUNCH",
             "profile b: TAGS_FROM_LABELS",
             "profile b: AZURE_ALLOWED_IMAGES",
+            "labels that differ as tags",
         ];
         for line in expected {
             assert_contains(&output.stderr, line);

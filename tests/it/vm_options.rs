@@ -101,11 +101,20 @@ fn a_purchase_plan_is_sent_only_with_its_own_image() {
         let plan = json!({"publisher": "acme", "product": "podvm", "name": "gold"});
         let image = "/CommunityGalleries/podvms/Images/podvm";
         sim.post("/resources", json!({"id": image, "properties": {"purchasePlan": plan}})).await;
-        let _daemon = sim.serve().env("AZURE_IMAGE_PLAN", "acme:podvm:gold").start().await;
+        let free = "/SharedGalleries/podvms/Images/podvm";
+        let profiles = format!(
+            "profiles: [{{name: a, namespaces: [a], settings: {{AZURE_IMAGE_ID: {free}}}}}]"
+        );
+        let serve = sim.serve().env_file("PROFILES_FILE", &profiles);
+        let _daemon = serve.env("AZURE_IMAGE_PLAN", "acme:podvm:gold").start().await;
         sim.pod("paid").await.run().await;
-        sim.pod("free").await.annotate("image", "/SharedGalleries/podvms/Images/podvm").run().await;
+        sim.pod("annotated").await.annotate("image", free).run().await;
+        let mut in_profile = sim.pod("in-profile").await;
+        in_profile.namespace = "a".into();
+        in_profile.run().await;
         let puts = sim.requests("vm.put").await;
-        assert_eq!([&puts[0].body["plan"], &puts[1].body["plan"]], [&plan, &Value::Null]);
+        let plans = Vec::from_iter(puts.iter().map(|put| &put.body["plan"]));
+        assert_eq!(plans, [&plan, &Value::Null, &Value::Null]);
     });
 }
 

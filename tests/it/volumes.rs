@@ -294,3 +294,17 @@ fn a_guest_that_takes_the_wrong_disk_gives_an_error_that_says_so() {
         }
     });
 }
+
+#[test]
+fn a_pod_that_poses_as_anothers_mirror_gets_none_of_its_disks() {
+    rig::run(async |sim| {
+        let cluster = rig::Kubernetes::start().await;
+        let _daemon = sim.serve().env("KUBECONFIG", &cluster.kubeconfig).start().await;
+        let (victim, ..) = pod_with_disk(&sim, "db").await;
+        let uid = victim.name.split('_').nth(3).unwrap();
+        cluster.put_pod("web", "its-own", json!({"kubernetes.io/config.mirror": uid}));
+        let pod = sim.pod("web").await;
+        let _agent = pod.run().await;
+        assert!(pod.vm().await.data_disks.is_empty());
+    });
+}

@@ -15,6 +15,10 @@ use crate::secret::Secret;
 
 /// More than would ever fit in a guest. It bounds the work that one pod can cause.
 const MOST_REGISTRIES: usize = 256;
+/// In all of a pod's Secrets together. Each is compared with each image.
+const MOST_LOGINS: usize = 1024;
+/// No image's name is this long, so no such key can match one.
+const LONGEST_NAME: usize = 512;
 
 /// What is wrong with a Secret. It never quotes one, and so drops the parser's own message.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -25,6 +29,10 @@ pub enum Problem {
     Malformed,
     #[error("names more than {MOST_REGISTRIES} registries, and was left out")]
     TooLarge,
+    #[error("would bring the pod's registries to more than {MOST_LOGINS}, and was left out")]
+    TooMany,
+    #[error("has a registry whose name is over {LONGEST_NAME} bytes, and was left out")]
+    NameTooLong,
     #[error("has no valid auth, nor a username and password, for these, which were left out: {}", .0.join(", "))]
     NoLogin(Vec<String>),
 }
@@ -76,8 +84,14 @@ impl Credentials {
         origin: &Origin,
         data: &BTreeMap<String, ByteString>,
     ) -> Result<(), Problem> {
-        let mut unusable = Vec::new();
-        for (key, entry) in registries(data)? {
+        let (registries, mut unusable) = (registries(data)?, Vec::new());
+        if self.0.len() + registries.len() > MOST_LOGINS {
+            return Err(Problem::TooMany);
+        }
+        if registries.keys().any(|key| normalise(key).len() > LONGEST_NAME) {
+            return Err(Problem::NameTooLong);
+        }
+        for (key, entry) in registries {
             let key = normalise(&key);
             match login(&entry) {
                 Some(auth) => self.0.push(Login { key, auth, origin: origin.clone() }),
@@ -95,7 +109,8 @@ impl Credentials {
         let (mut needed, mut conflicts) = (BTreeSet::new(), BTreeSet::new());
 
         // In order, so that a repository's key is in place before those below it are looked up.
-        let repositories: BTreeSet<_> = images.iter().map(|image| repository(image)).collect();
+        let repositories = images.iter().map(|image| repository(image));
+        let repositories = BTreeSet::from_iter(repositories.filter(|it| it.len() <= LONGEST_NAME));
         for repository in repositories.iter().take(MOST_REGISTRIES) {
             let candidates = self.candidates(repository);
             let Some((chosen, others)) = candidates.split_last() else { continue };
@@ -127,12 +142,10 @@ impl Credentials {
         let mut found =
             Vec::from_iter(self.0.iter().filter(|it| kubelet_matches(&it.key, repository)));
         if is_on_the_hub(repository) {
-            let has_match = |it: &Login| {
-                found.iter().any(|other| other.origin.is_the_pods == it.origin.is_the_pods)
-            };
-            let fallbacks =
-                Vec::from_iter(self.0.iter().filter(|it| it.key == HUB_KEY && !has_match(it)));
-            found.extend(fallbacks);
+            let matched = BTreeSet::from_iter(found.iter().map(|it| it.origin.is_the_pods));
+            let is_fallback =
+                |it: &&Login| it.key == HUB_KEY && !matched.contains(&it.origin.is_the_pods);
+            found.extend(self.0.iter().filter(is_fallback));
         }
         found.sort_by_key(|login| (login.origin.is_the_pods, &login.key));
         found

@@ -54,6 +54,21 @@ fn a_bad_secret_or_entry_spoils_nothing_else_and_is_not_quoted() {
 }
 
 #[test]
+fn the_number_and_length_of_keys_are_bounded_over_all_secrets() {
+    let add = |credentials: &mut Credentials, keys: Vec<String>| {
+        let logins = Value::from_iter(keys.into_iter().map(|key| (key, json!({"auth": "dTpw"}))));
+        credentials.add(&own("a"), &secret(".dockercfg", logins))
+    };
+    let mut credentials = Credentials::default();
+    assert_eq!(add(&mut credentials, vec!["a.".repeat(1900)]), Err(Problem::NameTooLong));
+    for _ in 0..MOST_LOGINS / MOST_REGISTRIES {
+        let full = (0..MOST_REGISTRIES).map(|n| format!("{n}.io")).collect();
+        assert_eq!(add(&mut credentials, full), Ok(()));
+    }
+    assert_eq!(add(&mut credentials, vec!["a.io".into()]), Err(Problem::TooMany));
+}
+
+#[test]
 fn the_limit_is_kept_to_the_byte() {
     let logins = json!({"a.io": {"auth": "dTpw"}, "b\".io": {"auth": "dTpw"}});
     let whole = json!({"auths": logins}).to_string().len();

@@ -118,6 +118,13 @@ fn a_token_that_is_huge_or_lives_for_ever_is_an_error() {
             assert_eq!(output.code, 1);
             assert_says(&output, words);
         }
+        for token in [
+            r#"["Bearer", 1000000000000, 1, "t"]"#,
+            r#"{"token_type": "Bearer", "access_token": "t", "expires_in": 1000000000000, "x": 1e999}"#,
+        ] {
+            always_answer(&sim, "token", 200, &token.into(), 0).await;
+            assert_says(&run(&sim, &["vm", "list"]).await, "is not a JSON object");
+        }
     });
 }
 

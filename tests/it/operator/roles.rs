@@ -67,14 +67,16 @@ fn the_installed_settings_are_held_to_the_daemons_rules() {
         let data = json!({"AZURE_ZONE": "1", "SUBNET_ID": "/a", "AZURE_SUBNET_ID": "/b"});
         let settings = json!({"metadata": {"namespace": "own"}, "data": data});
         cluster.answer("/api/v1/configmaps", 200, json!({"metadata": {}, "items": [settings]}));
-        let absent = json!({"status": "Failure", "reason": "NotFound", "code": 404});
-        cluster.answer("/api/v1/namespaces/own/configmaps/peerpod-azure-profiles", 404, absent);
+        let file = "profiles: [{name: a, settings: {CACERT_FILE: /on/the/node}}]";
+        let profiles = json!({"metadata": {}, "data": {"profiles.yaml": file}});
+        cluster.answer("/api/v1/namespaces/own/configmaps/peerpod-azure-profiles", 200, profiles);
 
         let check =
             sim.command(&["check", "--from-cluster"]).env("KUBECONFIG", &cluster.kubeconfig);
         let output = check.envs(&[("SUBNET_ID", ""), ("AZURE_SUBNET_ID", "")]).output().await;
         assert_exit(&output, 2, "expected one of them, or the same in both");
         assert_exit(&output, 2, "did you mean AZURE_ZONES?");
+        assert!(!output.stderr.contains("CACERT_FILE"), "{output:#?}");
     });
 }
 
