@@ -13,7 +13,6 @@ use super::Flags;
 use crate::cluster::Cluster;
 use crate::health::Monitor;
 use crate::journal::Journal;
-use crate::problem::Reason;
 use crate::profile::Profiles;
 use crate::sandbox::{Sandboxes, Settings};
 use crate::telemetry::{self, Health};
@@ -81,7 +80,12 @@ async fn serve(config: config::Serve) -> anyhow::Result<()> {
     daemon.health.set_unready("shutting down");
     let deadline = Instant::now() + clock::limit(SHUTDOWN_LIMIT);
     daemon.sandboxes.drain().await;
-    daemon.server.finish(deadline).await;
+    let report = async {
+        if let Some(cluster) = &daemon.cluster {
+            cluster.file_last_report(&daemon.monitor.report()).await;
+        }
+    };
+    tokio::join!(daemon.server.finish(deadline), report);
     Ok(())
 }
 
@@ -103,13 +107,12 @@ impl Daemon {
             );
         }
         let preflight_requests = profiles.check().await;
-        // An outage is no reason to prefer the old daemon.
-        let unfit = profiles.problem().filter(|it| it.reason != Reason::AzureUnreachable);
 
         let pods_dir = &config.sandbox.pods_dir;
-        let journal = match (Journal::try_open(pods_dir)?, unfit) {
+        let journal = match (Journal::try_open(pods_dir)?, profiles.problem()) {
             (Some(journal), _) => journal,
-            // The rollout stalls, and the daemon with the good settings keeps serving.
+            // The rollout stalls, and the daemon with the good settings keeps serving. In an outage
+            // too, since a wrong proxy or certificate looks the same.
             (None, Some(problem)) => bail!("{}", problem.message),
             (None, None) => {
                 // The old daemon is told to leave only once the new one is ready.
@@ -137,8 +140,8 @@ impl Daemon {
             error!("staying up for the sandboxes and VMs that remain, and taking no new pods");
         }
 
+        let monitor = Monitor::new(profiles.clone(), sandboxes.clone(), health.clone()).await;
         let server = rpc::Server::start(&config.socket, sandboxes.clone()).await?;
-        let monitor = Monitor::new(profiles.clone(), sandboxes.clone(), health.clone());
         monitor.publish();
         info!("serving on {}", config.socket.display());
         Ok(Self { profiles, preflight_requests, cluster, health, monitor, sandboxes, server })

@@ -14,6 +14,12 @@ const POLL: Duration = Duration::from_millis(500);
 const EXIT_LIMIT: Duration = Duration::from_secs(130);
 const MAX_SIGNS: usize = 10;
 
+const EMPTY_FIRST: &str = "Delete the peer pods, set WARM_VMS to 0, and try again once the VMs are \
+    gone. (After a refused `helm uninstall`, `helm upgrade` needs a `helm rollback` to the current \
+    revision first.)";
+const BRING_BACK: &str = "They came while the daemons exited. Bring those back, with a `helm \
+    rollback` to the current revision or by applying the manifests, delete the peer pods, and try again.";
+
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   peerpod-azure withdraw
@@ -29,7 +35,7 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<ExitCode> {
     let cluster = args.kubeconfig.cluster().await?;
     if !args.force {
-        refuse_while_vms_exist(&cluster).await?;
+        refuse_while_vms_exist(&cluster, EMPTY_FIRST).await?;
     }
     // A running daemon would put back all that is removed below.
     let namespaces = cluster.delete_daemon_set().await?;
@@ -39,6 +45,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     }
     if args.force {
         cluster.release_all_peer_pods().await?;
+    } else {
+        refuse_while_vms_exist(&cluster, BRING_BACK).await?;
     }
     let nodes = cluster.clear_nodes().await?;
     cluster.delete_leases(namespaces).await?;
@@ -46,7 +54,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn refuse_while_vms_exist(cluster: &Cluster) -> Result<()> {
+async fn refuse_while_vms_exist(cluster: &Cluster, fix: &str) -> Result<()> {
     let mut signs = cluster.signs_of_vms().await?;
     if signs.is_empty() {
         return Ok(());
@@ -56,10 +64,8 @@ async fn refuse_while_vms_exist(cluster: &Cluster) -> Result<()> {
         signs.push(format!("and {rest} more"));
     }
     bail!(
-        "pod VMs still exist, and with no daemon they would stay on the bill:\n  {}\nDelete the peer \
-         pods, set WARM_VMS to 0, and try again once the VMs are gone. (After a refused `helm \
-         uninstall`, `helm upgrade` needs a `helm rollback` to the current revision first.) To force it, run \
-         `peerpod-azure withdraw --force` and then `peerpod-azure vm delete --all --from-cluster`",
+        "pod VMs still exist, and with no daemon they would stay on the bill:\n  {}\n{fix} To force it, \
+         run `peerpod-azure withdraw --force` and then `peerpod-azure vm delete --all --from-cluster`",
         signs.join("\n  ")
     )
 }

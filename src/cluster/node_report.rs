@@ -10,6 +10,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::watch;
+use tokio::time::timeout;
 use tracing::debug;
 
 use super::api::Feature;
@@ -20,6 +21,8 @@ use crate::clock;
 const ANNOTATION: &str = "peerpod-azure/status";
 const RENEW_EVERY: Duration = Duration::from_secs(60);
 const RETRY_EVERY: Duration = Duration::from_secs(10);
+/// The next daemon waits for this one's exit.
+const LAST_REPORT_LIMIT: Duration = Duration::from_secs(2);
 /// After this long with no renewal the daemon counts as gone.
 const TERM_SECONDS: i32 = 180;
 const MAX_NAME: usize = 253;
@@ -80,6 +83,16 @@ impl Cluster {
                 () = clock::sleep(clock::jittered(wait)) => {}
                 Ok(_) = standing.wait_for(|now| now.report != told), if !is_failing => {}
             }
+        }
+    }
+
+    /// Says what a daemon leaves behind, since a start may have finished while it shut down.
+    pub async fn file_last_report(&self, report: &NodeReport) {
+        let Some(node_uid) = self.node_uid.lock().clone() else { return };
+        if let Ok(Err(error)) =
+            timeout(LAST_REPORT_LIMIT, self.file_report(report, &node_uid)).await
+        {
+            debug!("{error}");
         }
     }
 

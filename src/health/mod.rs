@@ -8,6 +8,7 @@ mod schedule;
 use std::convert::Infallible;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::sleep_until;
@@ -37,11 +38,23 @@ pub struct Monitor {
     standing: watch::Sender<Standing>,
 }
 
+/// What sets a recheck off.
+#[derive(Clone, Copy, PartialEq)]
+enum Cause {
+    Time,
+    Alarm,
+    /// Its profile is broken, and may have been mended since.
+    RefusedPod,
+}
+
 impl Monitor {
     /// The profiles must have had their first preflight.
-    pub fn new(profiles: Profiles, sandboxes: Sandboxes, health: Health) -> Self {
+    pub async fn new(profiles: Profiles, sandboxes: Sandboxes, health: Health) -> Self {
         let (access, relay, relay_version, standing) = Default::default();
-        Self { profiles, sandboxes, health, access, relay, relay_version, standing }
+        let monitor = Self { profiles, sandboxes, health, access, relay, relay_version, standing };
+        let problem = monitor.ask_relay().await;
+        *monitor.relay.lock() = Findings::certain(problem);
+        monitor
     }
 
     /// Call it only while holding the journal's lock, or two daemons speak for the node in turns.
@@ -61,48 +74,71 @@ impl Monitor {
 
     async fn watch_relay(&self) -> Infallible {
         loop {
-            let answer = self.sandboxes.relay().version().await;
-            let fix = "see the log of this node's peerpod-azure-relay pod, or delete that pod";
-            let problem = answer.as_ref().err().map(|error| format!("{error}; {fix}"));
-            self.relay.lock().note(problem.map(|why| Reason::RelayDown.because(why)));
-            // Only the first release cannot say.
-            *self.relay_version.lock() = answer.ok().map(|it| it.unwrap_or("0.1.0".to_owned()));
-            self.publish();
             clock::sleep(TICK).await;
+            let problem = self.ask_relay().await;
+            self.relay.lock().note(problem);
+            self.publish();
         }
+    }
+
+    async fn ask_relay(&self) -> Option<Problem> {
+        let answer = self.sandboxes.relay().version().await;
+        let fix = "see the log of this node's peerpod-azure-relay pod, or delete that pod";
+        let problem = answer.as_ref().err().map(|error| format!("{error}; {fix}"));
+        // Only the first release cannot say.
+        *self.relay_version.lock() = answer.ok().map(|it| it.unwrap_or("0.1.0".to_owned()));
+        problem.map(|why| Reason::RelayDown.because(why))
     }
 
     async fn watch_azure(&self, mut schedule: Schedule) -> Infallible {
         let azure = &self.profiles.default().azure;
-        let is_clear = || self.access.lock().is_clear() && self.profiles.have_all_passed();
         loop {
-            let alarm = async {
-                sleep_until(schedule.heeds_alarms_from()).await;
-                azure.arm.alarms().raised().await;
-            };
-            let is_alarmed = tokio::select! {
-                () = sleep_until(schedule.next(is_clear())) => false,
-                () = alarm, if is_clear() => true,
-            };
+            let was_troubled = self.is_troubled();
+            let cause = self.next_recheck(&schedule, was_troubled).await;
 
-            let had_problem = !self.access.lock().is_clear();
+            let had_no_access = !self.access.lock().is_clear();
             let access = preflight::access(&azure.in_background()).await;
             access.add_to(&mut self.access.lock());
             schedule.note(Depth::Access, access.requests);
             if self.access.lock().is_clear() {
-                if had_problem {
+                if had_no_access {
                     azure.arm.alarms().clear();
                 }
-                if is_alarmed || schedule.is_preflight_due() {
+                if cause == Cause::Alarm || schedule.is_preflight_due() {
                     schedule.note(Depth::All, self.profiles.recheck(false).await);
-                } else if !self.profiles.have_all_passed() {
+                } else if cause == Cause::RefusedPod || self.is_troubled() {
                     schedule.note(Depth::Failed, self.profiles.recheck(true).await);
                 }
             }
-            if is_alarmed && is_clear() {
+            if was_troubled {
+                // That trouble explains it, so it must not pass for a false alarm afterwards.
+                azure.arm.alarms().raised().now_or_never();
+            } else if cause == Cause::Alarm && !self.is_troubled() {
                 schedule.note_false_alarm();
             }
             self.publish();
+        }
+    }
+
+    /// One broken profile among good ones is no trouble: it may stay so for months.
+    fn is_troubled(&self) -> bool {
+        let has_access = self.access.lock().is_clear();
+        !has_access || self.profiles.are_in_doubt() || self.profiles.problem().is_some()
+    }
+
+    async fn next_recheck(&self, schedule: &Schedule, is_troubled: bool) -> Cause {
+        let alarm = async {
+            sleep_until(schedule.heeds_alarms_from()).await;
+            self.profiles.default().azure.arm.alarms().raised().await;
+        };
+        let refused_pod = async {
+            sleep_until(schedule.next(false)).await;
+            self.profiles.has_turned_a_pod_away().await;
+        };
+        tokio::select! {
+            () = sleep_until(schedule.next(!is_troubled)) => Cause::Time,
+            () = alarm, if !is_troubled => Cause::Alarm,
+            () = refused_pod, if !is_troubled => Cause::RefusedPod,
         }
     }
 
@@ -115,7 +151,7 @@ impl Monitor {
 
     /// Brings the probes and the metric up to date, and has the cluster told.
     pub fn publish(&self) {
-        let (problem, vms) = (self.problem(), self.sandboxes.vms().count());
+        let problem = self.problem();
         let reason_before = self.standing.borrow().problem.as_ref().map(|it| it.reason);
         match &problem {
             Some(Problem { reason, message, .. }) => {
@@ -131,9 +167,17 @@ impl Monitor {
                 self.health.set_ready();
             }
         }
+        let standing = Standing { problem, report: self.report() };
+        if *self.standing.borrow() != standing {
+            self.standing.send_replace(standing);
+        }
+    }
+
+    pub fn report(&self) -> NodeReport {
+        let vms = self.sandboxes.vms().count();
         let mut warnings = self.sandboxes.pool().switched_off();
         warnings.truncate(MAX_WARNINGS);
-        let report = NodeReport {
+        NodeReport {
             daemon_version: Some(env!("CARGO_PKG_VERSION").to_owned()),
             relay_version: self.relay_version.lock().clone(),
             pods: self.sandboxes.live(),
@@ -142,10 +186,6 @@ impl Monitor {
             warm_vms: vms.warm,
             stuck_deletions: vms.stuck,
             warnings,
-        };
-        let standing = Standing { problem, report };
-        if *self.standing.borrow() != standing {
-            self.standing.send_replace(standing);
         }
     }
 }

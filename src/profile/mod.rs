@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tracing::info;
 
 pub use self::options::{DEFAULT, Options};
@@ -26,6 +27,7 @@ pub struct Profile {
 pub struct Profiles {
     default: Arc<Profile>,
     others: Arc<[Arc<Profile>]>,
+    turned_away: Arc<Notify>,
 }
 
 /// Why a pod gets no VM.
@@ -63,7 +65,8 @@ impl Profiles {
             let azure = azure.with(options.azure.clone());
             Arc::new(Profile { options, azure, preflights: Mutex::default() })
         };
-        Ok(Self { default: profile(default), others: others.into_iter().map(profile).collect() })
+        let others = others.into_iter().map(profile).collect();
+        Ok(Self { default: profile(default), others, turned_away: Arc::default() })
     }
 
     pub fn default(&self) -> &Arc<Profile> {
@@ -109,8 +112,16 @@ impl Profiles {
             namespace: namespace.to_owned(),
             allowed: names(),
         })?;
-        profile.admit(wishes, has_initdata)?;
-        Ok(Arc::clone(profile))
+        let admitted = profile.admit(wishes, has_initdata);
+        if let Err(Refusal::Broken(..)) = admitted {
+            self.turned_away.notify_one();
+        }
+        admitted.map(|()| Arc::clone(profile))
+    }
+
+    /// Returns once a pod has been refused because its profile is broken.
+    pub async fn has_turned_a_pod_away(&self) {
+        self.turned_away.notified().await;
     }
 
     /// What is odd about the profiles, though not wrong.
@@ -184,8 +195,9 @@ impl Profiles {
         reports.first().map_or(0, |report| report.requests)
     }
 
-    pub fn have_all_passed(&self) -> bool {
-        self.all().all(|profile| profile.has_passed())
+    /// Whether one has a problem that has not lasted long enough to count.
+    pub fn are_in_doubt(&self) -> bool {
+        self.all().any(|profile| !profile.has_passed() && profile.problem().is_none())
     }
 
     /// Why no pod at all could start, if every profile that takes pods has a problem.

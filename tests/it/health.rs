@@ -42,12 +42,60 @@ fn an_idle_node_finds_a_lost_role_and_its_return() {
 fn a_failed_pod_sets_off_the_whole_preflight() {
     rig::run(async |sim| {
         let daemon = sim.serve().start().await;
-        sim.scenario(json!({"denied": ["*/subnets/join/action"]})).await;
-        sim.pod("web").await.try_run().await.err().unwrap();
-        until_unready(&daemon, "subnets/join/action").await;
-        sim.scenario(json!({"denied": []})).await;
-        until_ready(&daemon).await;
+        for _ in 0..2 {
+            sim.scenario(json!({"denied": ["*/subnets/join/action"]})).await;
+            sim.pod("web").await.try_run().await.err().unwrap();
+            until_unready(&daemon, "subnets/join/action").await;
+            // Each recheck begins with a login, and only a whole one reads the subnet.
+            let log: Vec<rig::Request> = sim.get("/requests").await;
+            let since = log.rsplit(|it| it.operation == "vm.put").next().unwrap().iter();
+            let before = since.take_while(|it| it.operation != "subnet.get");
+            assert!(before.filter(|it| it.operation == "token").count() <= 2);
+
+            // This one's alarm must not outlast the trouble, and so pass for a false one.
+            sim.pod("late").await.try_run().await.err().unwrap();
+            sim.scenario(json!({"denied": []})).await;
+            until_ready(&daemon).await;
+            sim.let_requests_pass("token", 1).await;
+        }
         sim.pod("db").await.run().await.check().await.unwrap();
+    });
+}
+
+#[test]
+fn a_read_that_fails_does_not_pass_for_a_recovery() {
+    rig::run(async |sim| {
+        // So slow that the finding does not lapse meanwhile.
+        let daemon = sim.serve().env("TIME_SCALE", 20).start().await;
+        sim.scenario(json!({"way_out": "no_subnet"})).await;
+        sim.pod("web").await.try_run().await.err().unwrap();
+        until_unready(&daemon, "subnet").await;
+        sim.fault(json!({"operation": "subnet.get", "do": "status", "status": 500, "times": 0}))
+            .await;
+        sim.let_requests_pass("token", 2).await;
+        assert!(!daemon.log().contains("the preflight passes"));
+    });
+}
+
+#[test]
+fn a_broken_profile_that_no_pod_asks_for_adds_no_rechecks() {
+    rig::run(async |sim| {
+        let settings = json!({"AZURE_NSG_ID": sim.network_id("networkSecurityGroups/none")});
+        let file = json!({"profiles": [{"name": "a", "namespaces": ["a"], "settings": settings}]});
+        let _daemon = sim.serve().env_file("PROFILES_FILE", &file.to_string()).start().await;
+        sim.let_requests_pass("token", 2).await;
+        assert_eq!(sim.requests("usages").await.len(), 1);
+    });
+}
+
+#[test]
+fn a_daemon_that_cannot_reach_azure_does_not_replace_one_that_can() {
+    rig::run(async |sim| {
+        let _good = sim.serve().start().await;
+        let cut_off = sim.serve().env("AZURE_AUTHORITY_HOST", "https://127.0.0.1:9");
+        let output = cut_off.output().await;
+        assert_eq!(output.code, 1);
+        assert_contains(&output.stderr, "cannot log in");
     });
 }
 
@@ -125,6 +173,7 @@ fn a_secret_that_is_rotated_in_time_fails_no_pod() {
 fn a_relay_that_is_gone_or_frozen_makes_it_unready() {
     rig::run(async |sim| {
         let daemon = sim.serve().with_relay().start().await;
+        assert_eq!(daemon.probe("/readyz").await, Some(503));
         until_unready(&daemon, "RelayDown").await;
         let relay = sim.start_relay().await;
         until_ready(&daemon).await;

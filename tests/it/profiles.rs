@@ -252,8 +252,10 @@ fn a_broken_profile_refuses_its_own_pods_until_it_is_mended() {
         assert_contains(refusal.message(), "correct AZURE_NSG_ID");
 
         sim.post("/resources", json!({"id": group})).await;
-        daemon.wait_for_log("the preflight passes").await;
-        pod_in(&sim, "a").await.run().await;
+        let retried = pod_in(&sim, "a").await;
+        eventually("its pods are taken", async || retried.create().await).await;
+        retried.start().await.unwrap();
+        assert_contains(&daemon.log(), "the preflight passes");
     });
 }
 

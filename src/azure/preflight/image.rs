@@ -1,7 +1,7 @@
 //! Whether the image is in the region, and a VM can be made from it.
 
+use super::Preflight;
 use super::report::{Check, Finding};
-use super::{Preflight, Unread};
 use crate::azure::image::{Description, Traits, Version};
 use crate::azure::network::model::Resource;
 
@@ -10,10 +10,10 @@ impl Preflight<'_> {
         let Description { definition, versions } = description;
         let (image, options) = (&self.options.image, self.options);
         let definition =
-            definition.as_ref().map_err(|error| Unread::new(error.clone(), image.kind()));
+            definition.as_ref().map_err(|error| self.unread(error.clone(), image.kind()));
         let versions = versions
             .as_ref()
-            .map_err(|error| Unread::new(error.clone(), &format!("{}/versions", image.kind())));
+            .map_err(|error| self.unread(error.clone(), &format!("{}/versions", image.kind())));
 
         let place = match image.is_managed() {
             true => definition.as_ref().map(|image| self.region(image)),

@@ -82,7 +82,7 @@ struct Reads {
 }
 
 impl Reads {
-    /// Notes the failure of a read on which the node's health rests.
+    /// Notes the failure of a read, which might have shown a problem.
     fn note(&self, error: &Error) {
         self.was_cut_short.fetch_or(error.is_transient(), Ordering::Relaxed);
     }
@@ -181,7 +181,12 @@ impl Preflight<'_> {
             cause: error.to_string(),
         };
         let answer = answer.and_then(|answer| serde_json::from_value(answer).map_err(unreadable));
-        answer.map_err(|error| Unread::new(error, kind))
+        answer.map_err(|error| self.unread(error, kind))
+    }
+
+    fn unread(&self, error: Error, kind: &str) -> Unread {
+        self.reads.note(&error);
+        Unread { error, permission: format!("{kind}/read") }
     }
 }
 
@@ -219,11 +224,6 @@ struct Unread {
 }
 
 impl Unread {
-    fn new(error: Error, kind: &str) -> Self {
-        let permission = format!("{kind}/read");
-        Self { error, permission }
-    }
-
     fn is_missing(&self) -> bool {
         self.error.is_not_found()
     }

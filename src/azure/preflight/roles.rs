@@ -149,7 +149,7 @@ impl Preflight<'_> {
     async fn grants(&self, scope: &ResourceId) -> Result<Vec<Grant>, Unread> {
         let path = format!("{scope}/providers/{PERMISSIONS}");
         let request = Request::get("list_permissions", path, api::AUTHORIZATION);
-        self.list(request, PERMISSIONS).await.inspect_err(|why| self.reads.note(&why.error))
+        self.list(request, PERMISSIONS).await
     }
 
     /// Azure refuses before it looks whether there is such a VM.

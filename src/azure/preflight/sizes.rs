@@ -39,7 +39,7 @@ impl Preflight<'_> {
     pub(super) fn sizes(&self, (catalogue, usages): Lists, image: &Traits) -> Vec<Check> {
         let catalogue = match catalogue {
             Ok(catalogue) => catalogue,
-            Err(error) => return vec![Unread::new(error, SKUS).finding().named("sizes and quota")],
+            Err(error) => return vec![self.unread(error, SKUS).finding().named("sizes and quota")],
         };
 
         let mut checks = Vec::new();
@@ -61,7 +61,7 @@ impl Preflight<'_> {
             }
         }
         if some_size_may_do {
-            checks.iter_mut().for_each(|check| check.finding.stops_serve = false);
+            checks.iter_mut().for_each(|check| check.finding = check.finding.clone().survivable());
         }
         checks
     }

@@ -87,5 +87,6 @@ fn only_a_failure_that_no_pod_could_get_past_stops_it() {
         let daemon = sim.serve().env("AZURE_INSTANCE_SIZES", sizes).start().await;
         assert_contains(&daemon.log(), "WARN preflight: size Standard_Typo");
         assert_contains(&daemon.log(), "WARN preflight: quota Standard_DC2as_v5");
+        assert_eq!(daemon.probe("/readyz").await, Some(200));
     });
 }
