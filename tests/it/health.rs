@@ -46,11 +46,11 @@ fn a_failed_pod_sets_off_the_whole_preflight() {
             sim.scenario(json!({"denied": ["*/subnets/join/action"]})).await;
             sim.pod("web").await.try_run().await.err().unwrap();
             until_unready(&daemon, "subnets/join/action").await;
-            // Each recheck begins with a login, and only a whole one reads the subnet.
+            // Each recheck logs in. The timed one that reads the subnet would come after ten or so.
             let log: Vec<rig::Request> = sim.get("/requests").await;
             let since = log.rsplit(|it| it.operation == "vm.put").next().unwrap().iter();
             let before = since.take_while(|it| it.operation != "subnet.get");
-            assert!(before.filter(|it| it.operation == "token").count() <= 2);
+            assert!(before.filter(|it| it.operation == "token").count() <= 4);
 
             // This one's alarm must not outlast the trouble, and so pass for a false one.
             sim.pod("late").await.try_run().await.err().unwrap();
@@ -72,7 +72,7 @@ fn a_read_that_fails_does_not_pass_for_a_recovery() {
         until_unready(&daemon, "subnet").await;
         sim.fault(json!({"operation": "subnet.get", "do": "status", "status": 500, "times": 0}))
             .await;
-        sim.let_requests_pass("token", 2).await;
+        sim.let_requests_pass("token", 3).await;
         assert!(!daemon.log().contains("the preflight passes"));
     });
 }
@@ -83,7 +83,7 @@ fn a_broken_profile_that_no_pod_asks_for_adds_no_rechecks() {
         let settings = json!({"AZURE_NSG_ID": sim.network_id("networkSecurityGroups/none")});
         let file = json!({"profiles": [{"name": "a", "namespaces": ["a"], "settings": settings}]});
         let _daemon = sim.serve().env_file("PROFILES_FILE", &file.to_string()).start().await;
-        sim.let_requests_pass("token", 2).await;
+        sim.let_requests_pass("token", 3).await;
         assert_eq!(sim.requests("usages").await.len(), 1);
     });
 }
