@@ -48,6 +48,8 @@ class Running(Case):
         roll_out("image.tag=next")
         self.assertEqual(daemons(), "registry.test/peerpod-azure:next")
         self.assert_undisturbed(before)
+        # A rollout empties a pool.
+        self.await_pool()
         self.run_pod("later")
 
     def test_kubelet_restarts_under_a_running_pod(self) -> None:
