@@ -5,6 +5,7 @@ import os
 import secrets
 import ssl
 import urllib.error
+from collections.abc import Sequence
 from pathlib import Path
 
 from .support import COMMON, Json, fetch, run, spawn, until
@@ -17,8 +18,9 @@ KUBECONFIG = STATE / "kubeconfig"
 
 
 class ControlPlane:
-    def __init__(self, *controllers: str) -> None:
+    def __init__(self, *controllers: str, api_flags: Sequence[str] = ()) -> None:
         """Runs these controllers besides those that the chart needs."""
+        self.api_flags = api_flags
         STATE.mkdir()
         self.token = secrets.token_hex()
         (STATE / "tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
@@ -67,6 +69,7 @@ class ControlPlane:
             f"--service-account-signing-key-file={STATE}/accounts.key",
             f"--service-account-issuer={SERVER}",
             "--service-cluster-ip-range=10.96.0.0/24",
+            *self.api_flags,
         )
         until("the API server is ready", self._is_ready)
 

@@ -39,6 +39,8 @@ for device in full null random tty urandom zero; do
     cp -a "/dev/$device" dev/
 done
 ln -s /proc/self/fd dev/fd
+mount -t devpts -o newinstance,ptmxmode=666 devpts dev/pts
+ln -s pts/ptmx dev/ptmx
 mount --rbind /run run
 mount --rbind /media media
 mount -t proc proc proc

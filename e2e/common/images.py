@@ -5,6 +5,7 @@ import hashlib
 import io
 import json
 import platform
+import re
 import shutil
 import tarfile
 import tempfile
@@ -35,7 +36,7 @@ class Image:
         with tarfile.open(fileobj=archive, mode="w") as tar:
             for entry in sorted(root.iterdir()):
                 tar.add(entry, entry.name)
-        layer = gzip.compress(archive.getvalue(), 1)
+        self.layer = layer = gzip.compress(archive.getvalue(), 1)
         config = json.dumps(
             {
                 "os": "linux",
@@ -70,6 +71,13 @@ def busybox_root() -> Iterator[Path]:
         for command in set(run(program("busybox"), "--list").split()) - {"busybox"}:
             (root / "bin" / command).symlink_to("busybox")
         yield root
+
+
+def add_program(root: Path, path: str | Path, name: str) -> None:
+    """Copies a program of this machine to `root`/bin, with the libraries that it is linked to."""
+    shutil.copy(path, root / "bin" / name)
+    libraries = re.findall(r"/\S+", run("ldd", path))
+    run("cp", "--parents", "--dereference", *libraries, root)
 
 
 def busybox(**settings: Json) -> Image:

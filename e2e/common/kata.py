@@ -12,7 +12,10 @@ SETTINGS = """
 [hypervisor.remote]
 remote_hypervisor_socket = "/run/peerpod/hypervisor.sock"
 remote_hypervisor_timeout = 600
-enable_annotations = ["machine_type", "default_memory", "default_vcpus", "cc_init_data"]
+enable_annotations = [
+    "machine_type", "default_memory", "default_vcpus", "image", "default_gpus", "gpu_model",
+    "cc_init_data",
+]
 disable_guest_selinux = true
 [agent.kata]
 {agent}

@@ -19,6 +19,7 @@ wait_for_socket() {
 
 mkdir /run/peerpod
 echo '{"auths": {}}' >/run/peerpod/auth.json
+[ ! -e /opt/bin/allow-all.rego ] || cp /opt/bin/allow-all.rego /run/peerpod/policy.rego
 process-user-data provision-files
 for file in /run/peerpod/*; do
     echo "provisioned $(sha256sum "$file")"
@@ -53,7 +54,7 @@ fi
 
 mkdir -p /run/kata-containers
 printf '%s\n' 'server_addr = "unix:///run/kata-containers/agent.sock"' \
-    'guest_components_procs = "none"' >/tmp/agent.toml
+    'guest_components_procs = "none"' 'policy_file = "/run/peerpod/policy.rego"' >/tmp/agent.toml
 kata-agent --config /tmp/agent.toml &
 wait_for_socket /run/kata-containers/agent.sock
 

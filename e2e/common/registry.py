@@ -4,6 +4,7 @@ import base64
 import os
 import ssl
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from .images import MANIFEST, Image, digest
@@ -16,6 +17,10 @@ class Registry:
         self.logins: dict[str, str] = {}
         # The addresses that have been given a part of an image.
         self.clients: set[str] = set()
+        # The seconds that a part takes the first time that a client asks for it.
+        self.delays: dict[str, float] = {}
+        # Each such client, and the part.
+        self.delayed: set[tuple[str, str]] = set()
         registry = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -39,6 +44,10 @@ class Registry:
                 return part
 
             def do_GET(self) -> None:
+                download = (self.client_address[0], self.path)
+                if self.path in registry.delays and download not in registry.delayed:
+                    registry.delayed.add(download)
+                    time.sleep(registry.delays[self.path])
                 self.wfile.write(self.do_HEAD())
 
             def log_message(self, format: str, *args: object) -> None:
@@ -51,13 +60,15 @@ class Registry:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         self.address = f"{host}:{server.server_port}"
 
-    def push(self, reference: str, image: Image) -> None:
-        """`reference` is `REPOSITORY:TAG`, with no host."""
+    def push(self, reference: str, image: Image, delay: float = 0) -> None:
+        """`reference` is `REPOSITORY:TAG`, with no host. Its layer takes `delay` seconds."""
         repository, tag = reference.split(":")
         self.parts[f"/v2/{repository}/manifests/{tag}"] = image.manifest
         for name, blob in image.blobs.items():
             kind = "manifests" if blob is image.manifest else "blobs"
             self.parts[f"/v2/{repository}/{kind}/{name}"] = blob
+        if delay:
+            self.delays[f"/v2/{repository}/blobs/{digest(image.layer)}"] = delay
 
     def require_login(self, host: str, username: str, password: str) -> None:
         self.logins[host] = "Basic " + base64.b64encode(f"{username}:{password}".encode()).decode()

@@ -20,6 +20,8 @@ STAGE = "E2E_STAGE"
 GUEST_PROGRAMS = ["process-user-data", "agent-protocol-forwarder", "kata-agent"]
 METADATA_ROUTE = "setup-nat-for-imds.sh"
 HUB = "confidential-data-hub"
+# The image's default agent policy. An agent that was built with policies aborts without one.
+POLICY = "allow-all.rego"
 SYSTEM_TOOLS = ["ip", "iptables", "nsenter", "pivot_root", "python3", "unshare"]
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 CGROUPS = Path("/sys/fs/cgroup")
@@ -54,6 +56,7 @@ def run(
     optional: Sequence[str] = (),
 ) -> NoReturn:
     """The script's entry point. It runs the script again, under `simulate`, for the checks."""
+    optional = [*optional, POLICY]
     if is_inside():
         _add_options(parser, [*programs, *optional])
         simulator("/guests/image", "PUT", {"command": guest()})
@@ -103,7 +106,10 @@ def find(
     required = [*required, "peerpod-azure"]
     given = vars(parser.parse_args())
     search = os.pathsep.join([*given["dirs"], str(ROOT / "target/debug"), *os.get_exec_path()])
-    paths = {it: shutil.which(given[it] or it, path=search) for it in [*required, *optional]}
+    paths = {
+        it: shutil.which(given[it] or it, os.R_OK if it == POLICY else os.X_OK, search)
+        for it in [*required, *optional]
+    }
 
     missing = [f"{name} (give --{name} PATH)" for name in required if not paths[name]]
     missing += lacking

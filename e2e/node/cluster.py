@@ -11,9 +11,19 @@ from common.control_plane import ControlPlane
 from common.registry import Registry
 from common.support import DEPLOY, fetch, run, until
 
-CONTROLLERS = ["deployment", "endpointslice", "job", "namespace", "replicaset"]
+CONTROLLERS = [
+    *("deployment", "endpointslice", "job", "namespace", "replicaset", "statefulset"),
+    *("ephemeral-volume", "persistentvolume-binder", "pv-protection", "pvc-protection"),
+    *("resourcequota", "root-ca-cert-publisher"),
+]
+MUTATING_POLICIES = [
+    "--feature-gates=MutatingAdmissionPolicy=true",
+    "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+]
+# With their memory, in GiB. The first is the default.
+SIZES = {"Standard_DC2as_v5": 8, "Standard_DC4as_v5": 16}
 # The one registry answers to all of these, on the node and in the VMs.
-REGISTRY_NAMES = ["registry.test", "private.test"]
+REGISTRY_NAMES = ["registry.test", "private.test", node.ATTACHED_REGISTRY]
 CERTIFICATE, KEY = "/run/server.crt", "/run/server.key"
 
 api: ControlPlane
@@ -24,10 +34,11 @@ usual_changes: list[str] = []
 
 def start(runtime_rs: bool) -> None:
     global api, registry
-    api = ControlPlane(*CONTROLLERS, "root-ca-cert-publisher")
+    api = ControlPlane(*CONTROLLERS, api_flags=MUTATING_POLICIES)
     registry = _start_registry()
     registry.push("pause:latest", images.busybox(Cmd=["sleep", "86400"]))
     registry.push("busybox:latest", images.busybox())
+    registry.require_login(node.ATTACHED_REGISTRY, *node.ATTACHED_LOGIN)
     _push_our_image()
     node.start(runtime_rs)
     install()
@@ -45,7 +56,8 @@ def install() -> None:
 
 def roll_out(*changes: str) -> None:
     """Upgrades the chart, and waits until the old daemon has handed over."""
-    chart.roll_out(*usual_changes, *changes)
+    sizes = "settings.AZURE_INSTANCE_SIZES=" + r"\,".join(SIZES)
+    chart.roll_out(sizes, *usual_changes, *changes)
     daemons = [f"--namespace={chart.SYSTEM}", "--selector=app.kubernetes.io/component=daemon"]
     until(
         "one daemon is left",

@@ -14,6 +14,14 @@ ADDRESS = os.environ["SIM_NODE_IP"]
 STATE = Path("/run/node")
 STATIC_PODS = STATE / "manifests"
 PAUSE_IMAGE = "registry.test/pause:latest"
+# A registry for which the node has a login and pods have none, as after `az aks --attach-acr`.
+ATTACHED_REGISTRY, ATTACHED_LOGIN = "attached.test", ("node", "hunter2")
+# The commands that the CNI runs in a pod's network, in the file NAMESPACE.NAME. See cni-script.
+CNI_SCRIPTS = STATE / "cni-scripts"
+# These two are set in services.sh. The memory is in GiB.
+MEMORY = 256
+SECCOMP_PROFILE = "allow.json"
+READ_ONLY_API = f"http://{ADDRESS}:10255"
 
 CONTAINERD = f"""
 version = 2
@@ -23,21 +31,34 @@ disable_apparmor = true
 disable_hugetlb_controller = true
 restrict_oom_score_adj = true
 cni = {{ bin_dir = "/opt/bin", conf_dir = "{STATE}/cni" }}
+[plugins."io.containerd.grpc.v1.cri".registry.configs."{ATTACHED_REGISTRY}"]
+auth = {{ username = "{ATTACHED_LOGIN[0]}", password = "{ATTACHED_LOGIN[1]}" }}
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes]
 runc = {{ runtime_type = "io.containerd.runc.v2" }}
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.kata-remote]
 runtime_type = "io.containerd.kata.v2"
 privileged_without_host_devices = true
 pod_annotations = ["io.katacontainers.*"]
+container_annotations = ["io.kubernetes.container.terminationMessage*"]
 options = {{ ConfigPath = "{kata.CONFIG}" }}
 """
 
 CNI = {
     "cniVersion": "1.0.0",
     "name": "pods",
-    "type": "ptp",
-    "mtu": 1450,
-    "ipam": {"type": "host-local", "subnet": "10.246.0.0/24", "routes": [{"dst": "0.0.0.0/0"}]},
+    "plugins": [
+        {
+            "type": "ptp",
+            "mtu": 1450,
+            "ipam": {
+                "type": "host-local",
+                "subnet": "10.246.0.0/24",
+                "routes": [{"dst": "0.0.0.0/0"}],
+            },
+        },
+        {"type": "portmap", "capabilities": {"portMappings": True}},
+        {"type": "cni-script"},
+    ],
 }
 
 KUBELET = {
@@ -45,6 +66,7 @@ KUBELET = {
     "kind": "KubeletConfiguration",
     "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
     "authorization": {"mode": "AlwaysAllow"},
+    "readOnlyPort": 10255,
     "clusterDNS": [ADDRESS],
     "clusterDomain": "cluster.local",
     "staticPodPath": str(STATIC_PODS),
@@ -52,12 +74,11 @@ KUBELET = {
     "volumePluginDir": "/var/lib/kubelet/volume-plugins",
     # Kubelet gives up on a sandbox after twice this: four minutes by default.
     "runtimeRequestTimeout": "20s",
-    # The machine is not kubelet's own: it may reserve nothing and evict nothing.
-    "cgroupsPerQOS": False,
+    "volumeStatsAggPeriod": "5s",
+    # The machine is not kubelet's own: it may reserve nothing, and evict only for a pod's own limits.
     "enforceNodeAllocatable": [],
     "evictionHard": {"memory.available": "0%"},
     "failSwapOn": False,
-    "localStorageCapacityIsolation": False,
     "oomScoreAdj": 0,
 }
 
@@ -84,7 +105,9 @@ def start(runtime_rs: bool) -> None:
     run("mount", "--bind", "--mkdir", logs(), STATE)
     STATIC_PODS.mkdir()
     (STATE / "cni").mkdir()
-    (STATE / "cni/pods.conf").write_text(json.dumps(CNI))
+    CNI_SCRIPTS.mkdir()
+    Path(stage.program("cni-script")).symlink_to(Path(__file__).with_name("cni-script"))
+    (STATE / "cni/pods.conflist").write_text(json.dumps(CNI))
     (STATE / "containerd.toml").write_text(CONTAINERD)
     (STATE / "kubelet.json").write_text(json.dumps(KUBELET))
     (STATE / "Corefile").write_text(COREFILE)

@@ -15,6 +15,19 @@ for setting in kernel/keys/root_maxbytes kernel/keys/root_maxkeys kernel/panic \
     mount --bind "$copy" "/proc/sys/$setting"
 done
 
+# Pods ask for as much memory as a VM has, and use little of it.
+sed 's/^MemTotal:.*/MemTotal: 268435456 kB/' /proc/meminfo >/tmp/meminfo
+mount --bind /tmp/meminfo /proc/meminfo
+
+# Kubelet holds a block volume open through a loop device. Guests get none of these.
+mknod /dev/loop-control c 10 237
+for number in $(seq 0 63); do
+    mknod "/dev/loop$number" b 7 "$number"
+done
+
+mkdir -p /var/lib/kubelet/seccomp
+echo '{"defaultAction": "SCMP_ACT_ALLOW"}' >/var/lib/kubelet/seccomp/allow.json
+
 supervise() {
     name=$1
     while :; do

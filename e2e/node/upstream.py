@@ -3,7 +3,6 @@
 import base64
 import json
 import os
-import re
 import shutil
 import socket
 import subprocess
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import node
 from common import chart, images, stage
-from common.support import Json, azure_resources, run, simulator, spawn, until
+from common.support import Json, azure_resources, simulator, spawn, until
 
 import cluster
 
@@ -77,9 +76,7 @@ def _push_images() -> None:
     """Stand-ins for the suite's images, which it looks up in versions.yaml."""
     with images.busybox_root() as root:
         for name in ("curl", "nginx"):
-            shutil.copy(stage.program(name), root / "bin")
-            libraries = re.findall(r"/\S+", run("ldd", stage.program(name)))
-            run("cp", "--parents", "--dereference", *libraries, root)
+            images.add_program(root, stage.program(name), name)
         for directory in ("etc/nginx", "usr/share/nginx/html", "var/lib/nginx", "var/log/nginx"):
             (root / directory).mkdir(parents=True)
         (root / "etc/nginx/nginx.conf").write_text(NGINX)
