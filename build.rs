@@ -14,11 +14,13 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(out.join("descriptors.bin"), public.encode_to_vec())?;
     tonic_prost_build::configure().compile_fds(public)?;
 
-    let internal = protox::compile(["ttrpc.proto", "relay.proto"], ["proto"])?;
+    let internal = protox::compile(["agent.proto", "relay.proto", "ttrpc.proto"], ["proto"])?;
     tonic_prost_build::configure()
         .bytes(".ttrpc")
+        .btree_map(".peerpod.agent")
         // They hold a private key, and pull secrets.
         .skip_debug([".peerpod.relay.v1.Identity", ".peerpod.relay.v1.File"])
+        .skip_debug([".peerpod.agent.CopyFileRequest"])
         .compile_fds(internal)?;
     Ok(())
 }

@@ -1,5 +1,5 @@
 # Written by deploy/render from the Helm chart. To use it, replace the words in capitals in the
-# ConfigMap's values, the service account's annotation and the two images.
+# ConfigMap's values, the service account's annotation and the images.
 ---
 apiVersion: v1
 kind: Namespace
@@ -213,6 +213,8 @@ spec:
               value: /run/probe/probe.sock
             - name: RELAY_SOCKET
               value: /run/peerpod/relay.sock
+            - name: LEGACY_RELAY_LABEL
+              value: "true"
           # On the shared probe port, the old daemon would answer for the new one.
           startupProbe:
             exec:
@@ -280,56 +282,143 @@ metadata:
   labels:
     app.kubernetes.io/name: peerpod-azure
     app.kubernetes.io/component: relay
+  annotations:
+    peerpod-azure/legacy-relay-done: "true"
 spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: peerpod-azure
       app.kubernetes.io/component: relay
-  # Replacing a relay ends its node's peer pods. So it is left to someone who has drained the
-  # node, and there is no liveness probe.
   updateStrategy:
     type: OnDelete
   template:
     metadata:
+      annotations:
+        cluster-autoscaler.kubernetes.io/enable-ds-eviction: "false"
       labels:
-        app.kubernetes.io/name: peerpod-azure
         app.kubernetes.io/component: relay
+        app.kubernetes.io/name: peerpod-azure
     spec:
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: peerpod-azure/legacy-relay-done
+                operator: NotIn
+                values:
+                - "true"
       automountServiceAccountToken: false
-      priorityClassName: system-node-critical
-      hostNetwork: true
+      containers:
+      - command:
+        - peerpod-azure
+        - relay
+        - --stay-for-daemon
+        env:
+        - name: RELAY_SOCKET
+          value: /run/peerpod/relay.sock
+        - name: LOG_FORMAT
+          value: text
+        image: REGISTRY/peerpod-azure:0.2.0
+        imagePullPolicy: IfNotPresent
+        name: relay
+        resources:
+          requests:
+            cpu: 20m
+            memory: 32Mi
+        securityContext:
+          allowPrivilegeEscalation: false
+          capabilities:
+            drop:
+            - ALL
+          readOnlyRootFilesystem: true
+          runAsUser: 0
+          seccompProfile:
+            type: RuntimeDefault
+        terminationMessagePolicy: FallbackToLogsOnError
+        volumeMounts:
+        - mountPath: /run/peerpod
+          name: peerpod
       enableServiceLinks: false
+      hostNetwork: true
       nodeSelector:
         kubernetes.io/os: linux
-      containers:
-        - name: relay
-          image: REGISTRY/peerpod-azure:0.2.0
-          imagePullPolicy: IfNotPresent
-          command: [peerpod-azure, relay]
-          env:
-            - name: RELAY_SOCKET
-              value: /run/peerpod/relay.sock
-            - name: LOG_FORMAT
-              value: text
-          terminationMessagePolicy: FallbackToLogsOnError
-          resources:
-            requests:
-              cpu: 20m
-              memory: 32Mi
-          securityContext:
-            # Root owns the sockets' directories.
-            runAsUser: 0
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            seccompProfile:
-              type: RuntimeDefault
-            capabilities:
-              drop: [ALL]
-          volumeMounts:
-            - name: peerpod
-              mountPath: /run/peerpod
+      priorityClassName: system-node-critical
+      terminationGracePeriodSeconds: 31536000
       volumes:
-        - name: peerpod
-          hostPath:
-            path: /run/peerpod
-            type: DirectoryOrCreate
+      - hostPath:
+          path: /run/peerpod
+          type: DirectoryOrCreate
+        name: peerpod
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: peerpod-azure-relays
+  namespace: peerpod-azure
+  labels:
+    app.kubernetes.io/name: peerpod-azure
+    app.kubernetes.io/component: relay
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: peerpod-azure
+      app.kubernetes.io/component: relay
+      peerpod-azure/daemon-set: peerpod-azure-relays
+  # Without a surge, a pod that is terminating gets no replacement until it has gone.
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxSurge: 1
+      maxUnavailable: 0
+  template:
+    metadata:
+      annotations:
+        cluster-autoscaler.kubernetes.io/enable-ds-eviction: "false"
+      labels:
+        app.kubernetes.io/component: relay
+        app.kubernetes.io/name: peerpod-azure
+        peerpod-azure/daemon-set: peerpod-azure-relays
+    spec:
+      automountServiceAccountToken: false
+      containers:
+      - command:
+        - peerpod-azure
+        - relay
+        - --stay-for-daemon
+        env:
+        - name: RELAY_SOCKET
+          value: /run/peerpod/relay.sock
+        - name: LOG_FORMAT
+          value: text
+        image: REGISTRY/peerpod-azure:0.2.0
+        imagePullPolicy: IfNotPresent
+        name: relay
+        resources:
+          requests:
+            cpu: 20m
+            memory: 32Mi
+        securityContext:
+          allowPrivilegeEscalation: false
+          capabilities:
+            drop:
+            - ALL
+          readOnlyRootFilesystem: true
+          runAsUser: 0
+          seccompProfile:
+            type: RuntimeDefault
+        terminationMessagePolicy: FallbackToLogsOnError
+        volumeMounts:
+        - mountPath: /run/peerpod
+          name: peerpod
+      enableServiceLinks: false
+      hostNetwork: true
+      nodeSelector:
+        kubernetes.io/os: linux
+      priorityClassName: system-node-critical
+      terminationGracePeriodSeconds: 31536000
+      volumes:
+      - hostPath:
+          path: /run/peerpod
+          type: DirectoryOrCreate
+        name: peerpod

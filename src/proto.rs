@@ -6,6 +6,10 @@
 /// The services of the hypervisor socket, as an encoded `FileDescriptorSet` for gRPC reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
+pub mod agent {
+    tonic::include_proto!("peerpod.agent");
+}
+
 pub mod hypervisor {
     tonic::include_proto!("hypervisor");
 }

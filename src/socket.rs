@@ -12,7 +12,7 @@ use tokio::net::{UnixListener, UnixSocket, UnixStream};
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
 /// Makes the directories that lead to `path`, for their owner alone.
-pub fn make_room(path: &Path) -> io::Result<()> {
+pub fn create_parent(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), |dir| DirBuilder::new().recursive(true).mode(0o700).create(dir))
 }
 

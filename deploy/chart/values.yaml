@@ -65,8 +65,9 @@ daemon:
 relay:
   # Off, the daemon holds the agent connections itself, and each rollout restarts the peer pods.
   enabled: true
-  # The relay's own image tag. Empty means the daemon's image.
-  tag: ""
+  # Only for tools that apply `helm template`, which cannot see whether a relay of release 0.2.0
+  # still holds pods. It keeps that relay's DaemonSet. Switch it off once the DaemonSet has no pods.
+  legacy: true
   logFormat: text
   podLabels: {}
   podAnnotations: {}
@@ -76,7 +77,8 @@ relay:
       cpu: 20m
       memory: 32Mi
 
-# For both DaemonSets. A node that stops matching loses its relay, and so its peer pods.
+# For the daemon and the relay. Drain a node before it stops matching: with no daemon, nothing
+# on it deletes its pods' VMs.
 nodeSelector:
   kubernetes.io/os: linux
 affinity: {}

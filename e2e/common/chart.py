@@ -2,10 +2,11 @@
 
 import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from .control_plane import ControlPlane
-from .support import DEPLOY, TIMEOUT, Json, run
+from .support import DEPLOY, ROOT, TIMEOUT, Json, run
 
 SYSTEM = "peerpod-azure"
 IMAGE = "registry.test/peerpod-azure"
@@ -26,7 +27,16 @@ def settings() -> dict[str, str]:
     return found | {"SWEEP_INTERVAL": "1s", "SWEEP_GRACE": "10m"}
 
 
-def helm_upgrade(*changes: str, chart: Path = DEPLOY / "chart", **more: Json) -> None:
+def released() -> Path:
+    """The directory with the last release's `peerpod-azure` and `chart`."""
+    directory = ROOT / "target/released"
+    assert (directory / "commit").exists(), "the last release is not built: run .ci/released"
+    return directory
+
+
+def helm_upgrade(
+    *changes: str, chart: Path = DEPLOY / "chart", flags: Sequence[str] = (), **more: Json
+) -> None:
     """Installs the chart with the usual values, `more`, and then `changes` in the form of `--set`."""
     chart_settings = settings()
     chart_settings["SUBNET_ID"] = chart_settings.pop("AZURE_SUBNET_ID")
@@ -43,7 +53,7 @@ def helm_upgrade(*changes: str, chart: Path = DEPLOY / "chart", **more: Json) ->
     }
     run(
         *("helm", "upgrade", "--install", "peerpod-azure", chart, "--values=-"),
-        *("--namespace", SYSTEM, "--create-namespace"),
+        *("--namespace", SYSTEM, "--create-namespace", f"--timeout={TIMEOUT}s", *flags),
         *(f"--set={change}" for change in changes),
         stdin=json.dumps(values | more),
     )
@@ -61,6 +71,13 @@ def await_rollout(daemon_set: str = "peerpod-azure", namespace: str = SYSTEM) ->
 def roll_out(*changes: str, **more: Json) -> None:
     helm_upgrade(*changes, **more)
     await_rollout()
+
+
+def relay_pods(api: ControlPlane) -> dict[str, Json]:
+    """By name, with those that are terminating."""
+    selector = "labelSelector=app.kubernetes.io/component=relay"
+    pods = api.get(f"/api/v1/namespaces/{SYSTEM}/pods?{selector}")["items"]
+    return {pod["metadata"]["name"]: pod for pod in pods}
 
 
 def report(api: ControlPlane, node: str) -> Json:

@@ -39,6 +39,7 @@ class Case(ClusterCase):
 
     def setUp(self) -> None:
         self.api, self.node = cluster()
+        until("older relays have left", lambda: len(self.node.running("relay")) == 1)
         self.daemon = serving(self.node)
         super().setUp()
 

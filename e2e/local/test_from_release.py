@@ -1,77 +1,93 @@
 """An upgrade from the last release's chart and binary, under running pods."""
 
 import os
-import re
-import unittest
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
-from common.chart import CAPACITY, SYSTEM, await_rollout, helm_upgrade, roll_out
+from common.chart import CAPACITY, SYSTEM, helm_upgrade, relay_pods, released, roll_out
 from common.support import run, until
-from container import OTHER_IMAGES
+from container import OTHER_IMAGES, Container
 from rig import Case, serving
+from shim import Sandbox
 
 from cli import status, succeed
 
-BINARY, CHART = (os.environ.get(name) for name in ("RELEASED_BINARY", "RELEASED_CHART"))
 
-
-@unittest.skipUnless(BINARY and CHART, "RELEASED_BINARY and RELEASED_CHART name no release")
 class FromRelease(Case):
-    def install_release(self) -> str:
-        """Returns its version, which is its image's tag."""
-        (version,) = re.findall(r"appVersion: (.*)", Path(CHART, "Chart.yaml").read_text())
-        OTHER_IMAGES[version] = directory = Path("/run/released")
-        directory.mkdir()
-        (directory / "peerpod-azure").symlink_to(Path(BINARY).resolve(strict=True))
-        self.assertIn(version, run(directory / "peerpod-azure", "--version"))
-
+    def setUp(self) -> None:
+        super().setUp()
+        self.watch(self.node)
+        OTHER_IMAGES["released"] = released()
         self.uninstall()
         self.addCleanup(roll_out)
-        helm_upgrade(chart=Path(CHART))
-        await_rollout()
-        return version
+        helm_upgrade("image.tag=released", chart=released() / "chart", flags=["--wait"])
 
-    def test_no_pod_is_disturbed(self) -> None:
-        self.watch(self.node)
-        released = self.install_release()
-        old, (relay,) = serving(self.node), self.node.running("relay")
-        for container in (old, relay):
-            self.assertTrue(os.path.samefile(f"/proc/{container.process.pid}/exe", BINARY))
-        sandboxes = [self.pod(f"web-{number}") for number in range(3)]
-        for sandbox in sandboxes:
-            sandbox.start()
+    def released_relay(self) -> Container:
+        """Waits until it and the released daemon are alone."""
+        until("one relay is left", lambda: len(relay_pods(self.api)) == 1)
+        (relay,) = until("it runs", lambda: self.node.running("relay"))
+        for container in (serving(self.node), relay):
+            program = f"/proc/{container.process.pid}/exe"
+            self.assertTrue(os.path.samefile(program, released() / "peerpod-azure"))
+        return relay
+
+    def start(self, name: str) -> Sandbox:
+        sandbox = self.pod(name)
+        sandbox.start()
+        return sandbox
+
+    def upgrade(self, *changes: str) -> None:
+        roll_out(*changes, flags=["--wait=legacy"])
+        serving(self.node)
+        succeed("status", "--wait")
+
+    def await_pods_by_relay(self, *counts: int) -> None:
+        relays = lambda: status()["nodes"][self.node.name]["relays"]
+        until(f"the relays hold {counts}", lambda: tuple(it["pods"] for it in relays()) == counts)
+
+    def test_no_pod_is_disturbed_and_the_released_relay_leaves_with_its_last(self) -> None:
+        relay, old = self.released_relay(), serving(self.node)
+        sandboxes = [self.start(f"web-{number}") for number in range(3)]
         until("capacity is advertised", lambda: self.capacity(self.node) == "10")
         since = self.api.get("/api/v1/nodes")["metadata"]["resourceVersion"]
 
-        def upgrade() -> None:
-            roll_out()
-            serving(self.node)
-            succeed("status", "--wait")
-
         with ThreadPoolExecutor() as pool:
-            upgraded = pool.submit(upgrade)
+            upgraded = pool.submit(self.upgrade)
             while not upgraded.done():
                 for sandbox in sandboxes:
                     sandbox.check()
         upgraded.result()
         self.assertEqual(old.process.wait(), 0)
-        self.assertEqual(self.node.running("relay"), [relay])
         self.assertEqual((len(self.requests("vm.put")), self.requests("vm.delete")), (3, []))
         for node in self.api.history("/api/v1/nodes", since):
             self.assertEqual(node["status"]["capacity"][CAPACITY], "10")
-        row = status()["nodes"][self.node.name]
-        self.assertEqual((row["daemon_version"], row["pods"]), (succeed("--version").split()[1], 3))
-        self.assertNotEqual(row["daemon_version"], released)
 
-        # The released relay serves the new daemon's pods too, until someone replaces it.
-        sandboxes.append(self.pod("later"))
-        sandboxes[-1].start()
+        later = self.start("later")
+        self.await_pods_by_relay(1, 3)
+        self.assertRegex(succeed("status"), rf"relay.sock +legacy +{self.namespace}/web-0, ")
+        self.upgrade("image.tag=next")
         for sandbox in sandboxes:
+            self.assertFalse(relay.stopping)
             sandbox.check()
-        self.finish(*sandboxes)
-        for sandbox in sandboxes:
+            sandbox.stop()
+        until("the released relay has left", lambda: relay.process.poll() == 0)
+        self.await_pods_by_relay(0, 1)
+        later.check()
+        self.finish(later)
+        self.await_pods_by_relay(0)
+        for sandbox in [*sandboxes, later]:
             self.await_release(sandbox)
-        run("kubectl", "delete", "pod", relay.name, "--namespace", SYSTEM)
-        (new,) = until("a new relay runs", lambda: self.node.running("relay"))
-        until("it is ready", lambda: new.ready)
+
+    def test_the_label_from_before_a_rollback_does_not_end_the_released_relay(self) -> None:
+        first = self.released_relay()
+        self.upgrade()
+        until("the empty relay has left", lambda: first.process.poll() == 0)
+        run("helm", "rollback", "peerpod-azure", "--namespace", SYSTEM, "--wait")
+
+        second = self.released_relay()
+        sandbox = self.start("web")
+        self.upgrade()
+        self.await_pods_by_relay(0, 1)
+        self.assertFalse(second.stopping)
+        sandbox.check()
+        self.finish(sandbox)
+        until("it has left too", lambda: second.process.poll() == 0)

@@ -11,21 +11,26 @@ from rig import Case, serving
 
 class Rollout(Case):
     def newcomer(self, known: set[str]) -> Container:
-        (uid,) = until("a new pod starts", lambda: set(self.node.containers) - known)
-        return self.node.containers[uid]
+        def daemons() -> list[Container]:
+            new = [it for uid, it in list(self.node.containers.items()) if uid not in known]
+            return [it for it in new if it.spec["name"] == "daemon"]
+
+        (daemon,) = until("a new daemon starts", daemons)
+        return daemon
 
     def test_pods_run_through_an_upgrade_in_which_two_daemons_overlap(self) -> None:
         self.addCleanup(roll_out)
         sandboxes = [self.pod(f"web-{number}") for number in range(3)]
         for sandbox in sandboxes:
             sandbox.start()
-        relays, old, known = self.node.running("relay"), self.daemon, set(self.node.containers)
+        (relay,), old, known = self.node.running("relay"), self.daemon, set(self.node.containers)
+        changes = ["image.tag=next", "settings.PEERPODS_LIMIT_PER_NODE=7"]
 
         def upgrade() -> Container:
             # Frozen, the old daemon keeps the lock for as long as the test needs the overlap.
             old.process.send_signal(signal.SIGSTOP)
             try:
-                helm_upgrade("image.tag=next", "settings.PEERPODS_LIMIT_PER_NODE=7")
+                helm_upgrade(*changes)
                 new = self.newcomer(known)
                 until("the new daemon is ready", lambda: new.ready and old.stopping)
                 until("it waits", lambda: "waiting for the journal's lock" in new.log())
@@ -34,6 +39,8 @@ class Rollout(Case):
             finally:
                 old.process.send_signal(signal.SIGCONT)
             await_rollout()
+            # Once more, to see that Helm does not wait for the old relay.
+            helm_upgrade(*changes, flags=["--wait"])
             return serving(self.node)
 
         with ThreadPoolExecutor() as pool:
@@ -45,7 +52,8 @@ class Rollout(Case):
         self.assertEqual(old.process.wait(), 0)
         until("the new limit is advertised", lambda: self.capacity(self.node) == "7")
 
-        self.assertEqual(self.node.running("relay"), relays)
+        self.assertTrue(relay.stopping)
+        self.assertEqual(len(self.node.running("relay")), 2)
         self.assertEqual((len(self.requests("vm.put")), self.requests("vm.delete")), (3, []))
         sandboxes.append(self.pod("later"))
         sandboxes[-1].start()
@@ -55,6 +63,7 @@ class Rollout(Case):
         self.finish(*sandboxes)
         for sandbox in sandboxes:
             self.await_release(sandbox)
+        until("the old relay has left with its last pod", lambda: relay.process.poll() == 0)
 
     def test_a_bad_secret_stalls_the_rollout_with_the_old_daemon_serving(self) -> None:
         self.addCleanup(roll_out)

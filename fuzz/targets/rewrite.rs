@@ -1,4 +1,4 @@
-//! Whatever CreateContainer arrives, prost must read the same request afterwards, apart from our
+//! Whatever CreateContainer arrives, prost must read the same request afterwards, but for our
 //! annotations, and no volume annotation of the author's may get through.
 
 #![no_main]
@@ -9,6 +9,12 @@ mod pod;
 mod rewrite;
 #[path = "../../src/relay/wire.rs"]
 mod wire;
+
+mod proto {
+    pub mod agent {
+        include!(concat!(env!("OUT_DIR"), "/peerpod.agent.rs"));
+    }
+}
 
 use std::collections::BTreeMap;
 
@@ -131,8 +137,9 @@ fn check(input: &[u8]) {
 fn check_hook(envelope: &[u8]) {
     let mut expected = parse(envelope).unwrap();
     let spec = expected.0.1.spec.as_mut().unwrap();
-    spec.hooks.get_or_insert_default().prestart.push(b"claim".into());
-    let hooked = rewrite::add_prestart_hook(envelope, b"claim").unwrap();
+    spec.hooks.get_or_insert_default().prestart.push(field(1, b"/bin/sh"));
+    let hook = proto::agent::Hook { path: "/bin/sh".into(), ..Default::default() };
+    let hooked = rewrite::add_prestart_hook(envelope, hook).unwrap();
     assert_eq!(parse(&hooked), Some(expected));
 }
 

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Kubeconfig;
 use super::output::{self, Format, Output, Table, or_dash};
-use crate::cluster::{Failure, Status};
+use crate::cluster::{Failure, RelayReport, Status};
 use crate::config;
 use crate::printable::shorten;
 
@@ -56,6 +56,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         Format::Table if status.nodes.is_empty() => {}
         Format::Table => {
             print_nodes(&status)?;
+            print_older_relays(&status)?;
             print_failures(&status.failures)?;
         }
     }
@@ -64,14 +65,14 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 fn print_nodes(Status { nodes, .. }: &Status) -> std::io::Result<()> {
     let mut table =
-        Table::new(&["NODE", "HEALTH", "DAEMON", "RELAY", "PODS", "WARM", "STUCK", "DETAIL"]);
+        Table::new(&["NODE", "HEALTH", "DAEMON", "RELAYS", "PODS", "WARM", "STUCK", "DETAIL"]);
     for node in nodes {
         let style = if node.healthy { Style::new() } else { AnsiColor::Red.on_default() };
         let cells = [
             node.name.clone(),
             node.reason.clone(),
             or_dash(node.daemon_version.as_ref()),
-            or_dash(node.relay_version.as_ref()),
+            summarise(&node.relays),
             format!("{}/{}", or_dash(node.pods), or_dash(node.limit)),
             or_dash(node.warm_vms),
             or_dash(node.stuck_deletions),
@@ -82,6 +83,36 @@ fn print_nodes(Status { nodes, .. }: &Status) -> std::io::Result<()> {
     table.print()?;
     let healthy = nodes.iter().filter(|node| node.healthy).count();
     output::print(&format!("\n{healthy} of {} nodes can start peer pods\n", nodes.len()))
+}
+
+/// Each relay's release and its number of pods, as in `0.4.0 (2), 0.3.0 (1)`.
+fn summarise(relays: &[RelayReport]) -> String {
+    let each = relays.iter().map(|it| format!("{} ({})", release(it), or_dash(it.pods)));
+    or_dash((!relays.is_empty()).then(|| Vec::from_iter(each).join(", ")))
+}
+
+fn release(relay: &RelayReport) -> &str {
+    relay.version.as_deref().unwrap_or(if relay.pods.is_some() { "legacy" } else { "silent" })
+}
+
+fn print_older_relays(Status { nodes, .. }: &Status) -> std::io::Result<()> {
+    let relays = nodes.iter().flat_map(|node| node.relays.iter().map(|relay| (&node.name, relay)));
+    let older = Vec::from_iter(relays.filter(|(_, it)| !it.current && it.pods != Some(0)));
+    if older.is_empty() {
+        return Ok(());
+    }
+    output::print("\nOlder relays, which leave with their last pod:\n")?;
+    let mut table = Table::new(&["NODE", "RELAY", "RELEASE", "PODS"]);
+    for (node, relay) in older {
+        let mut pods = relay.pod_names.clone();
+        match relay.pods.map(|all| all.saturating_sub(pods.len())) {
+            None => pods.push("unknown: it does not answer".to_owned()),
+            Some(0) => {}
+            Some(unnamed) => pods.push(format!("{unnamed} not named")),
+        }
+        table.row([node, &relay.name, release(relay), &pods.join(", ")]);
+    }
+    table.print()
 }
 
 fn print_failures(failures: &[Failure]) -> std::io::Result<()> {

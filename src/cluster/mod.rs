@@ -12,6 +12,7 @@ mod events;
 mod failures;
 mod installed;
 mod lease;
+mod legacy_relay;
 mod node;
 mod node_report;
 mod objects;
@@ -19,6 +20,7 @@ mod peer_pod;
 mod pod;
 mod pull_secrets;
 mod registry_key;
+mod relay_report;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -33,6 +35,7 @@ pub use failures::Failure;
 pub use installed::{OwnPod, Settings};
 pub use node_report::NodeReport;
 pub use pod::{ANNOTATION, Listing, Pod, Wishes};
+pub use relay_report::RelayReport;
 pub use status::Status;
 
 use api::{Api, Feature};
@@ -51,6 +54,8 @@ pub struct Options {
     pub namespace: Option<String>,
     /// `PEERPODS_LIMIT_PER_NODE`. `None` (a negative setting) leaves the node's capacity alone.
     pub limit: Option<u32>,
+    /// `LEGACY_RELAY_LABEL`: the value of the node's label that ends the relay of release 0.2.0.
+    pub legacy_relay_label: Option<String>,
 }
 
 /// Whether the process has been given a cluster: it runs in a pod, or `KUBECONFIG` is set.

@@ -11,11 +11,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::timeout;
-use tracing::debug;
+use tracing::{debug, warn};
 
 use super::api::Feature;
 use super::lease::is_held;
-use super::{Cluster, Error, Standing};
+use super::relay_report::RelayReport;
+use super::{Cluster, Error, Standing, legacy_relay};
 use crate::clock;
 
 const ANNOTATION: &str = "peerpod-azure/status";
@@ -31,7 +32,8 @@ const MAX_NAME: usize = 253;
 #[serde(default)]
 pub struct NodeReport {
     pub daemon_version: Option<String>,
-    pub relay_version: Option<String>,
+    /// The newest first.
+    pub relays: Vec<RelayReport>,
     pub pods: usize,
     pub limit: Option<u32>,
     /// In any state, warm ones too.
@@ -63,6 +65,7 @@ impl Filed {
 impl Cluster {
     pub(super) async fn keep_report(&self, mut standing: watch::Receiver<Standing>) -> Infallible {
         let mut is_failing = false;
+        let mut label = self.options.legacy_relay_label.as_deref();
         loop {
             let told = standing.borrow().report.clone();
             // The Node owns the Lease, so that the two go together.
@@ -70,6 +73,12 @@ impl Cluster {
                 clock::sleep(Duration::from_secs(1)).await;
                 continue;
             };
+            if let Some(value) = label.filter(|_| legacy_relay::is_done(&told.relays)) {
+                match legacy_relay::end(&self.api, &self.options.node_name, value).await {
+                    Ok(()) => label = None,
+                    Err(error) => warn!("the relay of release 0.2.0 stays for now: {error}"),
+                }
+            }
             let outcome = self.file_report(&told, &node_uid).await;
             match &outcome {
                 Err(error) if is_failing => debug!("{error}"),
@@ -77,8 +86,8 @@ impl Cluster {
                 Ok(()) => {}
             }
             is_failing = outcome.is_err();
-            let is_passing_fault = outcome.is_err_and(|error| !error.is_forbidden());
-            let wait = if is_passing_fault { RETRY_EVERY } else { RENEW_EVERY };
+            let is_transient = outcome.is_err_and(|error| !error.is_forbidden());
+            let wait = if is_transient { RETRY_EVERY } else { RENEW_EVERY };
             tokio::select! {
                 () = clock::sleep(clock::jittered(wait)) => {}
                 Ok(_) = standing.wait_for(|now| now.report != told), if !is_failing => {}

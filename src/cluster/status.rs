@@ -9,6 +9,7 @@ use super::capacity::{CONDITION, RESOURCE};
 use super::failures::{self, Failure};
 use super::node::Node;
 use super::node_report::Filed;
+use super::relay_report::RelayReport;
 use super::{Cluster, Error, OwnPod};
 
 #[derive(Serialize)]
@@ -30,7 +31,9 @@ pub struct NodeStatus {
     pub reason: String,
     pub message: String,
     pub daemon_version: Option<String>,
+    /// Of the relay that gets new pods.
     pub relay_version: Option<String>,
+    pub relays: Vec<RelayReport>,
     pub pods: Option<usize>,
     pub limit: Option<u32>,
     pub warm_vms: Option<usize>,
@@ -89,13 +92,15 @@ fn describe(node: &Node, filed: Option<Filed>, daemon: Option<&OwnPod>) -> Optio
     };
     let report = filed.filter(|filed| filed.is_current).map(|filed| filed.report);
     let (report, capacity) = (report.as_ref(), node.status.capacity.get(RESOURCE));
+    let relays = report.map(|it| it.relays.clone()).unwrap_or_default();
     Some(NodeStatus {
         name: node.metadata.name.clone()?,
         healthy: reason == "Ready",
         reason: reason.to_owned(),
         message,
         daemon_version: report.and_then(|it| it.daemon_version.clone()),
-        relay_version: report.and_then(|it| it.relay_version.clone()),
+        relay_version: relays.iter().find(|it| it.current).and_then(|it| it.version.clone()),
+        relays,
         pods: report.map(|it| it.pods),
         limit: report.map_or_else(|| capacity?.parse().ok(), |it| it.limit),
         warm_vms: report.map(|it| it.warm_vms),

@@ -11,7 +11,7 @@ use super::capacity::{CONDITION, OWNER, RESOURCE};
 use super::node::Node;
 use super::node_report::Filed;
 use super::objects::view_of;
-use super::{Cluster, Error, lease};
+use super::{Cluster, Error, lease, legacy_relay};
 
 const DAEMON_SET: &str = "peerpod-azure";
 const AT_ONCE: usize = 20;
@@ -52,7 +52,7 @@ impl Cluster {
         Ok(())
     }
 
-    /// Removes the capacity, the condition and the annotation. Returns how many nodes had them.
+    /// Removes the capacity, the condition, the annotation and the label. Returns how many nodes had them.
     pub async fn clear_nodes(&self) -> Result<usize, Error> {
         let nodes = self.api.all::<Node>();
         let mut ours = nodes.select(Default::default()).await?;
@@ -60,7 +60,9 @@ impl Cluster {
         ours.retain(|node| node.condition(CONDITION).is_some());
         let clear = async |node: &Node| {
             let name = node.metadata.name.as_deref().unwrap_or_default();
-            nodes.patch(name, json!({"metadata": {"annotations": {OWNER: null}}})).await?;
+            let metadata =
+                json!({"annotations": {OWNER: null}, "labels": {legacy_relay::LABEL: null}});
+            nodes.patch(name, json!({"metadata": metadata})).await?;
             let status = json!({
                 "capacity": {RESOURCE: null},
                 "allocatable": {RESOURCE: null},

@@ -133,6 +133,7 @@ pub fn cluster(r: &mut Reader, runner: Runner) -> cluster::Options {
         node_name: node_name(r, runner),
         pod_uid: r.optional(&POD_UID, kubernetes_name),
         namespace: r.optional(&POD_NAMESPACE, kubernetes_name),
+        legacy_relay_label: r.optional(&LEGACY_RELAY_LABEL, kubernetes_name),
         limit: limit.try_into().ok(),
     }
 }

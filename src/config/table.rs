@@ -183,6 +183,8 @@ settings! {
         POD_UID: Value("UID"), env "POD_UID";
         /// The namespace of the sweep's Lease; without it, that of the credentials
         POD_NAMESPACE: Value("NAME"), env "POD_NAMESPACE", flag "pod-namespace";
+        /// Set by the chart: the value of the node label that ends the relay of release 0.2.0
+        LEGACY_RELAY_LABEL: Value("VALUE"), env "LEGACY_RELAY_LABEL";
         /// The node's capacity in peer pods; a negative number leaves it alone
         LIMIT_PER_NODE: Value("COUNT"), env "PEERPODS_LIMIT_PER_NODE", flag "peerpods-limit-per-node", default "10";
         /// azure is the only provider
@@ -191,7 +193,7 @@ settings! {
         RUNTIMECLASS_NAME: Value("NAME"), env "RUNTIMECLASS_NAME";
     }
     RELAY "Relay" {
-        /// The socket of a relay that runs apart from the daemon
+        /// The socket of a separate relay
         RELAY_SOCKET: Value("PATH"), env "RELAY_SOCKET", flag "relay-socket";
     }
     ENDPOINTS "Metrics and probes" {

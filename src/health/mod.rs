@@ -3,6 +3,7 @@
 //! It is learnt from three sources: the relay's answers, the failures of calls that are made anyway
 //! (`azure::alarms`), and a slow recheck. It shows in the probes, the metric and the cluster.
 
+mod relays;
 mod schedule;
 
 use std::convert::Infallible;
@@ -17,7 +18,7 @@ use tracing::{error, info};
 use self::schedule::{Depth, Schedule};
 use crate::azure::preflight;
 use crate::clock;
-use crate::cluster::{Cluster, NodeReport, Standing};
+use crate::cluster::{Cluster, NodeReport, RelayReport, Standing};
 use crate::problem::{Findings, Problem, Reason};
 use crate::profile::Profiles;
 use crate::sandbox::Sandboxes;
@@ -34,7 +35,7 @@ pub struct Monitor {
     /// Of the login and its role on the resource group.
     access: Mutex<Findings>,
     relay: Mutex<Findings>,
-    relay_version: Mutex<Option<String>>,
+    relays: Mutex<Vec<RelayReport>>,
     standing: watch::Sender<Standing>,
 }
 
@@ -50,8 +51,8 @@ enum Cause {
 impl Monitor {
     /// The profiles must have had their first preflight.
     pub async fn new(profiles: Profiles, sandboxes: Sandboxes, health: Health) -> Self {
-        let (access, relay, relay_version, standing) = Default::default();
-        let monitor = Self { profiles, sandboxes, health, access, relay, relay_version, standing };
+        let (access, relay, relays, standing) = Default::default();
+        let monitor = Self { profiles, sandboxes, health, access, relay, relays, standing };
         let problem = monitor.ask_relay().await;
         *monitor.relay.lock() = Findings::certain(problem);
         monitor
@@ -82,12 +83,10 @@ impl Monitor {
     }
 
     async fn ask_relay(&self) -> Option<Problem> {
-        let answer = self.sandboxes.relay().version().await;
-        let fix = "see the log of this node's peerpod-azure-relay pod, or delete that pod";
-        let problem = answer.as_ref().err().map(|error| format!("{error}; {fix}"));
-        // Only the first release cannot say.
-        *self.relay_version.lock() = answer.ok().map(|it| it.unwrap_or("0.1.0".to_owned()));
-        problem.map(|why| Reason::RelayDown.because(why))
+        let survey = self.sandboxes.relay().survey().await;
+        let fix = "see the log of this node's newest peerpod-azure-relay pod, or delete that pod";
+        *self.relays.lock() = relays::describe(survey.relays, |id| self.sandboxes.pod_of(id));
+        survey.problem.map(|error| Reason::RelayDown.because(format!("{error}; {fix}")))
     }
 
     async fn watch_azure(&self, mut schedule: Schedule) -> Infallible {
@@ -179,7 +178,7 @@ impl Monitor {
         warnings.truncate(MAX_WARNINGS);
         NodeReport {
             daemon_version: Some(env!("CARGO_PKG_VERSION").to_owned()),
-            relay_version: self.relay_version.lock().clone(),
+            relays: self.relays.lock().clone(),
             pods: self.sandboxes.live(),
             limit: self.sandboxes.vms().options().pod_limit,
             vms: vms.all,

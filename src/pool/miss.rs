@@ -28,10 +28,6 @@ pub enum Miss {
     #[error("the node or the profile is unhealthy, and keeps no pool")]
     Unhealthy,
     #[error(
-        "the relay is too old for a pool: drain the node, and delete its pod peerpod-azure-relay"
-    )]
-    OldRelay,
-    #[error(
         "the pool is switched off until the daemon restarts, after repeated refusals. The last was: {0}"
     )]
     SwitchedOff(String),
@@ -52,7 +48,6 @@ impl Miss {
             Self::Idle => "idle",
             Self::Cordoned => "cordoned",
             Self::Unhealthy => "unhealthy",
-            Self::OldRelay => "old_relay",
             Self::SwitchedOff(_) => "switched_off",
         }
     }

@@ -84,16 +84,15 @@ impl Pool {
         }
         let Services { relay, cluster, health, .. } = &self.services;
         loop {
-            let version = relay.version().await;
+            let has_relay = relay.check().await.is_ok();
             let is_cordoned = cluster.as_ref().map_or(Some(false), Cluster::is_cordoned);
-            let closed = match version {
-                Ok(None) => Some(Miss::OldRelay),
-                _ if is_cordoned == Some(true) => Some(Miss::Cordoned),
+            let closed = match is_cordoned {
+                Some(true) => Some(Miss::Cordoned),
                 _ if !health.is_ready() => Some(Miss::Unhealthy),
                 _ => None,
             };
             self.trim(closed);
-            if version.is_ok() && is_cordoned.is_some() {
+            if has_relay && is_cordoned.is_some() {
                 self.refill();
             }
             clock::sleep(TICK).await;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tonic::Status;
 
-use super::{Attachment, ClaimState, End};
+use super::attachment::{Attachment, ClaimState, End};
 use crate::pod::{Claim, ClientIdentity, ClientTls, PodName, ServerTrust, Volume};
 use crate::proto::relay::tls::Trust;
 use crate::proto::relay::{self as v1, watch_claim_response, watch_response};
@@ -27,7 +27,8 @@ impl From<Attachment> for v1::AttachRequest {
             alternative: attachment.alternative.map(|address| address.to_string()),
             tls: attachment.tls.map(Into::into),
             volumes: attachment.volumes.into_iter().map(Into::into).collect(),
-            patience_ms: attachment.dial_timeout.as_millis().try_into().unwrap_or(u64::MAX),
+            dial_timeout_ms: attachment.dial_timeout.as_millis().try_into().unwrap_or(u64::MAX),
+            claim: attachment.claim.map(Into::into),
         }
     }
 }
@@ -48,26 +49,24 @@ impl TryFrom<v1::AttachRequest> for Attachment {
                 .into_iter()
                 .map(TryInto::try_into)
                 .collect::<Result<_, _>>()?,
-            dial_timeout: Duration::from_millis(request.patience_ms),
-            claim: None,
+            dial_timeout: Duration::from_millis(request.dial_timeout_ms),
+            claim: request.claim.map(Into::into),
         })
     }
 }
 
-pub fn claim_request(attach: v1::AttachRequest, claim: Claim) -> v1::ClaimRequest {
-    let Claim { files, hook, environment, proof } = claim;
-    let files = files.into_iter().map(|(path, it)| v1::File { path, content: it.expose().into() });
-    v1::ClaimRequest { attach: Some(attach), files: files.collect(), hook, environment, proof }
+impl From<Claim> for v1::Claim {
+    fn from(Claim { files, hook, environment, proof }: Claim) -> Self {
+        let files =
+            files.into_iter().map(|(path, it)| v1::File { path, content: it.expose().into() });
+        Self { files: files.collect(), hook, environment, proof }
+    }
 }
 
-impl TryFrom<v1::ClaimRequest> for Attachment {
-    type Error = Status;
-
-    fn try_from(request: v1::ClaimRequest) -> Result<Self, Status> {
-        let v1::ClaimRequest { attach, files, hook, environment, proof } = request;
+impl From<v1::Claim> for Claim {
+    fn from(v1::Claim { files, hook, environment, proof }: v1::Claim) -> Self {
         let files = files.into_iter().map(|file| (file.path, file.content.into())).collect();
-        let claim = Some(Claim { files, hook, environment, proof });
-        Ok(Self { claim, ..attach.unwrap_or_default().try_into()? })
+        Self { files, hook, environment, proof }
     }
 }
 
@@ -130,7 +129,7 @@ impl TryFrom<v1::Tls> for ClientTls {
                 Some(Trust::SharedCa(ca)) => ServerTrust::Shared(ca),
                 Some(Trust::Anyone(true)) => ServerTrust::Anyone,
                 Some(Trust::Anyone(false)) | None => {
-                    return Err(invalid("the relay does not know this TLS mode; upgrade it"));
+                    return Err(invalid("TLS needs a way to trust the server"));
                 }
             },
             identity: ClientIdentity { certificate, key: key.into() },

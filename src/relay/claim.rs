@@ -14,43 +14,17 @@ use prost::Message;
 use tokio::sync::watch;
 use tonic::{Code, Status};
 
-use super::ClaimState;
+use super::attachment::ClaimState;
 use super::calls::{AGENT, Call, Caller};
 use super::rewrite;
 use crate::pod::Claim;
 use crate::printable::shorten;
+use crate::proto::agent::{CopyFileRequest, Hook};
 use crate::ttrpc::{self, Frame, Kind, Request};
 
 /// For the hook, and for each CopyFile. They take milliseconds.
 const TIME_LIMIT: Duration = Duration::from_secs(20);
 const MAX_COMPLAINT: usize = 500;
-
-#[derive(Message)]
-#[prost(skip_debug)]
-struct CopyFile {
-    #[prost(string, tag = "1")]
-    path: String,
-    #[prost(uint64, tag = "2")]
-    file_size: u64,
-    #[prost(uint32, tag = "3")]
-    file_mode: u32,
-    #[prost(uint32, tag = "4")]
-    dir_mode: u32,
-    #[prost(string, tag = "8")]
-    data: String,
-}
-
-#[derive(Message)]
-struct Hook {
-    #[prost(string, tag = "1")]
-    path: String,
-    #[prost(string, repeated, tag = "2")]
-    args: Vec<String>,
-    #[prost(string, repeated, tag = "3")]
-    env: Vec<String>,
-    #[prost(uint64, tag = "4")]
-    timeout: u64,
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Step {
@@ -100,9 +74,9 @@ impl Claiming {
             path: hook.first().cloned().unwrap_or_default(),
             args: hook.clone(),
             env: environment.clone(),
-            timeout: TIME_LIMIT.as_secs(),
+            timeout: TIME_LIMIT.as_secs().cast_signed(),
         };
-        let hooked = rewrite::add_prestart_hook(create.request.body(), &hook.encode_to_vec())
+        let hooked = rewrite::add_prestart_hook(create.request.body(), hook)
             .map_err(|error| Status::invalid_argument(format!("cannot add a hook: {error}")))?;
 
         let mut later = VecDeque::new();
@@ -157,12 +131,12 @@ fn judge(step: Step, status: &Status) -> (ClaimState, String) {
 }
 
 fn copy_file(path: &str, content: &str) -> Result<Call, Status> {
-    let file = CopyFile {
+    let file = CopyFileRequest {
         path: path.to_owned(),
-        file_size: content.len() as u64,
+        file_size: content.len() as i64,
         file_mode: 0o100_600,
         dir_mode: 0o700,
-        data: content.to_owned(),
+        data: content.into(),
     };
     let request = Request {
         service: AGENT.to_owned(),

@@ -22,9 +22,10 @@ use tokio::time::{self, MissedTickBehavior};
 use super::budget::{Budget, Metered};
 use super::calls::{CHECK, HEALTH};
 use super::diagnosis::{Obstacle, Progress};
+use super::error::AttachError;
 use super::read_ahead::ReadAhead;
+use super::tls;
 use super::window::WithinWindow;
-use super::{AttachError, tls};
 use crate::clock;
 use crate::pod::ClientTls;
 use crate::printable::shorten;
@@ -57,6 +58,16 @@ pub struct Link {
     pub connection: Connection<Box<dyn Transport>>,
     pub next_stream: u32,
     pub budget: Budget,
+}
+
+/// Dials a forwarder from this process until its agent answers, and hangs up.
+pub async fn greet(
+    forwarder: SocketAddr,
+    alternative: Option<SocketAddr>,
+    tls: Option<&ClientTls>,
+    dial_timeout: Duration,
+) -> Result<(), AttachError> {
+    first(forwarder, alternative, tls, dial_timeout, &Progress::default()).await.map(drop)
 }
 
 /// Dials a guest for the first time, and says what may be wrong if it does not answer.

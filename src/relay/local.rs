@@ -9,10 +9,11 @@ use tokio::task;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
+use super::attachment::{Attachment, ClaimState, End, Status};
 use super::claim::Claiming;
 use super::diagnosis::Progress;
+use super::error::AttachError;
 use super::session::{Session, State};
-use super::{AttachError, Attachment, ClaimState, End, Status};
 use crate::pod::SandboxId;
 
 #[derive(Clone, Default)]
@@ -72,6 +73,18 @@ impl Local {
         self.0.lock().iter().filter_map(status).collect()
     }
 
+    /// Whether it knows of no sandbox, not even of one that has ended.
+    pub fn is_empty(&self) -> bool {
+        self.0.lock().is_empty()
+    }
+
+    /// Whether a guest is being dialled, or a shim is connected.
+    pub fn is_busy(&self) -> bool {
+        self.0.lock().values().any(|entry| {
+            matches!(*entry.state.borrow(), State::Dialling(_) | State::Serving { in_use: true })
+        })
+    }
+
     pub fn diagnose(&self, id: &SandboxId) -> Option<String> {
         match &*self.0.lock().get(id)?.state.borrow() {
             State::Dialling(progress) => Some(progress.verdict().explain()),
@@ -104,7 +117,7 @@ async fn run(
     report: watch::Sender<State>,
     opened: oneshot::Sender<Result<(), AttachError>>,
 ) {
-    // Boxed, so that the task does not carry the room for dialling all its life.
+    // Boxed, so that the task does not keep the memory for dialling all its life.
     match Box::pin(Session::open(attachment, claiming, progress, report)).await {
         Ok(session) => {
             let _ = opened.send(Ok(()));

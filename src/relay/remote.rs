@@ -1,35 +1,58 @@
-//! The gRPC client through which `serve` drives a separate relay.
+//! The gRPC client through which `serve` drives one separate relay.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use futures_util::TryFutureExt;
+use futures_util::{FutureExt, TryFutureExt};
 use hyper_util::rt::TokioIo;
 use tokio::net::UnixStream;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 use tonic::transport::{Channel, Endpoint};
-use tonic::{Code, Response};
+use tonic::{Code, Response, Streaming};
 
-use super::api::claim_request;
-use super::{AttachError, Attachment, ClaimState, End, Error, Status};
+use super::attachment::{Attachment, ClaimState, End, Status};
+use super::error::{AttachError, Error};
+use super::names;
 use crate::clock;
 use crate::pod::SandboxId;
 use crate::proto::relay as v1;
+use crate::proto::relay::list_response::Phase;
 use crate::proto::relay::relay_client::RelayClient;
 
 /// For a relay that is there but stuck. A working one answers in a millisecond.
 const ANSWER_LIMIT: Duration = Duration::from_secs(5);
-const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Remote {
-    socket: Arc<Path>,
+    pub socket: Arc<Path>,
     client: RelayClient<Channel>,
     /// Every sandbox meets an outage again and again, and the log should have it once.
     outage_logged: Arc<AtomicBool>,
 }
+
+/// What a relay says of itself.
+pub struct Listing {
+    pub version: Option<String>,
+    pub phase: Phase,
+    pub sandboxes: Vec<Status>,
+}
+
+/// Tells a relay that this daemon needs it, until it is dropped.
+pub struct Pin {
+    socket: Arc<Path>,
+    call: Streaming<v1::PinResponse>,
+}
+
+impl Pin {
+    /// A relay that has exited may have left its name to a new one.
+    pub fn is_on(&mut self, relay: &Remote) -> bool {
+        self.socket == relay.socket && self.call.message().now_or_never().is_none()
+    }
+}
+
+type Answer<T> = Result<Response<T>, tonic::Status>;
 
 impl Remote {
     pub fn new(socket: PathBuf) -> Self {
@@ -43,72 +66,45 @@ impl Remote {
         Self { socket, client: RelayClient::new(channel), outage_logged: Arc::default() }
     }
 
-    /// A relay that is starting or restarting is waited for, as part of the guest's time.
+    /// `None` if the relay has exited.
+    pub async fn list(&self) -> Result<Option<Listing>, Error> {
+        let response = self.unless_gone(self.client.clone().list(v1::ListRequest {})).await?;
+        let status = |v1::Sandbox { id, in_use }| Some(Status { id: id.parse().ok()?, in_use });
+        Ok(response.map(|response| Listing {
+            phase: response.phase(),
+            version: response.version,
+            sandboxes: response.sandboxes.into_iter().filter_map(status).collect(),
+        }))
+    }
+
+    /// A relay that has exited holds nothing.
+    pub async fn detach(&self, id: &SandboxId) -> Result<(), Error> {
+        let request = v1::DetachRequest { id: id.to_string() };
+        self.unless_gone(self.client.clone().detach(request)).await.map(drop)
+    }
+
+    pub async fn ended(&self, id: &SandboxId) -> Result<End, Error> {
+        let request = v1::WatchRequest { id: id.to_string() };
+        self.answer(self.client.clone().watch(request).await).map(Into::into)
+    }
+
     pub async fn attach(&self, attachment: Attachment) -> Result<(), AttachError> {
-        let began = Instant::now();
-        let mut dial_timeout = attachment.dial_timeout;
-        loop {
-            let request =
-                v1::AttachRequest::from(Attachment { dial_timeout, ..attachment.clone() });
-            let limit = dial_timeout.saturating_add(clock::limit(ANSWER_LIMIT));
-            let call = async {
-                match attachment.claim.clone() {
-                    Some(claim) => self.client.clone().claim(claim_request(request, claim)).await,
-                    None => self.client.clone().attach(request).await,
-                }
-            };
-            let status = match timeout(limit, call).await {
-                Ok(Ok(response)) => {
-                    let no_answer = response.into_inner().no_answer;
-                    return no_answer.map_or(Ok(()), |why| Err(AttachError::NoAnswer(why)));
-                }
-                Ok(Err(status)) => status,
-                Err(_) => return Err(self.stuck(limit).into()),
-            };
-            if let Code::InvalidArgument | Code::FailedPrecondition | Code::Unimplemented =
-                status.code()
-            {
-                return Err(AttachError::Failed(format!(
-                    "the relay refused: {}",
-                    status.message()
-                )));
+        let limit = attachment.dial_timeout.saturating_add(clock::limit(ANSWER_LIMIT));
+        let request = v1::AttachRequest::from(attachment);
+        let answer = timeout(limit, self.client.clone().attach(request)).await;
+        match answer.map_err(|_| self.stuck(limit))? {
+            Err(it) if matches!(it.code(), Code::InvalidArgument | Code::FailedPrecondition) => {
+                Err(AttachError::Failed(format!("the relay refused: {}", it.message())))
             }
-            self.log_outage(&self.unreachable(&status));
-            clock::sleep(RETRY_PAUSE).await;
-            dial_timeout = attachment.dial_timeout.saturating_sub(began.elapsed());
-            if dial_timeout.is_zero() {
-                return Err(self.unreachable(&status).into());
+            answer => {
+                self.answer(answer)?.no_answer.map_or(Ok(()), |why| Err(AttachError::NoAnswer(why)))
             }
         }
     }
 
-    pub async fn detach(&self, id: &SandboxId) -> Result<(), Error> {
-        let request = v1::DetachRequest { id: id.to_string() };
-        self.bounded(self.client.clone().detach(request)).await.map(drop)
-    }
-
-    pub async fn list(&self) -> Result<Vec<Status>, Error> {
-        let response = self.bounded(self.client.clone().list(v1::ListRequest {})).await?;
-        let status = |v1::Sandbox { id, in_use }| Some(Status { id: id.parse().ok()?, in_use });
-        Ok(response.sandboxes.into_iter().filter_map(status).collect())
-    }
-
-    /// A failure is not logged as an outage: an older relay refuses this call and is healthy.
     pub async fn diagnose(&self, id: &SandboxId) -> Option<String> {
         let request = v1::DiagnoseRequest { id: id.to_string() };
-        let answer =
-            timeout(clock::limit(ANSWER_LIMIT), self.client.clone().diagnose(request)).await;
-        answer.ok()?.ok()?.into_inner().diagnosis
-    }
-
-    pub async fn version(&self) -> Result<Option<String>, Error> {
-        self.bounded(async {
-            match self.client.clone().describe(v1::DescribeRequest {}).await {
-                Err(status) if status.code() == Code::Unimplemented => Ok(Response::new(None)),
-                answer => Ok(answer?.map(|answer| Some(answer.version))),
-            }
-        })
-        .await
+        self.bounded(self.client.clone().diagnose(request)).await.ok()?.diagnosis
     }
 
     pub async fn claim_state(&self, id: &SandboxId) -> Option<ClaimState> {
@@ -116,62 +112,53 @@ impl Remote {
         self.bounded(self.client.clone().watch_claim(request)).await.ok()?.into()
     }
 
-    pub async fn claim_settled(&self, id: &SandboxId) -> Option<ClaimState> {
-        loop {
-            let request = v1::WatchClaimRequest { id: id.to_string(), wait: true };
-            match self.client.clone().watch_claim(request).await {
-                Ok(response) => return response.into_inner().into(),
-                Err(status) => self.log_outage(&self.unreachable(&status)),
-            }
-            clock::sleep(RETRY_PAUSE).await;
-        }
+    pub async fn claim_settled(&self, id: &SandboxId) -> Result<Option<ClaimState>, Error> {
+        let request = v1::WatchClaimRequest { id: id.to_string(), wait: true };
+        self.answer(self.client.clone().watch_claim(request).await).map(Into::into)
     }
 
-    pub async fn ended(&self, id: &SandboxId) -> End {
-        loop {
-            match self.client.clone().watch(v1::WatchRequest { id: id.to_string() }).await {
-                Ok(response) => return response.into_inner().into(),
-                Err(status) => self.log_outage(&self.unreachable(&status)),
-            }
-            clock::sleep(RETRY_PAUSE).await;
-        }
+    pub async fn pin(&self) -> Result<Pin, Error> {
+        let call = self.bounded(self.client.clone().pin(v1::PinRequest {})).await?;
+        Ok(Pin { socket: self.socket.clone(), call })
     }
 
-    async fn bounded<T>(
+    async fn unless_gone<T>(
         &self,
-        call: impl Future<Output = Result<Response<T>, tonic::Status>>,
-    ) -> Result<T, Error> {
-        let limit = clock::limit(ANSWER_LIMIT);
-        let error = match timeout(limit, call).await {
-            Ok(Ok(response)) => {
+        call: impl Future<Output = Answer<T>>,
+    ) -> Result<Option<T>, Error> {
+        let error = match self.bounded(call).await {
+            Ok(answer) => {
                 self.outage_logged.store(false, Ordering::Relaxed);
-                return Ok(response.into_inner());
+                return Ok(Some(answer));
             }
-            Ok(Err(status)) => self.unreachable(&status),
-            Err(_) => self.stuck(limit),
+            Err(_) if names::is_gone(&self.socket).await => return Ok(None),
+            Err(error) => error,
         };
-        self.log_outage(&error);
-        Err(error)
-    }
-
-    fn log_outage(&self, error: &Error) {
         if !self.outage_logged.swap(true, Ordering::Relaxed) {
             tracing::warn!(parent: None, "{error}");
         }
+        Err(error)
+    }
+
+    async fn bounded<T>(&self, call: impl Future<Output = Answer<T>>) -> Result<T, Error> {
+        let limit = clock::limit(ANSWER_LIMIT);
+        self.answer(timeout(limit, call).await.map_err(|_| self.stuck(limit))?)
+    }
+
+    fn answer<T>(&self, answer: Answer<T>) -> Result<T, Error> {
+        answer.map(Response::into_inner).map_err(|status| {
+            // The outer layers say only "transport error".
+            let causes =
+                std::iter::successors(std::error::Error::source(&status), |cause| cause.source());
+            self.silent(causes.last().map_or_else(|| status.message().into(), ToString::to_string))
+        })
     }
 
     fn stuck(&self, limit: Duration) -> Error {
-        Error {
-            socket: self.socket.to_path_buf(),
-            cause: format!("nothing came within {limit:.0?}"),
-        }
+        self.silent(format!("nothing came within {limit:.0?}"))
     }
 
-    fn unreachable(&self, status: &tonic::Status) -> Error {
-        // The outer layers say only "transport error".
-        let causes =
-            std::iter::successors(std::error::Error::source(status), |cause| cause.source());
-        let cause = causes.last().map_or_else(|| status.message().to_owned(), ToString::to_string);
-        Error { socket: self.socket.to_path_buf(), cause }
+    fn silent(&self, cause: String) -> Error {
+        Error::Silent { socket: self.socket.to_path_buf(), cause }
     }
 }

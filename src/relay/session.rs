@@ -9,12 +9,14 @@ use std::task::{Context, Poll};
 use tokio::sync::watch;
 use tonic::Status;
 
+use super::attachment::{Attachment, End};
 use super::calls::{Call, Caller};
 use super::claim::{Claiming, Next};
 use super::diagnosis::Progress;
+use super::error::AttachError;
 use super::guest::{Guest, Lost};
 use super::shims::Shims;
-use super::{AttachError, Attachment, End, dial, socket};
+use super::{dial, socket};
 use crate::pod::{ClientTls, Volume};
 use crate::ttrpc::Frame;
 

@@ -15,7 +15,7 @@ pub type Incoming = BoxStream<'static, UnixStream>;
 /// Listens at `path`, replacing whatever file is there.
 pub fn listen(path: &Path) -> io::Result<Incoming> {
     let listener = bind(path)?;
-    // The file goes first, while a successor can still tell that the socket is taken.
+    // The file goes first. Were it to refuse connections, a new relay could take its name.
     let incoming = stream::unfold((File(path.to_owned()), listener), |socket| async {
         Some((accept(&socket.1).await, socket))
     });

@@ -67,7 +67,7 @@ struct Socket {
 impl Socket {
     fn bind(path: &Path) -> Result<Self, Error> {
         let bind = || {
-            socket::make_room(path)?;
+            socket::create_parent(path)?;
             let listener = socket::bind(path)?;
             Ok(Self { path: path.to_owned(), listener })
         };

@@ -230,6 +230,10 @@ impl Sandboxes {
         id.ok_or_else(|| Error::NotFound(format!("pod {pod} has no VM on this node")))
     }
 
+    pub fn pod_of(&self, id: &SandboxId) -> Option<PodName> {
+        self.services.registry.get(id).map(|sandbox| sandbox.pod.clone())
+    }
+
     pub fn relay(&self) -> &Relay {
         &self.services.relay
     }

@@ -23,7 +23,7 @@ pub(super) struct Record {
     pub is_running: bool,
     pub pod_object: Option<Pod>,
     pub tunnel: Option<Tunnel>,
-    /// The separate relay that holds its connections. A later daemon may be set to use another.
+    /// The `RELAY_SOCKET` of the relay that holds its connections. A later daemon may have another.
     pub relay_socket: Option<PathBuf>,
 }
 

@@ -27,7 +27,7 @@ use crate::{clock, fail_point};
 const FIRST_REPORT: Duration = Duration::from_secs(75);
 const NO_ADDRESS: &str = "it got no address: Azure never showed its NIC; see its activity log, and \
                           whether the subnet is full";
-/// For a relay that is too old to say how far it got.
+/// For when the relay does not say how far it got.
 const NO_DIAGNOSIS: &str = "check that the image boots, and that no network security group blocks \
                             FORWARDER_PORT from the node";
 

@@ -7,7 +7,10 @@ use prost::Message;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tonic::Status;
 
-use super::{Connection, Frame, Kind, Request, outcome};
+use super::connection::Connection;
+use super::frame::{Frame, Kind};
+use super::response::outcome;
+use crate::proto::ttrpc::Request;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CallError {

@@ -12,7 +12,10 @@ use prost::Message;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tonic::Status;
 
-use super::{Connection, Frame, Kind, Request, response};
+use super::connection::Connection;
+use super::frame::{Frame, Kind};
+use super::response::response;
+use crate::proto::ttrpc::Request;
 
 /// More unanswered calls than this on one connection are refused. Ceasing to read instead would
 /// hide the caller's hanging up.
@@ -88,7 +91,7 @@ mod tests {
     use tonic::Code;
 
     use super::super::frame::MAX_BODY;
-    use super::super::outcome;
+    use super::super::response::outcome;
     use super::*;
 
     /// A server whose `Hang` never returns. The receiver closes once every handler is dropped.

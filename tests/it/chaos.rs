@@ -1,4 +1,5 @@
-//! Many lifecycles at once, with faulted ARM calls, scarce capacity, hang-ups and kills.
+//! Many lifecycles at once, with faulted ARM calls, scarce capacity, hang-ups, kills and
+//! upgrades of the relay.
 //!
 //! The seed fixes each lifecycle's plan, the kills' order and Azure's draws, but not how they
 //! interleave. `CHAOS_SEED` chooses another.
@@ -22,6 +23,7 @@ use crate::rig::{self, Daemon, Launch, Pod, SOCKET, Sim, eventually};
 const AT_ONCE: usize = 10;
 const RAN: &str = "pods that ran";
 const WARM: &str = "pods on a warm VM";
+const UPGRADES: &str = "upgrades of the relay";
 const LONG: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -91,6 +93,7 @@ async fn chaos(sim: &Sim, relay: Relay, lifecycles: u64) {
         Relay::InProcess => None,
         _ => Some(sim.start_relay().await),
     };
+    let mut lingering = Vec::new();
     let mut daemon = serve.spawn();
     let done = Cell::new(false);
     let mut rng = Rng::with_seed(run.seed);
@@ -108,6 +111,16 @@ async fn chaos(sim: &Sim, relay: Relay, lifecycles: u64) {
             sleep(Duration::from_millis(rng.u64(0..500))).await;
             assert!(daemon.is_running(), "the daemon exited by itself");
             run.obstruct(kill).await;
+            if let (Some(relay), 1) = (&mut relay, kill % 2) {
+                // Kubernetes may stop the old one before the new one runs, or after.
+                if rng.bool() {
+                    relay.signal(Signal::SIGTERM);
+                }
+                let old = std::mem::replace(relay, sim.start_relay().await);
+                old.signal(Signal::SIGTERM);
+                lingering.push(old);
+                run.count(UPGRADES);
+            }
             if let (Some(relay), 2) = (&mut relay, kill % 4) {
                 relay.kill().await;
                 run.count("kills of the relay");
@@ -116,7 +129,11 @@ async fn chaos(sim: &Sim, relay: Relay, lifecycles: u64) {
                 daemon.kill().await;
                 run.count("kills of the daemon");
                 run.spoil_records(&mut rng);
-                let frozen = relay.as_ref().filter(|_| kill % 8 == 1);
+                let frozen = match kill % 8 {
+                    1 => relay.as_ref(),
+                    5 => lingering.last(),
+                    _ => None,
+                };
                 frozen.inspect(|relay| relay.signal(Signal::SIGSTOP));
                 daemon = serve.spawn();
                 if let Some(relay) = frozen {
@@ -133,6 +150,7 @@ async fn chaos(sim: &Sim, relay: Relay, lifecycles: u64) {
     };
     tokio::join!(killer, pods);
     assert!(run.counted("kills of the daemon") > 0);
+    assert_eq!(run.counted(UPGRADES) > 0, relay.is_some());
     if has_pool {
         assert!(run.counted(WARM) > 0);
         daemon.kill().await;
@@ -140,6 +158,9 @@ async fn chaos(sim: &Sim, relay: Relay, lifecycles: u64) {
         daemon.wait_until_serving().await;
     }
     run.finish(lifecycles).await;
+    for mut relay in lingering {
+        assert!(relay.wait().await.success());
+    }
 }
 
 #[derive(Debug)]

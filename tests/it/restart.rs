@@ -2,67 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
-use std::time::Duration;
 
 use futures_util::future::join_all;
 use nix::sys::signal::Signal;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::sync::watch;
-use tokio::task::JoinHandle;
 
-use crate::rig::{
-    self, Agent, Connection, Daemon, Pod, RELAY_SOCKET, SOCKET, Shim, Sim, assert_contains,
-    eventually,
-};
-
-/// A pod in use: a WaitProcess is pending, and output, a TCP stream and health checks flow.
-struct Busy {
-    pod: Pod,
-    agent: Agent,
-    rounds: watch::Receiver<u64>,
-    work: JoinHandle<()>,
-}
-
-impl Busy {
-    async fn start(sim: &Sim, name: String) -> Self {
-        let pod = sim.pod(&name).await;
-        let agent = pod.run().await;
-        let mut stream = pod.echo_stream().await;
-        let (report, rounds) = watch::channel(0);
-        let shim = agent.clone();
-        let work = tokio::spawn(async move {
-            let checker = Agent(shim.0.with_timeout(Duration::from_secs(30)));
-            let flowing = async {
-                for round in 1.. {
-                    assert_eq!(shim.read_stdout("app").await.unwrap(), round);
-                    stream.write_u64(round).await.unwrap();
-                    assert_eq!(stream.read_u64().await.unwrap(), round);
-                    checker.check().await.unwrap();
-                    report.send_replace(round);
-                    tokio::time::sleep(Duration::from_millis(50)).await;
-                }
-            };
-            tokio::select! {
-                status = shim.wait_process("pause") => assert_eq!(status.unwrap(), 137),
-                () = flowing => {}
-            }
-        });
-        Self { pod, agent, rounds, work }
-    }
-
-    async fn assert_flowing(&mut self) {
-        self.rounds.mark_unchanged();
-        self.rounds.changed().await.expect("the pod's work has failed");
-    }
-
-    async fn finish(self) {
-        self.agent.signal_process("pause").await.unwrap();
-        self.work.await.unwrap();
-        assert_eq!(self.pod.guest().await.connections, 1, "the forwarder was redialled");
-        self.pod.stop().await.unwrap();
-    }
-}
+use crate::rig::{self, Busy, Connection, Daemon, SOCKET, Shim, Sim, eventually};
 
 async fn vm_names(sim: &Sim) -> BTreeSet<String> {
     sim.inventory().await.vms.into_iter().map(|vm| vm.name).collect()
@@ -78,7 +22,8 @@ fn twenty_busy_pods_survive_twenty_restarts() {
         let _relay = sim.start_relay_at_scale(1).await;
         let serve = sim.serve().with_relay().env("PEERPODS_LIMIT_PER_NODE", 21);
         let mut daemon = serve.start().await;
-        let mut pods = join_all((0..20).map(|n| Busy::start(&sim, format!("pod{n}")))).await;
+        let mut pods =
+            join_all((0..20).map(async |n| Busy::start(&sim, &format!("pod{n}")).await)).await;
         let (vms, puts) = (vm_names(&sim).await, sim.requests("vm.put").await.len());
 
         for restart in 0..20 {
@@ -112,7 +57,7 @@ fn twenty_busy_pods_survive_twenty_restarts() {
         assert_eq!(sim.requests("vm.put").await.len(), puts);
         assert_eq!(sim.requests("vm.delete").await.len(), 0);
 
-        let mut new = Busy::start(&sim, "new".into()).await;
+        let mut new = Busy::start(&sim, "new").await;
         new.assert_flowing().await;
         join_all(pods.into_iter().chain([new]).map(Busy::finish)).await;
         sim.assert_nothing_left().await;
@@ -127,7 +72,7 @@ fn pods_that_ended_while_serve_was_away_are_cleaned_up() {
         let mut daemon = serve.start().await;
         let (left, evicted) = (sim.pod("left").await, sim.pod("evicted").await);
         let (mut stays, left_agent, _evicted_agent) =
-            tokio::join!(Busy::start(&sim, "stays".into()), left.run(), evicted.run());
+            tokio::join!(Busy::start(&sim, "stays"), left.run(), evicted.run());
         left_agent.check().await.unwrap();
 
         daemon.kill().await;
@@ -181,7 +126,7 @@ fn killing_the_relay_ends_its_pods_and_new_ones_start() {
 
         // A pod that starts while there is no relay waits for one.
         relay.kill().await;
-        let (mut new, _relay) = tokio::join!(Busy::start(&sim, "new".into()), async {
+        let (mut new, _relay) = tokio::join!(Busy::start(&sim, "new"), async {
             eventually("the new VM exists", async || vm_names(&sim).await != old).await;
             sim.start_relay().await
         });
@@ -212,15 +157,15 @@ fn a_relay_that_cannot_be_reached_proves_nothing() {
         let serve =
             sim.serve().with_relay().env("SWEEP_INTERVAL", "100ms").env("SWEEP_GRACE", "2s");
         let mut daemon = serve.start().await;
-        let mut busy = Busy::start(&sim, "web".into()).await;
+        let mut busy = Busy::start(&sim, "web").await;
 
         // First its socket is missing, and then it is there but frozen.
-        let aside = format!("{RELAY_SOCKET}.aside");
+        let (socket, aside) = (relay.relay_socket().await.unwrap(), "/run/aside");
         for frozen in [false, true] {
             daemon.kill().await;
             match frozen {
                 true => relay.signal(Signal::SIGSTOP),
-                false => fs::rename(RELAY_SOCKET, &aside).unwrap(),
+                false => fs::rename(&socket, aside).unwrap(),
             }
             daemon = serve.start().await;
             daemon.wait_for_log("does not answer").await;
@@ -228,15 +173,14 @@ fn a_relay_that_cannot_be_reached_proves_nothing() {
             assert_eq!(running(&daemon).await, 1.0);
             match frozen {
                 true => relay.signal(Signal::SIGCONT),
-                false => fs::rename(&aside, RELAY_SOCKET).unwrap(),
+                false => fs::rename(aside, &socket).unwrap(),
             }
             busy.assert_flowing().await;
         }
         assert_eq!(sim.requests("vm.delete").await.len(), 0);
 
         // It is watched again as soon as it is back.
-        busy.work.abort();
-        busy.agent.0.hang_up();
+        busy.hang_up();
         sim.assert_nothing_left().await;
     });
 }
@@ -251,18 +195,5 @@ fn with_the_relay_in_process_a_restart_ends_the_pods_cleanly() {
         assert_eq!(sim.requests("vm.delete").await.len(), 0);
         let _daemon = sim.serve().start().await;
         sim.assert_nothing_left().await;
-    });
-}
-
-#[test]
-fn the_relays_socket_is_private_and_is_not_taken_from_a_live_relay() {
-    rig::run(async |sim| {
-        let mut relay = sim.start_relay().await;
-        assert_eq!(fs::metadata(RELAY_SOCKET).unwrap().permissions().mode() & 0o777, 0o600);
-        let second = sim.command(&["relay"]).with_relay().output().await;
-        assert_eq!(second.code, 1);
-        assert_contains(&second.stderr, "another relay is listening");
-        Connection::open(RELAY_SOCKET).await.unwrap();
-        assert!(relay.terminate().await.success());
     });
 }

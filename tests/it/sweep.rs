@@ -157,9 +157,10 @@ fn a_relay_that_does_not_answer_proves_no_vm_unused() {
         agent.check().await.unwrap();
         daemon.kill().await;
         fs::remove_file(pod.record()).unwrap();
+        let socket = relay.relay_socket().await.unwrap();
         match how {
             "stopped" => relay.signal(Signal::SIGSTOP),
-            _ => fs::rename(rig::RELAY_SOCKET, "/run/aside").unwrap(),
+            _ => fs::rename(&socket, "/run/aside").unwrap(),
         }
 
         let _daemon = serve(&sim).with_relay().env("SWEEP_GRACE", "1ms").start().await;
@@ -167,7 +168,7 @@ fn a_relay_that_does_not_answer_proves_no_vm_unused() {
         assert_eq!(sim.requests("vm.delete").await.len(), 0);
         match how {
             "stopped" => relay.signal(Signal::SIGCONT),
-            _ => fs::rename("/run/aside", rig::RELAY_SOCKET).unwrap(),
+            _ => fs::rename("/run/aside", &socket).unwrap(),
         }
         agent.check().await.unwrap();
         drop(agent);

@@ -1,4 +1,4 @@
-//! The last release's daemon is replaced by this one, and this one by it, under its relay.
+//! The last release's daemon and relay are replaced by this release's, under running pods.
 
 use std::path::PathBuf;
 
@@ -9,19 +9,22 @@ use crate::rig::{self, eventually};
 
 #[test]
 #[ignore = "needs the path of a build of the last release in RELEASED_BINARY"]
-fn an_upgrade_and_a_rollback_lose_and_leak_nothing() {
+fn an_upgrade_loses_and_leaks_nothing() {
     let released = PathBuf::from(std::env::var("RELEASED_BINARY").unwrap());
-    rig::run_each(&["upgrade", "rollback"], async |sim, &direction| {
-        let _relay = sim.command(&["relay"]).program(&released).start_relay().await;
-        let new = sim.serve().with_relay().env("SWEEP_GRACE", "2h");
+    rig::run(async |sim| {
+        let mut old_relay = sim.command(&["relay"]).program(&released).start_relay().await;
+        let new = sim.serve().with_relay().env("SWEEP_INTERVAL", "100ms").env("SWEEP_GRACE", "2h");
         let old = new.clone().program(&released);
-        let (before, after) = if direction == "upgrade" { (old, new) } else { (new, old) };
 
-        let mut daemon = before.start().await;
+        let mut daemon = old.start().await;
         let (db, mount, disk_id) = pod_with_disk(&sim, "db").await;
         let (web, stopped) = (pod_with_uid(&sim, "web").await, pod_with_uid(&sim, "stopped").await);
         let (db_agent, web_agent, _) = tokio::join!(db.run(), web.run(), stopped.run());
         web_agent.check().await.unwrap();
+        // The old daemon may restart after the new relay has come, and must still find its pods.
+        let mut relay = sim.start_relay().await;
+        daemon.kill().await;
+        daemon = old.start().await;
         sim.fault(json!({"operation": "vm.delete", "do": "status", "status": 409, "times": 0}))
             .await;
         stopped.stop().await.unwrap();
@@ -29,7 +32,7 @@ fn an_upgrade_and_a_rollback_lose_and_leak_nothing() {
         assert_eq!(sim.inventory().await.vms.len(), 3);
 
         sim.clear_faults().await;
-        let _daemon = after.start().await;
+        let mut daemon = new.start().await;
         eventually("the pending deletion ends", async || !stopped.record().exists()).await;
         assert_eq!(sim.inventory().await.vms.len(), 2);
         web_agent.check().await.unwrap();
@@ -37,11 +40,26 @@ fn an_upgrade_and_a_rollback_lose_and_leak_nothing() {
         let volumes = cloud_volumes(&db, &db_agent, &[("/data", &mount)]).await;
         assert_eq!(volumes["vol-0"]["disk_id"], disk_id);
 
+        daemon.kill().await;
+        std::fs::remove_file(web.record()).unwrap();
+        let _daemon = new.env("SWEEP_GRACE", "1ms").start().await;
+        sim.let_requests_pass("vm.list", 3).await;
+        assert_eq!(sim.inventory().await.vms.len(), 2, "a lost record cost a live pod its VM");
+
         let later = pod_with_uid(&sim, "later").await;
-        later.run().await;
-        for pod in [db, web, later] {
+        let later_agent = later.run().await;
+        for pod in [db, web] {
+            pod.stop().await.unwrap();
+        }
+        // It would take its pods with it, and it removes RELAY_SOCKET.
+        assert!(old_relay.terminate().await.success());
+        let last = pod_with_uid(&sim, "last").await;
+        last.run().await.check().await.unwrap();
+        later_agent.check().await.unwrap();
+        for pod in [later, last] {
             pod.stop().await.unwrap();
         }
         sim.assert_nothing_left().await;
+        assert!(relay.terminate().await.success());
     });
 }

@@ -20,7 +20,7 @@ app.kubernetes.io/component: {{ . }}
 {{- end }}
 {{- end }}
 
-{{/* After `helm upgrade --reuse-values` from 0.1, the values that are newer have no defaults. */}}
+{{/* After `helm upgrade --reuse-values`, a value that is newer than the stored ones has no default. */}}
 {{- define "peerpod.serviceAccount" -}}
 {{ (.Values.serviceAccount).name | default "peerpod-azure" }}
 {{- end }}
@@ -29,19 +29,20 @@ app.kubernetes.io/component: {{ . }}
 {{ if ne (toString (.Values.serviceAccount).create) "false" }}true{{ end }}
 {{- end }}
 
-{{- define "peerpod.relaySocket" -}}
-/run/peerpod/relay.sock
+{{/* Not empty when Helm can see the cluster, which it cannot under `helm template`. */}}
+{{- define "peerpod.seesCluster" -}}
+{{ if lookup "v1" "Namespace" "" "kube-system" }}true{{ end }}
 {{- end }}
 
-{{- define "peerpod.tag" -}}
-{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- define "peerpod.relaySocket" -}}
+/run/peerpod/relay.sock
 {{- end }}
 
 {{- define "peerpod.image" -}}
 {{- if .Values.image.digest -}}
 {{ .Values.image.repository }}@{{ .Values.image.digest }}
 {{- else -}}
-{{ .Values.image.repository }}:{{ include "peerpod.tag" . }}
+{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
 {{- end }}
 {{- end }}
 

@@ -83,6 +83,10 @@ spec:
             - name: RELAY_SOCKET
               value: {{ include "peerpod.relaySocket" . }}
             {{- end }}
+            {{- with include "peerpod.legacyRelayLabel" . }}
+            - name: LEGACY_RELAY_LABEL
+              value: {{ quote . }}
+            {{- end }}
             {{- if and $identity (not (include "peerpod.createsServiceAccount" .)) }}
             {{- /* The chart cannot annotate an account that is not its own. */}}
             {{- with .Values.credentials.clientId }}

@@ -1,10 +1,8 @@
 {{- $wanted := .Values.uninstallHook -}}
 {{- if not (kindIs "bool" .Values.uninstallHook) -}}
-  {{- /* A lookup finds nothing under `helm template`. */ -}}
-  {{- $wanted = lookup "v1" "Namespace" "" "kube-system" -}}
+  {{- $wanted = include "peerpod.seesCluster" . -}}
 {{- end -}}
-{{- /* Images of 0.1 lack the command. */ -}}
-{{- if and $wanted (not (regexMatch `^v?0\.1(\D|$)` (include "peerpod.tag" .))) -}}
+{{- if $wanted -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -35,8 +35,7 @@ impl Addresses {
         self.public.filter(|_| node_is_public).unwrap_or(self.private)
     }
 
-    /// The forwarder's address on the tunnel's side, and its other one. An older relay dials only
-    /// the first.
+    /// The forwarder's address on the tunnel's side, and its other one.
     pub fn forwarder(self, node: Ipv4Addr, port: u16) -> (SocketAddr, Option<SocketAddr>) {
         let first = self.seen_from(node);
         ((first, port).into(), self.other_than(first).map(|other| (other, port).into()))

@@ -9,18 +9,19 @@ mod tests;
 
 use std::collections::BTreeMap;
 
+use prost::Message;
 use serde::Serialize;
 
 use super::wire::{self, Malformed};
 use crate::pod::Volume;
+use crate::proto::agent::{self, CreateContainerRequest, Hook, Hooks, Mount, Storage};
 
+// The fields that are found in place, by their numbers in `proto/`.
 const ENVELOPE_PAYLOAD: u32 = 3;
 const REQUEST_STORAGES: u32 = 5;
 const REQUEST_SPEC: u32 = 6;
 const SPEC_MOUNTS: u32 = 5;
-const SPEC_HOOKS: u32 = 6;
 const SPEC_ANNOTATIONS: u32 = 7;
-const HOOKS_PRESTART: u32 = 1;
 
 const CLOUD_VOLUMES: &str = "io.confidentialcontainers.org.cloud_volumes";
 const TARGET_PATHS: &str = "io.confidentialcontainers.org.peerpodvolumes.target_path";
@@ -41,15 +42,13 @@ pub fn create_container(envelope: &[u8], volumes: &[Volume]) -> Result<Option<Ve
     with_payload(envelope, apply(request, &edits)?).map(Some)
 }
 
-/// Adds an encoded `Hook` to the envelope of a CreateContainer.
-pub fn add_prestart_hook(envelope: &[u8], hook: &[u8]) -> Result<Vec<u8>, Malformed> {
+/// Adds a hook to the envelope of a CreateContainer.
+pub fn add_prestart_hook(envelope: &[u8], hook: Hook) -> Result<Vec<u8>, Malformed> {
     let [request] = wire::strings(envelope, [ENVELOPE_PAYLOAD])?;
-    let (mut hooks, mut spec, mut request) = (Vec::new(), Vec::new(), request.to_vec());
-    wire::put(&mut hooks, HOOKS_PRESTART, hook);
-    wire::put(&mut spec, SPEC_HOOKS, &hooks);
+    let spec = agent::Spec { hooks: Some(Hooks { prestart: vec![hook] }), ..Default::default() };
+    let addition = CreateContainerRequest { oci: Some(spec), ..Default::default() };
     // A second spec is merged into the first.
-    wire::put(&mut request, REQUEST_SPEC, &spec);
-    with_payload(envelope, request)
+    with_payload(envelope, [request, &addition.encode_to_vec()].concat())
 }
 
 fn with_payload(envelope: &[u8], request: Vec<u8>) -> Result<Vec<u8>, Malformed> {
@@ -67,8 +66,7 @@ type Edits = BTreeMap<&'static str, Option<String>>;
 /// What the rules need of an OCI spec.
 #[derive(Default)]
 struct Spec<'a> {
-    /// Destination and source.
-    mounts: Vec<[&'a [u8]; 2]>,
+    mounts: Vec<Mount>,
     annotations: BTreeMap<&'a [u8], &'a [u8]>,
 }
 
@@ -93,9 +91,7 @@ impl<'a> Spec<'a> {
             for field in wire::fields(field?.bytes(REQUEST_SPEC).unwrap_or_default()) {
                 let field = field?;
                 if let Some(mount) = field.bytes(SPEC_MOUNTS) {
-                    let mount @ [destination, _] = wire::strings(mount, [1, 2])?;
-                    str::from_utf8(destination).map_err(|_| Malformed)?;
-                    spec.mounts.push(mount);
+                    spec.mounts.push(Mount::decode(mount).map_err(|_| Malformed)?);
                 } else if let Some(entry) = field.bytes(SPEC_ANNOTATIONS) {
                     let [key, value] = wire::strings(entry, [1, 2])?;
                     spec.annotations.insert(key, value);
@@ -118,13 +114,11 @@ impl<'a> Spec<'a> {
         let (mut paths, mut entries) = (Vec::new(), BTreeMap::new());
         for volume in volumes {
             let path = volume.target_path.as_str();
-            let mount = self.mounts.iter().find(|[_, source]| *source == path.as_bytes());
-            let Some(Ok(mount_point)) = mount.map(|[destination, _]| str::from_utf8(destination))
-            else {
+            let Some(mount) = self.mounts.iter().find(|mount| mount.source == path) else {
                 continue;
             };
             let entry = CloudVolume {
-                mount_point,
+                mount_point: &mount.destination,
                 fs_type: &volume.fs_type,
                 lun: volume.lun.to_string(),
                 disk_id: &volume.disk_id,
@@ -162,13 +156,11 @@ fn apply(request: &[u8], edits: &Edits) -> Result<Vec<u8>, Malformed> {
             }
         }
         left -= 1;
-        for (key, value) in edits.iter().filter(|_| left == 0) {
-            if let Some(value) = value {
-                let mut entry = Vec::new();
-                wire::put(&mut entry, 1, key.as_bytes());
-                wire::put(&mut entry, 2, value.as_bytes());
-                wire::put(&mut edited, SPEC_ANNOTATIONS, &entry);
-            }
+        if left == 0 {
+            let set =
+                edits.iter().filter_map(|(key, value)| Some((key.to_string(), value.clone()?)));
+            let addition = agent::Spec { annotations: set.collect(), ..Default::default() };
+            edited.extend(addition.encode_to_vec());
         }
         Ok((edited != spec).then_some(edited))
     })
@@ -200,8 +192,10 @@ fn replace(
 fn log_storages(request: &[u8]) -> Result<(), Malformed> {
     for field in wire::fields(request) {
         if let Some(storage) = field?.bytes(REQUEST_STORAGES) {
+            let Storage { driver, source, fstype, mount_point } =
+                Storage::decode(storage).map_err(|_| Malformed)?;
             let [driver, source, fstype, mount_point] =
-                wire::strings(storage, [1, 3, 4, 6])?.map(<[u8]>::escape_ascii);
+                [&driver, &source, &fstype, &mount_point].map(|it| it.as_bytes().escape_ascii());
             tracing::info!(
                 "storage mount_point:{mount_point} source:{source} fstype:{fstype} driver:{driver}"
             );

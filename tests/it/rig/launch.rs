@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use tokio::io::AsyncWriteExt;
-use tokio::net::UnixStream;
 use tokio::process::Command;
 
 use super::{BINARY, Process, RELAY_SOCKET, Sim, TIMEOUT, eventually, file};
@@ -58,7 +57,7 @@ impl Launch {
 
     pub async fn start_relay(self) -> Process {
         let relay = self.with_relay().spawn_process();
-        eventually("the relay listens", async || UnixStream::connect(RELAY_SOCKET).await).await;
+        eventually("the relay listens", async || relay.relay_socket().await).await;
         relay
     }
 

@@ -21,6 +21,7 @@ pub mod frames;
 pub mod messages;
 pub mod volumes;
 
+mod busy;
 mod daemon;
 mod kubernetes;
 mod launch;
@@ -38,6 +39,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+pub use self::busy::Busy;
 pub use self::daemon::Daemon;
 pub use self::kubernetes::{CLUSTER_UID, Kubernetes};
 pub use self::launch::{Launch, Output};

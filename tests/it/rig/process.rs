@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
 
-use super::{TIMEOUT, eventually};
+use super::{RELAY_SOCKET, TIMEOUT, eventually};
 
 const LOGS: &str = "/run/logs";
 
@@ -41,6 +42,21 @@ impl Process {
     pub async fn wait_for_log(&self, part: &str) {
         let what = format!("the log says {part:?}");
         eventually(&what, async || self.log().contains(part)).await;
+    }
+
+    /// The socket at which this relay listens, whichever relay has `RELAY_SOCKET`.
+    pub async fn relay_socket(&self) -> Option<PathBuf> {
+        for entry in fs::read_dir(Path::new(RELAY_SOCKET).parent()?).ok()?.flatten() {
+            let path = entry.path();
+            if path.to_str()?.starts_with(RELAY_SOCKET)
+                && !path.is_symlink()
+                && let Ok(stream) = UnixStream::connect(&path).await
+                && stream.peer_cred().unwrap().pid() == Some(self.pid() as i32)
+            {
+                return Some(path);
+            }
+        }
+        None
     }
 
     pub fn signal(&self, signal: Signal) {
