@@ -7,7 +7,7 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBuilder};
+use backon::{Backoff, BackoffBuilder, ExponentialBuilder};
 
 static SCALE: OnceLock<u32> = OnceLock::new();
 
@@ -36,12 +36,8 @@ pub fn jittered(wait: Duration) -> Duration {
     wait.mul_f64(0.75 + fastrand::f64() / 2.0)
 }
 
-/// Waits that double from `first` to `longest` without end, with jitter.
-pub fn backoff(first: Duration, longest: Duration) -> impl FnMut() -> Duration {
-    let mut waits = ExponentialBuilder::new()
-        .with_min_delay(first)
-        .with_max_delay(longest)
-        .without_max_times()
-        .build();
-    move || jittered(waits.next().unwrap_or(longest))
+/// Built-in waits that double from `first` to `longest` without end, with jitter, for `backon`.
+pub fn backoff(first: Duration, longest: Duration) -> impl Backoff {
+    let waits = ExponentialBuilder::new().with_min_delay(first).with_max_delay(longest);
+    waits.without_max_times().build().map(|wait| scaled(jittered(wait)))
 }

@@ -8,6 +8,7 @@ mod azure;
 mod clock;
 mod cluster;
 mod config;
+mod daemon;
 mod descriptors;
 mod fail_point;
 mod guest;

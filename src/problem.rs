@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use crate::clock;
 
 /// How long a problem must last before it counts.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const GRACE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Problem {
@@ -44,10 +44,10 @@ impl Reason {
     }
 }
 
-/// The findings of one repeated check. A problem counts once it has been seen twice, [`PATIENCE`]
+/// The results of one repeated check. A problem counts once it has been seen twice, [`GRACE`]
 /// apart, with no pass in between.
 #[derive(Default)]
-pub struct Findings(Option<Seen>);
+pub struct Debounce(Option<Seen>);
 
 struct Seen {
     problem: Problem,
@@ -56,7 +56,7 @@ struct Seen {
     counts: bool,
 }
 
-impl Findings {
+impl Debounce {
     /// For start-up, where there is no good state to hold on to.
     pub fn certain(found: Option<Problem>) -> Self {
         let now = Instant::now();
@@ -66,7 +66,7 @@ impl Findings {
     pub fn note(&mut self, found: Option<Problem>) {
         let last = Instant::now();
         let (first, counted) = self.0.as_ref().map_or((last, false), |it| (it.first, it.counts));
-        let counts = counted || last - first >= clock::scaled(PATIENCE);
+        let counts = counted || last - first >= clock::scaled(GRACE);
         self.0 = found.map(|problem| Seen { problem, first, last, counts });
     }
 
@@ -98,34 +98,34 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_problem_counts_only_when_it_is_seen_again_after_a_while() {
-        let mut findings = Findings::default();
-        findings.note(down());
-        advance(PATIENCE / 2).await;
-        findings.note(down());
-        advance(PATIENCE).await;
-        assert_eq!(findings.problem(), None, "time alone proves nothing");
-        findings.note(down());
-        assert_eq!(findings.problem(), down());
+        let mut debounce = Debounce::default();
+        debounce.note(down());
+        advance(GRACE / 2).await;
+        debounce.note(down());
+        advance(GRACE).await;
+        assert_eq!(debounce.problem(), None, "time alone proves nothing");
+        debounce.note(down());
+        assert_eq!(debounce.problem(), down());
     }
 
     #[tokio::test(start_paused = true)]
     async fn one_pass_ends_a_problem_and_starts_the_count_again() {
-        let mut findings = Findings::certain(down());
-        findings.note(down());
-        assert_eq!(findings.problem(), down());
-        advance(PATIENCE).await;
-        findings.note(None);
-        findings.note(down());
-        assert_eq!(findings.problem(), None);
+        let mut debounce = Debounce::certain(down());
+        debounce.note(down());
+        assert_eq!(debounce.problem(), down());
+        advance(GRACE).await;
+        debounce.note(None);
+        debounce.note(down());
+        assert_eq!(debounce.problem(), None);
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_problem_that_is_not_seen_any_more_can_be_forgotten() {
-        let mut findings = Findings::certain(down());
-        advance(PATIENCE).await;
-        findings.forget_after(2 * PATIENCE);
-        assert_eq!(findings.problem(), down());
-        findings.forget_after(PATIENCE);
-        assert!(findings.is_clear());
+        let mut debounce = Debounce::certain(down());
+        advance(GRACE).await;
+        debounce.forget_after(2 * GRACE);
+        assert_eq!(debounce.problem(), down());
+        debounce.forget_after(GRACE);
+        assert!(debounce.is_clear());
     }
 }

@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 
 use crate::clock;
 
-const PAUSE: Duration = Duration::from_secs(30);
+pub const RESTART_PAUSE: Duration = Duration::from_secs(30);
 
 /// Runs `work` again after each panic, which the panic hook has logged and counted.
 pub async fn restarting<F: Future>(work: impl Fn() -> F) -> F::Output {
@@ -15,6 +15,6 @@ pub async fn restarting<F: Future>(work: impl Fn() -> F) -> F::Output {
         if let Ok(output) = AssertUnwindSafe(work()).catch_unwind().await {
             return output;
         }
-        clock::sleep(PAUSE).await;
+        clock::sleep(RESTART_PAUSE).await;
     }
 }

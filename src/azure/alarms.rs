@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::{Error, Request};
-use crate::problem::{Findings, Problem, Reason};
+use crate::problem::{Debounce, Problem, Reason};
 
 /// The calls that no pod can do without.
 const VITAL: [&str; 2] = ["create_vm", "delete_vm"];
@@ -16,7 +16,7 @@ const TRY_AGAIN_AFTER: Duration = Duration::from_secs(300);
 #[derive(Default)]
 pub struct Alarms {
     raised: Notify,
-    refused: Mutex<[Findings; VITAL.len()]>,
+    refused: Mutex<[Debounce; VITAL.len()]>,
 }
 
 impl Alarms {

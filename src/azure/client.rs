@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
+use backon::Retryable;
 use http::StatusCode;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use serde::de::DeserializeOwned;
@@ -210,31 +211,28 @@ async fn exchange(call: &str, request: reqwest::RequestBuilder) -> Result<Respon
     Ok(Response { status, headers, body: body.into(), call: call.to_owned() })
 }
 
-async fn retry<T, F>(repeatable: bool, mut call: impl FnMut() -> F) -> Result<T, Error>
+async fn retry<T, F>(repeatable: bool, call: impl FnMut() -> F) -> Result<T, Error>
 where
     F: Future<Output = Result<T, Error>>,
 {
-    let mut next_wait = clock::backoff(Duration::from_millis(500), Duration::from_secs(15));
     let (mut faults, mut throttles) = (0, 0);
-    loop {
-        let error = match call().await {
-            Err(error) if error.is_transient() && (repeatable || !error.leaves_doubt()) => error,
-            outcome => return outcome,
-        };
+    let may_repeat = |error: &Error| {
         match error.status() {
             Some(StatusCode::TOO_MANY_REQUESTS) => throttles += 1,
             _ => faults += 1,
         }
-        if faults > MOST_FAULTS || throttles > MOST_THROTTLES {
-            return Err(error);
-        }
-        let wait = match error.refusal().and_then(|refusal| refusal.retry_after) {
-            Some(told) => told + Duration::from_millis(fastrand::u64(..500)),
-            None => next_wait(),
-        };
-        warn!("{error}; trying again in {wait:.1?}");
-        clock::sleep(wait).await;
-    }
+        let is_safe = error.is_transient() && (repeatable || !error.leaves_doubt());
+        is_safe && faults <= MOST_FAULTS && throttles <= MOST_THROTTLES
+    };
+    let heed_azure = |error: &Error, ours| {
+        let spread = Duration::from_millis(fastrand::u64(..500));
+        error.retry_after().map(|told| clock::scaled(told + spread)).or(ours)
+    };
+    call.retry(clock::backoff(Duration::from_millis(500), Duration::from_secs(15)))
+        .when(may_repeat)
+        .adjust(heed_azure)
+        .notify(|error, wait| warn!("{error}; trying again in {wait:.1?}"))
+        .await
 }
 
 pub(super) fn unanswered(call: &str, error: reqwest::Error) -> Error {

@@ -77,6 +77,10 @@ impl Error {
         self.refusal()?.status
     }
 
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.refusal()?.retry_after
+    }
+
     /// Whether Azure gave `code`, at the top or among the details.
     pub fn has_code(&self, code: &str) -> bool {
         self.refusal().is_some_and(|refusal| refusal.fault.find(code).is_some())

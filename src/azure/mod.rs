@@ -41,7 +41,7 @@ pub use options::{Account, Login, Options, Plan, Spot};
 pub use region::same_region;
 use request::{Request, Response, api};
 pub use sizes::Size;
-pub use tags::{MAX_TAGS, Owner, PROFILE_TAG, tag_name};
+pub use tags::{Holder, Owner, PROFILE_TAG, tag_name};
 pub use verdict::Shortage;
 pub use vm::{
     Addresses, Creation, NotCreated, PartKind, PartStatus, Parts, Removal, Stray, Vm, VmSpec,

@@ -1,6 +1,7 @@
 //! The tags by which Azure says whose a VM is.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use crate::pod::{PodName, SandboxId};
 
@@ -14,43 +15,57 @@ const POD: &str = "peerpod-pod";
 pub const PROFILE_TAG: &str = "peerpod-profile";
 /// On a VM that was made for no pod, until it is retagged for one.
 const WARM_TAG: &str = "peerpod-warm";
-/// A warm VM's namespace and pod. No namespace can have this name.
-const NO_POD: [&str; 2] = ["-", "warm"];
-/// Azure's limit.
-pub const MAX_TAGS: usize = 50;
 
 /// A pod label's name as a tag's, which may not have a slash.
 pub fn tag_name(label: &str) -> String {
     label.replace('/', "_")
 }
 
-/// Whom a pod VM was made for.
+/// Whose a VM is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Holder {
+    Pod(PodName),
+    /// Found in a VM's tags, this only says that it was made for no pod. One may have claimed it since.
+    Pool,
+    Selftest,
+}
+
+/// Tags and records name a pod, so these stand in for one. No namespace can be called `-`.
+static POOL: LazyLock<PodName> = LazyLock::new(|| stand_in("warm"));
+static SELFTEST: LazyLock<PodName> = LazyLock::new(|| stand_in("selftest"));
+
+fn stand_in(name: &str) -> PodName {
+    PodName { namespace: "-".to_owned(), name: name.to_owned() }
+}
+
+impl Holder {
+    /// As tags, records and the VM's name have it.
+    pub fn name(&self) -> &PodName {
+        match self {
+            Self::Pod(pod) => pod,
+            Self::Pool => &POOL,
+            Self::Selftest => &SELFTEST,
+        }
+    }
+
+    /// The reverse of [`Self::name`].
+    pub fn named(name: PodName) -> Self {
+        let stand_in = [Self::Pool, Self::Selftest].into_iter().find(|it| *it.name() == name);
+        stand_in.unwrap_or(Self::Pod(name))
+    }
+}
+
+/// Where and for whom a pod VM was made.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Owner {
     pub cluster: Option<String>,
     pub cluster_uid: Option<String>,
     pub node: String,
     pub sandbox: SandboxId,
-    pub pod: PodName,
+    pub holder: Holder,
 }
 
 impl Owner {
-    /// The owner of a warm VM, which has a sandbox id of its own.
-    pub fn warm(
-        cluster: Option<String>,
-        cluster_uid: Option<String>,
-        node: String,
-        sandbox: SandboxId,
-    ) -> Self {
-        let [namespace, name] = NO_POD.map(str::to_owned);
-        Self { cluster, cluster_uid, node, sandbox, pod: PodName { namespace, name } }
-    }
-
-    /// Whether the VM was made for no pod. One may have claimed it since.
-    pub fn is_warm(&self) -> bool {
-        [&self.pod.namespace, &self.pod.name] == NO_POD
-    }
-
     /// The pod's tags, the operator's on top, and ours on top of those. Azure ignores case in names,
     /// so none may shadow a higher one in any spelling, nor fill in one that we leave out.
     pub fn tags(
@@ -64,18 +79,20 @@ impl Owner {
             (CLUSTER_UID, self.cluster_uid.as_deref()),
             (NODE, Some(&self.node)),
             (SANDBOX, Some(self.sandbox.as_str())),
-            (NAMESPACE, Some(&self.pod.namespace)),
-            (POD, Some(&self.pod.name)),
+            (NAMESPACE, Some(&self.holder.name().namespace)),
+            (POD, Some(&self.holder.name().name)),
         ];
         let operators = operators.iter().map(|(name, value)| (&**name, Some(&**value)));
         let mut tags = pods.clone();
-        let for_people =
-            [(PROFILE_TAG, Some(profile)), (WARM_TAG, self.is_warm().then_some("true"))];
+        let for_people = [
+            (PROFILE_TAG, Some(profile)),
+            (WARM_TAG, (self.holder == Holder::Pool).then_some("true")),
+        ];
         for (name, value) in operators.chain(ours).chain(for_people) {
             tags.retain(|theirs, _| !theirs.eq_ignore_ascii_case(name));
             tags.extend(value.map(|value| (name.to_owned(), value.to_owned())));
         }
-        within_limit(tags)
+        tags
     }
 
     pub(super) fn from_tags(tags: &BTreeMap<String, String>) -> Option<Self> {
@@ -89,7 +106,7 @@ impl Owner {
             cluster_uid: tag(CLUSTER_UID),
             node: tag(NODE)?,
             sandbox: tag(SANDBOX)?.parse().ok()?,
-            pod: PodName { namespace: tag(NAMESPACE)?, name: tag(POD)? },
+            holder: Holder::named(PodName { namespace: tag(NAMESPACE)?, name: tag(POD)? }),
         })
     }
 }
@@ -104,15 +121,5 @@ pub(super) fn retagged(
         tags.retain(|theirs, _| !theirs.eq_ignore_ascii_case(name));
     }
     tags.extend(pods.clone());
-    within_limit(tags)
-}
-
-/// TAGS may fill all the room that the ownership leaves.
-fn within_limit(mut tags: BTreeMap<String, String>) -> BTreeMap<String, String> {
-    for name in [PROFILE_TAG, WARM_TAG] {
-        if tags.len() > MAX_TAGS {
-            tags.remove(name);
-        }
-    }
     tags
 }

@@ -44,14 +44,13 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let uid = cluster_uid(&args.flags).await;
     let cluster = ClusterId { name: config.vms.cluster_name.or(uid.clone()), uid };
 
-    let mut steps = Steps::new();
-    let mut test = Selftest::new(profile, cluster, config.vms.node_name, &mut steps)?;
+    let test = Selftest::new(profile, cluster, config.vms.node_name, Steps::new())?;
     let placements = test.prepare().await?;
     if let Some(first) = placements.first().filter(|_| !args.yes) {
         let group = profile.azure.options.resource_group.name();
         let question = format!("Make a VM, {first}, in {group} and pay for a few minutes of it?");
         output::confirm(&question, "no VM was made")?;
-        test.audience.restart();
+        test.progress.borrow_mut().restart();
     }
 
     let (told_to_stop, interrupted) = (super::told_to_stop()?, CancellationToken::new());
@@ -63,7 +62,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         anyhow::Ok(())
     };
     tokio::select! {
-        outcome = test.run(&placements, &interrupted) => outcome?,
+        outcome = test.run(&interrupted) => outcome?,
         stopped = stop => {
             stopped.context("cannot wait for the deletion")?;
             bail!("the VM may be left; see `peerpod-azure vm list`");

@@ -6,7 +6,7 @@ use std::time::Instant;
 use anstyle::{AnsiColor, Style};
 
 use super::output;
-use crate::selftest::Audience;
+use crate::selftest::Progress;
 
 pub struct Steps(Instant);
 
@@ -28,7 +28,7 @@ impl Steps {
     }
 }
 
-impl Audience for Steps {
+impl Progress for Steps {
     fn done(&mut self, step: &str, outcome: impl Display) {
         self.print(Style::new().bold(), step, outcome);
     }

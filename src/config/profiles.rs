@@ -10,15 +10,13 @@ use super::setting::Setting;
 use super::table::*;
 use super::text::{self, Parsed};
 use super::{node, vms};
-use crate::azure::{MAX_TAGS, tag_name};
+use crate::azure::tag_name;
 use crate::guest;
 use crate::printable::shorten;
 use crate::profile::{DEFAULT, Options};
 
 const MAX_PROFILES: usize = 1000;
 const MAX_WARM_VMS: u16 = 500;
-/// Six say whose a VM is, and one names its profile.
-const OUR_TAGS: usize = 7;
 
 /// A profile of the file, and where each of its settings came from.
 #[derive(Debug)]
@@ -31,7 +29,7 @@ pub struct Named {
 pub fn own(r: &mut Reader, runner: Runner) -> Option<Options> {
     let azure = vms::azure(r, runner);
     let tag_labels = r.list(&TAGS_FROM_LABELS, label);
-    let room = (MAX_TAGS - OUR_TAGS).saturating_sub(azure.as_ref().map_or(0, |it| it.tags.len()));
+    let room = text::MAX_TAGS.saturating_sub(azure.as_ref().map_or(0, |it| it.tags.len()));
     if tag_labels.len() > room {
         r.reject(
             &TAGS_FROM_LABELS,

@@ -135,8 +135,8 @@ pub fn name(text: &str, punctuation: &str, longest: usize) -> Option<String> {
     (fits && text.chars().all(allowed) && !text.ends_with('.')).then(|| text.to_owned())
 }
 
-/// Azure's limit of 50 tags, less the six that say whose a VM is.
-const MAX_TAGS: usize = 44;
+/// What Azure's 50 tags leave beside the daemon's own eight.
+pub const MAX_TAGS: usize = 42;
 
 /// `name=value` pairs that Azure would accept. Of two with one name, the later wins.
 pub fn tags(text: &str) -> Parsed<BTreeMap<String, String>> {
@@ -149,7 +149,7 @@ pub fn tags(text: &str) -> Parsed<BTreeMap<String, String>> {
     }
     if tags.len() > MAX_TAGS {
         return Err(format!(
-            "at most {MAX_TAGS} tags: Azure allows 50, and six are the daemon's own"
+            "at most {MAX_TAGS} tags: Azure allows 50, and the others are the daemon's own"
         ));
     }
     Ok(tags)
@@ -268,8 +268,8 @@ mod tests {
     fn tags_stop_at_azures_limits() {
         let many = |count| (0..count).map(|n| format!("t{n}=x,")).collect::<String>();
         let long = |name, value| format!("{}={}", "n".repeat(name), "é".repeat(value));
-        assert!(tags(&many(44)).is_ok() && tags(&long(512, 256)).is_ok());
-        for bad in [many(45), long(513, 1), long(1, 257), long(0, 1)] {
+        assert!(tags(&many(42)).is_ok() && tags(&long(512, 256)).is_ok());
+        for bad in [many(43), long(513, 1), long(1, 257), long(0, 1)] {
             assert!(tags(&bad).is_err(), "{bad}");
         }
     }

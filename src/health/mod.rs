@@ -7,6 +7,7 @@ mod relays;
 mod schedule;
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -19,22 +20,36 @@ use self::schedule::{Depth, Schedule};
 use crate::azure::preflight;
 use crate::clock;
 use crate::cluster::{Cluster, NodeReport, RelayReport, Standing};
-use crate::problem::{Findings, Problem, Reason};
+use crate::pool::Pool;
+use crate::problem::{Debounce, Problem, Reason};
 use crate::profile::Profiles;
+use crate::relay::Relay;
 use crate::sandbox::Sandboxes;
 use crate::telemetry::Health;
+use crate::vms::Vms;
 
 const TICK: Duration = Duration::from_secs(5);
 /// The report is an annotation, which has a size limit.
 const MAX_WARNINGS: usize = 10;
 
+/// What a monitor watches, and whom it tells.
+pub struct Services {
+    pub profiles: Profiles,
+    pub sandboxes: Sandboxes,
+    pub vms: Arc<Vms>,
+    pub pool: Arc<Pool>,
+    pub relay: Relay,
+    pub cluster: Option<Cluster>,
+    pub health: Health,
+}
+
 pub struct Monitor {
-    profiles: Profiles,
-    sandboxes: Sandboxes,
-    health: Health,
+    services: Services,
+    /// What the first preflight cost, which sets the pace of the later ones.
+    preflight_requests: u32,
     /// Of the login and its role on the resource group.
-    access: Mutex<Findings>,
-    relay: Mutex<Findings>,
+    access: Mutex<Debounce>,
+    relay: Mutex<Debounce>,
     relays: Mutex<Vec<RelayReport>>,
     standing: watch::Sender<Standing>,
 }
@@ -50,30 +65,21 @@ enum Cause {
 
 impl Monitor {
     /// The profiles must have had their first preflight.
-    pub async fn new(profiles: Profiles, sandboxes: Sandboxes, health: Health) -> Self {
+    pub async fn new(services: Services, preflight_requests: u32) -> Self {
         let (access, relay, relays, standing) = Default::default();
-        let monitor = Self { profiles, sandboxes, health, access, relay, relays, standing };
+        let monitor = Self { services, preflight_requests, access, relay, relays, standing };
         let problem = monitor.ask_relay().await;
-        *monitor.relay.lock() = Findings::certain(problem);
+        *monitor.relay.lock() = Debounce::certain(problem);
         monitor
     }
 
     /// Call it only while holding the journal's lock, or two daemons speak for the node in turns.
-    pub async fn run(&self, cluster: Option<&Cluster>, preflight_requests: u32) -> Infallible {
-        let tell_cluster = async {
-            match cluster {
-                Some(cluster) => cluster.advertise(&self.standing).await,
-                None => std::future::pending().await,
-            }
-        };
-        tokio::select! {
-            never = self.watch_relay() => never,
-            never = self.watch_azure(Schedule::new(preflight_requests)) => never,
-            never = tell_cluster => never,
-        }
+    pub async fn tell_cluster(&self) -> Infallible {
+        let Some(cluster) = &self.services.cluster else { return std::future::pending().await };
+        cluster.advertise(&self.standing).await
     }
 
-    async fn watch_relay(&self) -> Infallible {
+    pub async fn watch_node(&self) -> Infallible {
         loop {
             clock::sleep(TICK).await;
             let problem = self.ask_relay().await;
@@ -83,14 +89,16 @@ impl Monitor {
     }
 
     async fn ask_relay(&self) -> Option<Problem> {
-        let survey = self.sandboxes.relay().survey().await;
+        let survey = self.services.relay.survey().await;
         let fix = "see the log of this node's newest peerpod-azure-relay pod, or delete that pod";
-        *self.relays.lock() = relays::describe(survey.relays, |id| self.sandboxes.pod_of(id));
+        *self.relays.lock() =
+            relays::describe(survey.relays, |id| self.services.sandboxes.pod_of(id));
         survey.problem.map(|error| Reason::RelayDown.because(format!("{error}; {fix}")))
     }
 
-    async fn watch_azure(&self, mut schedule: Schedule) -> Infallible {
-        let azure = &self.profiles.default().azure;
+    pub async fn watch_azure(&self) -> Infallible {
+        let mut schedule = Schedule::new(self.preflight_requests);
+        let azure = &self.services.profiles.default().azure;
         loop {
             let was_troubled = self.is_troubled();
             let cause = self.next_recheck(&schedule, was_troubled).await;
@@ -104,9 +112,9 @@ impl Monitor {
                     azure.arm.alarms().clear();
                 }
                 if cause == Cause::Alarm || schedule.is_preflight_due() {
-                    schedule.note(Depth::All, self.profiles.recheck(false).await);
+                    schedule.note(Depth::All, self.services.profiles.recheck(false).await);
                 } else if cause == Cause::RefusedPod || self.is_troubled() {
-                    schedule.note(Depth::Failed, self.profiles.recheck(true).await);
+                    schedule.note(Depth::Failed, self.services.profiles.recheck(true).await);
                 }
             }
             if was_troubled {
@@ -122,17 +130,19 @@ impl Monitor {
     /// One broken profile among good ones is no trouble: it may stay so for months.
     fn is_troubled(&self) -> bool {
         let has_access = self.access.lock().is_clear();
-        !has_access || self.profiles.are_in_doubt() || self.profiles.problem().is_some()
+        !has_access
+            || self.services.profiles.are_in_doubt()
+            || self.services.profiles.problem().is_some()
     }
 
     async fn next_recheck(&self, schedule: &Schedule, is_troubled: bool) -> Cause {
         let alarm = async {
             sleep_until(schedule.heeds_alarms_from()).await;
-            self.profiles.default().azure.arm.alarms().raised().await;
+            self.services.profiles.default().azure.arm.alarms().raised().await;
         };
         let refused_pod = async {
             sleep_until(schedule.next(false)).await;
-            self.profiles.has_turned_a_pod_away().await;
+            self.services.profiles.has_turned_a_pod_away().await;
         };
         tokio::select! {
             () = sleep_until(schedule.next(!is_troubled)) => Cause::Time,
@@ -143,9 +153,9 @@ impl Monitor {
 
     fn problem(&self) -> Option<Problem> {
         let access = self.access.lock().problem();
-        let refused = || self.profiles.default().azure.arm.alarms().problem();
+        let refused = || self.services.profiles.default().azure.arm.alarms().problem();
         let relay = || self.relay.lock().problem();
-        access.or_else(|| self.profiles.problem()).or_else(refused).or_else(relay)
+        access.or_else(|| self.services.profiles.problem()).or_else(refused).or_else(relay)
     }
 
     /// Brings the probes and the metric up to date, and has the cluster told.
@@ -157,13 +167,13 @@ impl Monitor {
                 if reason_before != Some(*reason) {
                     error!(reason = reason.name(), "this node cannot start pods: {message}");
                 }
-                self.health.set_unready(message);
+                self.services.health.set_unready(message);
             }
             None => {
                 if reason_before.is_some() {
                     info!("this node can start pods again");
                 }
-                self.health.set_ready();
+                self.services.health.set_ready();
             }
         }
         let standing = Standing { problem, report: self.report() };
@@ -173,14 +183,14 @@ impl Monitor {
     }
 
     pub fn report(&self) -> NodeReport {
-        let vms = self.sandboxes.vms().count();
-        let mut warnings = self.sandboxes.pool().switched_off();
+        let vms = self.services.vms.count();
+        let mut warnings = self.services.pool.switched_off();
         warnings.truncate(MAX_WARNINGS);
         NodeReport {
             daemon_version: Some(env!("CARGO_PKG_VERSION").to_owned()),
             relays: self.relays.lock().clone(),
-            pods: self.sandboxes.live(),
-            limit: self.sandboxes.vms().options().pod_limit,
+            pods: self.services.sandboxes.live(),
+            limit: self.services.vms.options().pod_limit,
             vms: vms.all,
             warm_vms: vms.warm,
             stuck_deletions: vms.stuck,

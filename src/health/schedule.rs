@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::clock;
-use crate::problem::PATIENCE;
+use crate::problem::GRACE;
 
 /// For each request, while all is well: 12 and 15 requests an hour.
 const ACCESS_PACE: Duration = Duration::from_secs(300);
@@ -42,7 +42,7 @@ impl Schedule {
         Self {
             access_due: after(ACCESS_PACE),
             preflight_due: after(PREFLIGHT_PACE * requests),
-            troubled_due: after(PATIENCE),
+            troubled_due: after(GRACE),
             heeds_alarms_from: Instant::now(),
         }
     }
@@ -60,7 +60,7 @@ impl Schedule {
     }
 
     pub fn note(&mut self, depth: Depth, requests: u32) {
-        self.troubled_due = after(PATIENCE.max(TROUBLED_PACE * requests));
+        self.troubled_due = after(GRACE.max(TROUBLED_PACE * requests));
         match depth {
             Depth::Access => self.access_due = after(ACCESS_PACE * requests.max(1)),
             Depth::Failed => {}
@@ -103,6 +103,6 @@ mod tests {
         let mut schedule = Schedule::new(10);
         schedule.note(Depth::Access, 1);
         let wait = schedule.next(false) - Instant::now();
-        assert!((PATIENCE..2 * PATIENCE).contains(&wait), "{wait:?}");
+        assert!((GRACE..2 * GRACE).contains(&wait), "{wait:?}");
     }
 }

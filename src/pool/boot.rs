@@ -1,18 +1,19 @@
 //! Boots one warm VM, and checks it while it waits.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use futures_util::FutureExt;
+use futures_util::future::Shared;
 use ipnet::Ipv4Net;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
-use crate::azure::{Addresses, Demand, Offer, ResourceId};
+use crate::azure::{Addresses, Holder, Offer, Parts, Placement, ResourceId};
 use crate::cluster::Reporter;
 use crate::pod::ClientTls;
 use crate::profile::Profile;
+use crate::secret::Secret;
 use crate::tunnel::{Reserved, Tunnels};
-use crate::vms::{Booting, Order, Progress, Vms, WarmRecord};
+use crate::vms::{self, Answer, Booted, LateFailure, Order, Progress, Vms, WarmRecord};
 use crate::{clock, guest, relay};
 
 /// The image sets up its route to the metadata service just after its forwarder listens, and a
@@ -27,6 +28,8 @@ pub struct WarmVm {
     pub id: ResourceId,
     pub vni: Reserved,
     pub guest: Guest,
+    /// The pool listens for it until a pod takes the VM, and the pod from then on.
+    pub late_failure: Shared<LateFailure>,
     /// What its size was chosen by.
     pub(super) offer: Offer,
 }
@@ -58,72 +61,79 @@ impl Guest {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("it gave way to a pod")]
+pub(super) struct GaveWay;
+
 pub(super) async fn boot(
     vms: &Vms,
     tunnels: &Tunnels,
     profile: &Profile,
 ) -> anyhow::Result<WarmVm> {
     let record = vms.open_warm_record(vms.cluster_id().await?)?;
-    let order = Order {
-        owner: record.owner.clone(),
-        azure: profile.azure.in_background(),
-        profile: profile.name().to_owned(),
-        tags: BTreeMap::new(),
-        demand: Demand::default(),
-        image: profile.azure.options.image.clone(),
-        disks: Vec::new(),
-        // That goes with the retagging.
-        erase_user_data: false,
-    };
+    let order = Order::plain(record.owner.clone(), profile.azure.in_background(), profile.name());
     // Not in the background: a pod that wants the same answer would wait for this call.
     let offer = profile.azure.offer(&order.image).await;
-    let (node_address, port) = tunnels.node_end().await?;
-    let network = guest::placeholder_network(node_address, port);
-    let (reporter, progress) = (Reporter::default(), Progress::default());
+    let (node_address, vxlan_port) = tunnels.node_end().await?;
+    let warming = Warming { tunnels, profile, node_address, vxlan_port };
 
-    let mut acquisition = vms.acquire(&order, &reporter, &progress).await?;
-    loop {
-        let (id, vni) = (acquisition.vm().clone(), tunnels.reserve().await?);
+    let (reporter, progress) = (Reporter::default(), Progress::default());
+    let Booted { id, addresses, keys: (vni, tls), late_failure, .. } = tokio::select! {
+        biased;
+        () = record.gave_way() => return Err(GaveWay.into()),
+        booted = vms.supply().boot(&order, &warming, &reporter, &progress) => booted?,
+    };
+    let guest = warming.guest(addresses, tls);
+    Ok(WarmVm { record, id, vni, guest, late_failure: late_failure.shared(), offer })
+}
+
+/// The pool's side of a boot.
+struct Warming<'a> {
+    tunnels: &'a Tunnels,
+    profile: &'a Profile,
+    node_address: Ipv4Net,
+    vxlan_port: u16,
+}
+
+impl Warming<'_> {
+    fn guest(&self, addresses: Addresses, tls: Option<ClientTls>) -> Guest {
+        let port = self.profile.options.forwarder_port;
+        Guest { addresses, tls, node_address: self.node_address, port }
+    }
+}
+
+impl vms::Guest for Warming<'_> {
+    type Keys = (Reserved, Option<ClientTls>);
+    type Error = anyhow::Error;
+
+    async fn provision(&self, vm: &ResourceId) -> anyhow::Result<(Secret, Self::Keys)> {
+        let vni = self.tunnels.reserve().await?;
         let sandbox = guest::Sandbox {
-            vm_name: id.name(),
-            pod: &order.owner.pod,
-            network: &network,
+            vm_name: vm.name(),
+            pod: Holder::Pool.name(),
+            network: &guest::placeholder_network(self.node_address, self.vxlan_port),
             vni: vni.vni,
             initdata: None,
             auth_json: None,
         };
-        let guest::Provision { user_data, tls } =
-            guest::provision(&profile.options.guest, sandbox)?;
-        let Some(Booting { parts, failure }) = acquisition.request(&user_data).await? else {
-            continue;
-        };
+        let provision = guest::provision(&self.profile.options.guest, sandbox)?;
+        Ok((provision.user_data, (vni, provision.tls)))
+    }
 
-        let reach = async {
-            let (began, limit) = (Instant::now(), profile.options.proxy_timeout);
-            let addresses = timeout(limit, order.azure.arm.wait_for_addresses(&id, &parts)).await;
-            let addresses = addresses.context("it got no address")??;
-            let guest =
-                Guest { addresses, tls, node_address, port: profile.options.forwarder_port };
-            guest.greet(limit.saturating_sub(began.elapsed())).await?;
-            clock::sleep(SETTLE).await;
-            anyhow::Ok(guest)
-        };
-        tokio::select! {
-            biased;
-            () = vms.until_left_the_pool(&order.owner.sandbox) => return Err(GaveWay.into()),
-            reached = reach => {
-                let guest = reached.map_err(|error| {
-                    vms.give_up_silent(&order);
-                    anyhow!("VM {} never answered: {error:#}", id.name())
-                })?;
-                acquisition.finish()?;
-                return Ok(WarmVm { record, id, vni, guest, offer });
-            }
-            error = failure => acquisition.replace(error).await?,
+    fn accepted(&self, _: &ResourceId, _: &Placement, _: &Parts) -> Instant {
+        Instant::now() + self.profile.options.proxy_timeout
+    }
+
+    async fn dial(
+        &self,
+        addresses: Addresses,
+        (_, tls): &Self::Keys,
+        limit: Duration,
+    ) -> anyhow::Result<Answer> {
+        if let Err(error) = self.guest(addresses, tls.clone()).greet(limit).await {
+            return Ok(Answer::Silence(error.to_string()));
         }
+        clock::sleep(SETTLE).await;
+        Ok(Answer::Ready)
     }
 }
-
-#[derive(Debug, thiserror::Error)]
-#[error("it gave way to a pod")]
-pub(super) struct GaveWay;

@@ -56,7 +56,7 @@ struct State {
 }
 
 /// A pod that would like a warm VM.
-pub struct Applicant<'a> {
+pub struct PoolRequest<'a> {
     pub order: &'a Order,
     pub uid: Option<&'a str>,
     pub network: &'a PodNetwork,
@@ -139,14 +139,14 @@ impl Pool {
     }
 
     /// Whether [`Self::take`] would give the pod a VM now.
-    pub fn has_vm_for(&self, pod: &Applicant<'_>) -> bool {
+    pub fn has_vm_for(&self, pod: &PoolRequest<'_>) -> bool {
         let state = self.state.lock();
         let stock = state.stock_of(&pod.order.profile).map(|index| &state.stocks[index]);
         stock.is_some_and(|stock| self.admit(&state, stock, pod).is_ok() && stock.find(pod).is_ok())
     }
 
     /// `None` if the pod's profile has no pool.
-    pub fn take(&self, pod: &Applicant<'_>) -> Option<Result<WarmVm, Miss>> {
+    pub fn take(&self, pod: &PoolRequest<'_>) -> Option<Result<WarmVm, Miss>> {
         let state = &mut *self.state.lock();
         let index = state.stock_of(&pod.order.profile)?;
         let admitted = self.admit(state, &state.stocks[index], pod);
@@ -156,10 +156,10 @@ impl Pool {
     }
 
     /// All that speaks against the pod, but for its size.
-    fn admit(&self, state: &State, stock: &Stock, pod: &Applicant<'_>) -> Result<(), Miss> {
+    fn admit(&self, state: &State, stock: &Stock, pod: &PoolRequest<'_>) -> Result<(), Miss> {
         let Order { owner, image, disks, .. } = pod.order;
         let has_failed = |(name, uid): &(PodName, Option<String>)| {
-            *name == owner.pod && uid.as_deref() == pod.uid
+            name == owner.holder.name() && uid.as_deref() == pod.uid
         };
         if pod.has_initdata {
             Err(Miss::Initdata)
@@ -171,7 +171,7 @@ impl Pool {
             Err(Miss::Network)
         } else if state.failed_pods.iter().any(has_failed) {
             Err(Miss::FailedClaim)
-        } else if self.services.vms.has_lingering_vm(&owner.pod) {
+        } else if self.services.vms.has_lingering_vm(owner.holder.name()) {
             Err(Miss::EarlierVm)
         } else {
             target(stock, &state.closed).map(drop)

@@ -9,7 +9,7 @@ use tracing::{Instrument, error_span, info, warn};
 
 use super::boot::{GaveWay, WarmVm, boot};
 use super::policy::Policy;
-use super::{Applicant, Miss};
+use super::{Miss, PoolRequest};
 use crate::azure::Demand;
 use crate::clock;
 use crate::profile::Profile;
@@ -67,7 +67,7 @@ impl Stock {
     }
 
     /// The place of the oldest VM that a cold start of this pod would have asked for too.
-    pub fn find(&self, pod: &Applicant<'_>) -> Result<usize, Miss> {
+    pub fn find(&self, pod: &PoolRequest<'_>) -> Result<usize, Miss> {
         let options = &self.profile.azure.options;
         let mut miss = Miss::Empty;
         for (index, slot) in self.slots.iter().enumerate() {
@@ -91,7 +91,7 @@ impl Stock {
         Err(miss)
     }
 
-    pub fn take(&mut self, pod: &Applicant<'_>) -> Result<WarmVm, Miss> {
+    pub fn take(&mut self, pod: &PoolRequest<'_>) -> Result<WarmVm, Miss> {
         let slot = self.slots.remove(self.find(pod)?);
         self.trim(usize::MAX);
         slot.ready.lock().take().ok_or(Miss::Empty)
@@ -114,6 +114,7 @@ async fn live(
         }
     };
     let (id, owner, guest) = (vm.id.clone(), vm.record.owner.clone(), vm.guest.clone());
+    let (gave_way, late_failure) = (vm.record.gave_way(), vm.late_failure.clone());
     *ready.lock() = Some(vm);
     policy.lock().note_ready();
     info!("the warm VM {} is ready", id.name());
@@ -131,7 +132,12 @@ async fn live(
     };
     tokio::select! {
         // A pod that takes the VM ends this task first.
-        () = vms.until_left_the_pool(&owner.sandbox) => policy.lock().note_given_way(),
+        () = gave_way => policy.lock().note_given_way(),
+        error = late_failure => {
+            metrics().azure_failures.get_or_create(&[("code", error.verdict().code)]).inc();
+            warn!("replacing the warm VM {}, which Azure counts as failed: {error}", id.name());
+            policy.lock().note_failure();
+        }
         error = guest.lost() => {
             warn!("replacing the warm VM {}: {error}", id.name());
             policy.lock().note_failure();

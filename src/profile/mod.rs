@@ -13,13 +13,13 @@ pub use self::options::{DEFAULT, Options};
 use crate::azure::{self, Azure, preflight};
 use crate::cluster::{ANNOTATION, Wishes};
 use crate::printable::shorten;
-use crate::problem::{Findings, Problem};
+use crate::problem::{Debounce, Problem};
 use crate::wildcard;
 
 pub struct Profile {
     pub options: Options,
     pub azure: Azure,
-    preflights: Mutex<Findings>,
+    preflights: Mutex<Debounce>,
 }
 
 /// The default profile, and the others in the order of their file.
@@ -168,7 +168,7 @@ impl Profiles {
         let reports = preflight::run(&Vec::from_iter(self.all().map(|it| &it.azure))).await;
         for (profile, report) in self.all().zip(&reports) {
             report.log(Some(profile.name()).filter(|name| *name != DEFAULT));
-            *profile.preflights.lock() = Findings::certain(report.problem());
+            *profile.preflights.lock() = Debounce::certain(report.problem());
         }
         reports.first().map_or(0, |report| report.requests)
     }

@@ -17,8 +17,11 @@ use crate::proto::{DESCRIPTORS, hypervisor as h, podvminfo as p};
 
 type Answer<T> = Result<Response<T>, Status>;
 
-/// Serves each connection that is sent down the returned channel.
-pub(super) async fn spawn(service: Service) -> Result<mpsc::UnboundedSender<UnixStream>, Error> {
+/// The server, which serves each connection that comes down the channel.
+pub(super) async fn server(
+    service: Service,
+    incoming: mpsc::UnboundedReceiver<UnixStream>,
+) -> Result<impl Future, Error> {
     let reflection = || {
         Builder::configure()
             .register_encoded_file_descriptor_set(DESCRIPTORS)
@@ -28,7 +31,6 @@ pub(super) async fn spawn(service: Service) -> Result<mpsc::UnboundedSender<Unix
     reporter.set_serving::<HypervisorServer<Service>>().await;
     reporter.set_serving::<PodVmInfoServer<Service>>().await;
 
-    let (connections, incoming) = mpsc::unbounded_channel();
     let server = tonic::transport::Server::builder()
         .add_service(HypervisorServer::new(service.clone()))
         .add_service(PodVmInfoServer::new(service))
@@ -36,8 +38,7 @@ pub(super) async fn spawn(service: Service) -> Result<mpsc::UnboundedSender<Unix
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
         .serve_with_incoming(UnboundedReceiverStream::new(incoming).map(Ok::<_, Infallible>));
-    tokio::spawn(server);
-    Ok(connections)
+    Ok(server)
 }
 
 #[tonic::async_trait]

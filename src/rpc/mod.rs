@@ -42,13 +42,23 @@ pub struct Server {
 }
 
 impl Server {
-    pub async fn start(path: &Path, sandboxes: Sandboxes) -> Result<Self, Error> {
+    /// The future serves for as long as it is polled.
+    pub async fn bind(
+        path: &Path,
+        sandboxes: Sandboxes,
+    ) -> Result<(Self, impl Future<Output = ()> + use<>), Error> {
         let socket = Socket::bind(path)?;
         let calls = TaskTracker::new();
         let service = Service::new(sandboxes, calls.clone());
-        let grpc = grpc::spawn(service.clone()).await?;
-        tokio::spawn(socket.serve(service, grpc));
-        Ok(Self { calls })
+        let (to_grpc, incoming) = mpsc::unbounded_channel();
+        let grpc = grpc::server(service.clone(), incoming).await?;
+        let serve = async move {
+            tokio::select! {
+                _ = grpc => {}
+                never = socket.serve(service, to_grpc) => match never {},
+            }
+        };
+        Ok((Self { calls }, serve))
     }
 
     /// Waits until the StartVM and StopVM calls under way have been answered.

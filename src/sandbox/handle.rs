@@ -66,7 +66,7 @@ struct Start {
 
 /// What other sandboxes need to know of this one. It is set once CreateVM has succeeded.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Claims {
+pub(super) struct Holdings {
     /// Unset again once the tunnel is removed.
     pub netns: Option<Netns>,
     pub pod_uid: Option<String>,
@@ -77,7 +77,7 @@ pub(super) struct Sandbox {
     pub pod: PodName,
     pub created: Instant,
     pub span: Span,
-    pub claims: Mutex<Claims>,
+    pub holdings: Mutex<Holdings>,
     intent: watch::Sender<Intent>,
     status: watch::Sender<Status>,
 }
@@ -91,7 +91,7 @@ impl Sandbox {
             id,
             pod,
             created: Instant::now(),
-            claims: Mutex::default(),
+            holdings: Mutex::default(),
             intent: watch::Sender::default(),
             status: watch::Sender::new(Status { phase, ending: None }),
         }

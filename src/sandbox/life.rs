@@ -13,20 +13,21 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::Retryable;
 use futures_util::FutureExt;
 use tokio::time::{Instant, sleep};
 use tracing::{error, info, warn};
 
 use super::absence::Absence;
 use super::error::Error;
-use super::handle::{Claims, Phase, Sandbox};
+use super::handle::{Holdings, Phase, Sandbox};
 use super::liveness::{Liveness, stop_predecessors};
 use super::options::Options;
 use super::plan::{Plan, Planner};
 use super::record::{Record, Tunnel};
 use super::registry::Registry;
 use super::request::Request;
-use super::start::{LateFailure, Start};
+use super::start::Start;
 use super::watch::Watch;
 use crate::clock;
 use crate::cluster::{Cluster, Event, Reporter};
@@ -36,13 +37,13 @@ use crate::profile::Profiles;
 use crate::relay::Relay;
 use crate::telemetry::metrics;
 use crate::tunnel::{self, Tunnels};
-use crate::vms::{Progress, Stage, Vms};
+use crate::vms::{LateFailure, Progress, Stage, Vms};
 
 /// However eager the sweep is set to be, a shim gets this long between CreateVM and StartVM.
 pub(super) const LEAST_GRACE: Duration = Duration::from_secs(10);
 
 /// What the task hands out to its steps, each of which gets only what it needs.
-pub(super) struct Services {
+pub struct Services {
     pub options: Options,
     pub profiles: Profiles,
     pub cluster: Option<Cluster>,
@@ -50,7 +51,7 @@ pub(super) struct Services {
     pub relay: Relay,
     pub tunnels: Tunnels,
     pub vms: Arc<Vms>,
-    pub pool: Pool,
+    pub pool: Arc<Pool>,
     pub registry: Registry,
 }
 
@@ -65,7 +66,8 @@ pub(super) struct Life {
 impl Life {
     /// Registers the sandbox of `record` in `phase`.
     pub fn new(services: &Arc<Services>, record: Record, phase: Phase) -> Self {
-        let sandbox = Sandbox::new(record.owner.sandbox.clone(), record.owner.pod.clone(), phase);
+        let sandbox =
+            Sandbox::new(record.owner.sandbox.clone(), record.owner.holder.name().clone(), phase);
         let relay = match &record.relay_socket {
             Some(socket) if record.relay_socket != services.options.relay_socket => {
                 Relay::at(socket)
@@ -117,7 +119,7 @@ impl Life {
     /// Lets other sandboxes and the pod's events know what the record says.
     fn publish(&mut self, pod_uid: Option<String>) {
         let netns = self.record.tunnel.as_ref().map(|tunnel| tunnel.netns.clone());
-        *self.sandbox.claims.lock() = Claims { netns, pod_uid };
+        *self.sandbox.holdings.lock() = Holdings { netns, pod_uid };
         let target = self.services.cluster.clone().zip(self.record.pod_object.clone());
         self.reporter = Reporter(target.map(Arc::new));
     }
@@ -207,7 +209,7 @@ impl Life {
             }
         };
         stop_predecessors(&self.sandbox, registry).await;
-        let late_failure = start.run(cancelled).await?;
+        let late_failure = start.run(start.warm_or_cold(), cancelled).await?;
         journal.update(&self.sandbox.id, |record| record.running = true)?;
         Ok(late_failure)
     }
@@ -263,7 +265,7 @@ impl Life {
 
         // A sandbox whose CreateVM failed has no tunnel, and its id is free at once.
         let stuck_tunnel = match &self.record.tunnel {
-            Some(tunnel) if !Box::pin(self.disconnect(tunnel)).await => Some(tunnel),
+            Some(tunnel) if Box::pin(self.disconnect(tunnel)).await.is_err() => Some(tunnel),
             _ => None,
         };
         let follow_vms = async {
@@ -276,11 +278,8 @@ impl Life {
         };
         let retry_tunnel = async {
             let Some(tunnel) = stuck_tunnel else { return };
-            let mut next_wait = clock::backoff(Duration::from_secs(1), Duration::from_secs(30));
-            clock::sleep(next_wait()).await;
-            while !Box::pin(self.remove_tunnel(tunnel)).await {
-                clock::sleep(next_wait()).await;
-            }
+            let waits = clock::backoff(Duration::from_secs(1), Duration::from_secs(30));
+            let _ = (|| Box::pin(self.remove_tunnel(tunnel))).retry(waits).await;
         };
         tokio::join!(follow_vms, retry_tunnel);
 
@@ -290,29 +289,29 @@ impl Life {
         info!("nothing is left of the sandbox");
     }
 
-    /// Returns false if the tunnel has to be tried again.
-    async fn disconnect(&self, tunnel: &Tunnel) -> bool {
-        let (detached, is_removed) =
+    /// Fails if the tunnel has to be tried again.
+    async fn disconnect(&self, tunnel: &Tunnel) -> Result<(), tunnel::Error> {
+        let (detached, removed) =
             tokio::join!(self.relay.detach(&self.sandbox.id), self.remove_tunnel(tunnel));
         if let Err(error) = detached {
             warn!("{error}; the sandbox will be detached when it does");
         }
-        is_removed
+        removed
     }
 
-    async fn remove_tunnel(&self, tunnel: &Tunnel) -> bool {
+    async fn remove_tunnel(&self, tunnel: &Tunnel) -> Result<(), tunnel::Error> {
         match self.services.tunnels.release(&tunnel.netns, &tunnel.interface).await {
             Ok(()) => {}
             Err(error @ tunnel::Error::Kernel { .. }) => {
                 warn!("{error}; the tunnel's removal will be tried again");
-                return false;
+                return Err(error);
             }
             Err(error) => warn!("{error}; the tunnel will go with the pod's network namespace"),
         }
         // The namespace may now serve another sandbox, whose tunnel a recovery must not cut.
         log(self.services.journal.update(&self.sandbox.id, |record| record.tunnel = None));
-        self.sandbox.claims.lock().netns = None;
-        true
+        self.sandbox.holdings.lock().netns = None;
+        Ok(())
     }
 }
 

@@ -86,5 +86,5 @@ pub(super) async fn stop_predecessors(sandbox: &Sandbox, registry: &Registry) {
 }
 
 fn netns_of(sandbox: &Sandbox) -> Option<Netns> {
-    sandbox.claims.lock().netns.clone()
+    sandbox.holdings.lock().netns.clone()
 }

@@ -33,19 +33,18 @@ use tracing::{Instrument, warn};
 
 pub use self::error::Error;
 use self::handle::{Phase, Sandbox};
-use self::life::{LEAST_GRACE, Life, Services};
+pub use self::life::Services;
+use self::life::{LEAST_GRACE, Life};
 pub use self::options::Options;
 use self::record::Record;
-pub use self::recover::Settings;
+pub use self::recover::{Records, Recovered};
 use self::request::Request;
-use crate::azure::{Owner, ResourceId};
+use crate::azure::{Holder, Owner, ResourceId};
 use crate::clock;
-use crate::journal::{self, Journal};
+use crate::journal;
 use crate::pod::{PodName, SandboxId};
-use crate::pool::Pool;
-use crate::relay::Relay;
 use crate::telemetry::metrics;
-use crate::vms::{Stage, Vms};
+use crate::vms::Stage;
 
 /// How long StopVM, and a shutdown, wait for Azure to accept a DELETE.
 const STOP_LIMIT: Duration = Duration::from_secs(20);
@@ -58,29 +57,33 @@ const SHUTTING_DOWN: &str = "the daemon is shutting down";
 pub struct Sandboxes {
     services: Arc<Services>,
     lives: Arc<Mutex<JoinSet<()>>>,
+    /// The daemon's signal. No pod is taken after it.
     draining: CancellationToken,
     drained: CancellationToken,
 }
 
 impl Sandboxes {
     /// Takes over what the journal holds: running pods are adopted, and the rest are deleted.
-    pub async fn recover(settings: Settings, journal: Journal) -> Result<Self, Error> {
+    pub fn resume(
+        services: Services,
+        Records(records): Records,
+        draining: CancellationToken,
+    ) -> Self {
         for phase in [Phase::Created, Phase::Starting, Phase::Running, Phase::Stopping, Phase::Kept]
         {
             phase.count(0);
         }
         // A series that first appears at 1 shows no increase, so an alert would miss the first event.
-        for profile in settings.profiles.all() {
+        for profile in services.profiles.all() {
             for outcome in ["ready", "failed", "abandoned"] {
                 metrics().starts_of(profile.name(), outcome);
             }
         }
         refusal::count_from_zero();
-        let (services, records) = recover::load(settings, journal).await?;
         let this = Self {
             services: Arc::new(services),
             lives: Arc::default(),
-            draining: CancellationToken::new(),
+            draining,
             drained: CancellationToken::new(),
         };
         for record in records {
@@ -88,20 +91,14 @@ impl Sandboxes {
             let life = Life::new(&this.services, record, phase);
             this.spawn(&life.sandbox(), life.resume());
         }
-        Ok(this)
+        this
     }
 
-    /// The work that no call asks for: the relay's strays, and the pool.
-    pub async fn maintain(&self) -> Infallible {
-        let tidy = async {
-            loop {
-                self.detach_strays().await;
-                sleep(clock::jittered(self.services.vms.options().sweep_interval)).await;
-            }
-        };
-        tokio::select! {
-            never = tidy => never,
-            never = self.services.pool.maintain() => never,
+    /// Detaches what the relay holds for no sandbox, now and then.
+    pub async fn tidy_relay(&self) -> Infallible {
+        loop {
+            self.detach_strays().await;
+            sleep(clock::jittered(self.services.vms.options().sweep_interval)).await;
         }
     }
 
@@ -131,7 +128,7 @@ impl Sandboxes {
                     cluster_uid: cluster.uid,
                     node: vms.options().node_name.clone(),
                     sandbox: id.clone(),
-                    pod: request.pod.clone(),
+                    holder: Holder::Pod(request.pod.clone()),
                 };
                 let relay_socket = options.relay_socket.clone();
                 let record = Record {
@@ -234,18 +231,6 @@ impl Sandboxes {
         self.services.registry.get(id).map(|sandbox| sandbox.pod.clone())
     }
 
-    pub fn relay(&self) -> &Relay {
-        &self.services.relay
-    }
-
-    pub fn vms(&self) -> &Vms {
-        &self.services.vms
-    }
-
-    pub fn pool(&self) -> &Pool {
-        &self.services.pool
-    }
-
     /// How many have not been stopped.
     pub fn live(&self) -> usize {
         self.services.registry.select(|sandbox| sandbox.phase() <= Phase::Running).len()
@@ -259,9 +244,7 @@ impl Sandboxes {
 
     /// Gets ready to exit: starts finish, every pending DELETE is tried, and running pods stay.
     pub async fn drain(&self) {
-        let Services { vms, pool, registry, .. } = &*self.services;
-        self.draining.cancel();
-        pool.close();
+        let Services { vms, registry, .. } = &*self.services;
         let stop_all_before = |phase| {
             for sandbox in registry.select(|sandbox| sandbox.phase() < phase) {
                 sandbox.ask_to_stop(SHUTTING_DOWN);

@@ -12,7 +12,7 @@ use crate::azure::{self, Demand, NoFit, Owner, Zone};
 use crate::cluster::{self, Cluster, Wishes};
 use crate::guest::{self, Initdata, Provision};
 use crate::pod::{PodNetwork, Volume};
-use crate::pool::{Applicant, Pool};
+use crate::pool::{Pool, PoolRequest};
 use crate::profile::{Profile, Profiles};
 use crate::secret::Secret;
 use crate::tunnel::{Inspection, MAX_VNI, Netns, Tunnels};
@@ -73,7 +73,7 @@ impl Planner<'_> {
             disks: volumes.iter().map(vms::disk_of).collect::<Result<_, _>>()?,
             erase_user_data: profile.options.erase_user_data,
         };
-        let vm_name = azure::vm_name(&order.owner.pod.name, &order.owner.sandbox, 0);
+        let vm_name = azure::vm_name(&order.owner.holder.name().name, &order.owner.sandbox, 0);
         let initdata = read_initdata(request.initdata).await?;
         let mut plan = Plan {
             profile: profile.clone(),
@@ -101,7 +101,7 @@ impl Planner<'_> {
 
     async fn check_fit(&self, plan: &Plan) -> Result<(), NoFit> {
         // A warm VM is proof enough, and its pod must not wait for Azure.
-        if self.pool.has_vm_for(&plan.applicant()) {
+        if self.pool.has_vm_for(&plan.pool_request()) {
             return Ok(());
         }
         let Order { azure, image, demand, disks, .. } = &plan.order;
@@ -129,7 +129,7 @@ impl Plan {
     pub fn provision(&self, vm_name: &str, vni: u32) -> Result<Provision, Error> {
         let attempt = guest::Sandbox {
             vm_name,
-            pod: &self.order.owner.pod,
+            pod: self.order.owner.holder.name(),
             network: &self.network,
             vni,
             initdata: self.initdata.as_ref(),
@@ -145,8 +145,8 @@ impl Plan {
         self.caveats.iter().cloned().chain(warning).collect()
     }
 
-    pub fn applicant(&self) -> Applicant<'_> {
-        Applicant {
+    pub fn pool_request(&self) -> PoolRequest<'_> {
+        PoolRequest {
             order: &self.order,
             uid: self.pod_uid.as_deref(),
             network: &self.network,

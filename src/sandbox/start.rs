@@ -5,34 +5,27 @@ use std::path::PathBuf;
 use std::pin::pin;
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::error::Error;
 use super::plan::Plan;
-use super::warm::Outcome;
-use crate::azure::{self, Addresses, Parts, ResourceId};
+use crate::azure::{Addresses, Parts, Placement, ResourceId};
 use crate::cluster::{Event, Reporter};
 use crate::guest::Provision;
 use crate::pod::{ClientTls, SandboxId};
 use crate::pool::Pool;
 use crate::relay::{AttachError, Attachment, Relay};
+use crate::secret::Secret;
 use crate::telemetry::metrics;
 use crate::tunnel::Tunnels;
-use crate::vms::{self, Booting, Progress, Vms, Wait};
+use crate::vms::{self, Answer, BootError, Booted, LateFailure, NO_ADDRESS, Progress, Vms, Wait};
 use crate::{clock, fail_point};
 
 /// A start that takes longer than this is slower than usual.
 const FIRST_REPORT: Duration = Duration::from_secs(75);
-const NO_ADDRESS: &str = "it got no address: Azure never showed its NIC; see its activity log, and \
-                          whether the subnet is full";
 /// For when the relay does not say how far it got.
 const NO_DIAGNOSIS: &str = "check that the image boots, and that no network security group blocks \
                             FORWARDER_PORT from the node";
-
-/// Resolves if Azure's create operation fails, which it can do after the guest has answered.
-pub(super) type LateFailure = BoxFuture<'static, azure::Error>;
 
 pub(super) struct Start<'a> {
     pub vms: &'a Vms,
@@ -50,9 +43,13 @@ pub(super) struct Start<'a> {
 
 impl Start<'_> {
     /// Ends early with the error that `cancelled` gives, unless a silent guest is the better reason.
-    pub async fn run(&self, cancelled: impl Future<Output = Error>) -> Result<LateFailure, Error> {
+    pub async fn run(
+        &self,
+        attempts: impl Future<Output = Result<LateFailure, Error>>,
+        cancelled: impl Future<Output = Error>,
+    ) -> Result<LateFailure, Error> {
         // Pinned here, so that the relay is still dialling when it is asked how far it has got.
-        let mut attempts = pin!(self.within_deadline());
+        let mut attempts = pin!(self.within_deadline(attempts));
         let ending = tokio::select! {
             biased;
             ending = cancelled => ending,
@@ -67,10 +64,9 @@ impl Start<'_> {
             Wait::Address => NO_ADDRESS.to_owned(),
             _ => self.relay.diagnose(self.id()).await.unwrap_or_else(|| NO_DIAGNOSIS.to_owned()),
         };
-        Err(self.never_answered(
-            &vm,
-            &format!("it had been silent for {silence:.0?} when {ending}: {cause}"),
-        ))
+        let why = format!("it had been silent for {silence:.0?} when {ending}: {cause}");
+        let silent = self.vms.supply().give_up_silent(&self.plan.order, &vm, why);
+        Err(Error::TimedOut(silent.to_string()))
     }
 
     pub(super) fn id(&self) -> &SandboxId {
@@ -85,9 +81,12 @@ impl Start<'_> {
         Some(deadline - margin * margins)
     }
 
-    async fn within_deadline(&self) -> Result<LateFailure, Error> {
-        let Some(deadline) = self.before_deadline(1) else { return self.attempts().await };
-        timeout_at(deadline, self.attempts()).await.unwrap_or_else(|_| {
+    async fn within_deadline(
+        &self,
+        attempts: impl Future<Output = Result<LateFailure, Error>>,
+    ) -> Result<LateFailure, Error> {
+        let Some(deadline) = self.before_deadline(1) else { return attempts.await };
+        timeout_at(deadline, attempts).await.unwrap_or_else(|_| {
             Err(Error::TimedOut(self.progress.with_history(format!(
                 "the caller's deadline came after {:.0?}, while waiting for {}; raise the shim's \
                  remote_hypervisor_timeout if that is too short",
@@ -97,79 +96,25 @@ impl Start<'_> {
         })
     }
 
-    /// The short steps are boxed, so that their state is not held for the whole boot.
-    async fn attempts(&self) -> Result<LateFailure, Error> {
-        let kind = match Box::pin(self.try_warm()).await? {
-            Outcome::Warm => return Ok(std::future::pending().boxed()),
-            Outcome::Cold(Some(miss)) => format!("a cold start, because {miss}"),
-            Outcome::Cold(None) => "a cold start".to_owned(),
-        };
-        let plan = self.plan;
-        let explain = |error: vms::Error| match error {
-            vms::Error::Azure(_) => Error::from(error).map(|text| self.progress.with_history(text)),
-            _ => error.into(),
-        };
-        let mut acquisition =
-            Box::pin(self.vms.acquire(&plan.order, self.reporter, &self.progress)).await?;
-        loop {
-            // Each VM gets its own VNI and keys, so that a failed one can reach nothing.
-            let vm = acquisition.vm().clone();
-            let vni = self.tunnels.claim(&plan.netns).await?;
-            let Provision { user_data, tls } = plan.provision(vm.name(), vni)?;
-            let requested = Box::pin(acquisition.request(&user_data)).await.map_err(explain)?;
-            drop(user_data);
-            let Some(Booting { parts, mut failure }) = requested else { continue };
-
-            // The guest says when it is ready. Azure's operation ends later, and is followed only to
-            // learn of a failure.
-            let accepted = Instant::now();
-            let error = tokio::select! {
-                biased;
-                addressed = self.reach(&vm, &parts, tls) => {
-                    let addressed = addressed?;
-                    acquisition.finish()?;
-                    let phases = [
-                        ("request", accepted - self.began),
-                        ("address", addressed - accepted),
-                        ("guest", addressed.elapsed()),
-                    ];
-                    self.report_ready(&vm, &phases, &kind);
-                    return Ok(failure);
+    /// `kind` says why it is not a warm one.
+    pub(super) async fn cold(&self, kind: &str) -> Result<LateFailure, Error> {
+        let booted = self.vms.supply().boot(&self.plan.order, self, self.reporter, &self.progress);
+        let Booted { id, late_failure, accepted_at, addressed_at, .. } =
+            booted.await.map_err(|error| match error {
+                BootError::NoVm(error @ vms::Error::Azure(_)) => {
+                    Error::from(error).map(|text| self.progress.with_history(text))
                 }
-                error = &mut failure => error,
-            };
-            self.tunnels.release(&plan.netns, &plan.network.interface).await?;
-            Box::pin(acquisition.replace(error)).await.map_err(explain)?;
-        }
-    }
-
-    /// Builds the tunnel and waits for the guest to answer. Returns when the address became known.
-    async fn reach(
-        &self,
-        vm: &ResourceId,
-        parts: &Parts,
-        tls: Option<ClientTls>,
-    ) -> Result<Instant, Error> {
-        let plan = self.plan;
-        let deadline = Instant::now() + plan.profile.options.proxy_timeout;
-        let deadline = self.before_deadline(2).map_or(deadline, |callers| callers.min(deadline));
-        let addresses = Box::pin(plan.order.azure.arm.wait_for_addresses(vm, parts));
-        let Ok(addresses) = timeout_at(deadline, addresses).await else {
-            return Err(self.never_answered(vm, NO_ADDRESS));
-        };
-        let (addresses, addressed) = (addresses?, Instant::now());
-
-        fail_point::reach("starting", &plan.order.owner.pod.name);
-        self.progress.wait_for(Wait::Guest);
-        self.connect_tunnel(addresses).await?;
-        let dial_timeout = deadline.saturating_duration_since(Instant::now());
-        let attachment = self.attachment(addresses, tls, dial_timeout);
-        match self.relay.attach(attachment).await {
-            Ok(()) => Ok(addressed),
-            Err(AttachError::NoAnswer(why)) => Err(self.never_answered(vm, &why)),
-            Err(error @ AttachError::Failed(_)) => Err(Error::Internal(error.to_string())),
-            Err(error @ AttachError::Relay(_)) => Err(Error::Unavailable(error.to_string())),
-        }
+                BootError::NoVm(error) => error.into(),
+                BootError::Silent(silent) => Error::TimedOut(silent.to_string()),
+                BootError::Guest(error) => error,
+            })?;
+        let phases = [
+            ("request", accepted_at - self.began),
+            ("address", addressed_at - accepted_at),
+            ("guest", addressed_at.elapsed()),
+        ];
+        self.report_ready(&id, &phases, kind);
+        Ok(late_failure)
     }
 
     pub(super) async fn connect_tunnel(&self, vm: Addresses) -> Result<(), Error> {
@@ -189,7 +134,7 @@ impl Start<'_> {
             vm.forwarder(plan.network.node_address.addr(), plan.profile.options.forwarder_port);
         Attachment {
             id: self.id().clone(),
-            pod: plan.order.owner.pod.clone(),
+            pod: plan.order.owner.holder.name().clone(),
             agent_socket: self.agent_socket.clone(),
             forwarder,
             alternative,
@@ -198,17 +143,6 @@ impl Start<'_> {
             dial_timeout,
             claim: None,
         }
-    }
-
-    /// Gives the VM up so that the evidence is saved before it goes.
-    fn never_answered(&self, vm: &ResourceId, why: &str) -> Error {
-        let name = vm.name();
-        let mut text = format!("VM {name} never answered: {why}");
-        let keep = self.vms.give_up_silent(&self.plan.order);
-        if !keep.is_zero() {
-            text += &format!("; it is kept for {keep:?}: see `peerpod-azure vm console {name}`");
-        }
-        Error::TimedOut(text)
     }
 
     /// Tells the pod's owner what a slow start is waiting for.
@@ -244,5 +178,43 @@ impl Start<'_> {
              {image}: {kind}"
         );
         self.reporter.report(Event::Ready, &text);
+    }
+}
+
+impl vms::Guest for Start<'_> {
+    type Keys = Option<ClientTls>;
+    type Error = Error;
+
+    async fn provision(&self, vm: &ResourceId) -> Result<(Secret, Self::Keys), Error> {
+        let vni = self.tunnels.claim(&self.plan.netns).await?;
+        let Provision { user_data, tls } = self.plan.provision(vm.name(), vni)?;
+        Ok((user_data, tls))
+    }
+
+    fn accepted(&self, _: &ResourceId, _: &Placement, _: &Parts) -> Instant {
+        let deadline = Instant::now() + self.plan.profile.options.proxy_timeout;
+        self.before_deadline(2).map_or(deadline, |callers| callers.min(deadline))
+    }
+
+    async fn dial(
+        &self,
+        vm: Addresses,
+        tls: &Self::Keys,
+        limit: Duration,
+    ) -> Result<Answer, Error> {
+        let deadline = Instant::now() + limit;
+        fail_point::reach("starting", &self.plan.order.owner.holder.name().name);
+        self.connect_tunnel(vm).await?;
+        let dial_timeout = deadline.saturating_duration_since(Instant::now());
+        match self.relay.attach(self.attachment(vm, tls.clone(), dial_timeout)).await {
+            Ok(()) => Ok(Answer::Ready),
+            Err(AttachError::NoAnswer(why)) => Ok(Answer::Silence(why)),
+            Err(error @ AttachError::Failed(_)) => Err(Error::Internal(error.to_string())),
+            Err(error @ AttachError::Relay(_)) => Err(Error::Unavailable(error.to_string())),
+        }
+    }
+
+    async fn hang_up(&self) -> Result<(), Error> {
+        Ok(self.tunnels.release(&self.plan.netns, &self.plan.network.interface).await?)
     }
 }

@@ -8,13 +8,12 @@ use tracing::{info, warn};
 use super::error::Error;
 use super::handle::Sandbox;
 use super::record::Tunnel;
-use super::start::LateFailure;
 use super::warm::Claimed;
 use crate::cluster::{Event, Reporter};
 use crate::pool::Pool;
 use crate::relay::{End, Relay};
 use crate::telemetry::metrics;
-use crate::vms::Vms;
+use crate::vms::{LateFailure, Vms};
 use crate::{clock, tunnel};
 
 /// A claimed VM is retagged after its pod has started, so that the two do not compete.
@@ -41,7 +40,7 @@ impl Watch<'_> {
             end = relay.ended(&sandbox.id) => Ok(end),
             never = self.follow_up(claimed.as_ref(), failure) => match never {},
         };
-        let uid = sandbox.claims.lock().pod_uid.clone();
+        let uid = sandbox.holdings.lock().pod_uid.clone();
         if let Some(claimed) = claimed
             && let Some(error) = Box::pin(claimed.failure(&sandbox.pod, uid, self.reporter)).await
         {

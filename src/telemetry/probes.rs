@@ -10,6 +10,8 @@ use axum::Router;
 use axum::extract::State;
 use axum::routing::get;
 use axum::serve::Listener;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use http_body_util::BodyExt;
@@ -76,8 +78,11 @@ impl Health {
     }
 }
 
-/// Serves the probes and the metrics for the life of the process.
-pub fn listen(options: &Options, health: &Health) -> io::Result<()> {
+/// A name, and what serves under it for as long as it is polled.
+type Server = (&'static str, BoxFuture<'static, io::Result<()>>);
+
+/// The servers of the probes and the metrics.
+pub fn listen(options: &Options, health: &Health) -> io::Result<Vec<Server>> {
     let probes = Router::new()
         .route("/startup", get(async |State::<Health>(h)| h.answer(|r| r.started)))
         .route("/readyz", get(async |State::<Health>(h)| h.answer(|r| r.unready.is_none())))
@@ -88,6 +93,7 @@ pub fn listen(options: &Options, health: &Health) -> io::Result<()> {
         ([(CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text)
     };
 
+    let mut listeners = Vec::new();
     if let Some(path) = &options.probe_socket {
         let listener = socket::bind(path).map_err(|error| {
             let fix = "set PROBE_SOCKET to a path in a writable directory";
@@ -96,15 +102,14 @@ pub fn listen(options: &Options, health: &Health) -> io::Result<()> {
                 format!("cannot listen on {}: {error}; {fix}", path.display()),
             )
         })?;
-        tokio::spawn(axum::serve(listener, probes.clone()).into_future());
+        let server = axum::serve(listener, probes.clone()).into_future();
+        listeners.push(("probe_socket", server.boxed()));
     }
-    tokio::spawn(serve_port("probes", (Ipv4Addr::LOCALHOST, options.probe_port).into(), probes));
-    tokio::spawn(serve_port(
-        "metrics",
-        options.metrics_addr,
-        Router::new().route("/metrics", get(scrape)),
-    ));
-    Ok(())
+    let probe_address = (Ipv4Addr::LOCALHOST, options.probe_port).into();
+    let metrics = Router::new().route("/metrics", get(scrape));
+    listeners.push(("probe_port", serve_port("probes", probe_address, probes).boxed()));
+    listeners.push(("metrics_port", serve_port("metrics", options.metrics_addr, metrics).boxed()));
+    Ok(listeners)
 }
 
 /// During a rollout the old daemon has the port too. Ours shares it; one that does not is outwaited.

@@ -1,24 +1,21 @@
-//! A demand in, a booting VM out: tries each size and zone that suits the pod, under fresh names.
+//! An order in, a booting VM out: does what the [`Search`] says, under fresh names.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
 use tokio::time::{Instant, timeout};
 use tracing::info;
 
-use super::disks;
-use super::entry::{Entry, Key};
+use super::entry::{Entry, Key, Machine};
 use super::error::Error;
 use super::ledger::Ledger;
-use super::progress::{Progress, Wait, numbered};
+use super::order::Order;
+use super::progress::{Progress, Wait};
+use super::search::{Exhausted, Next, Refusal, Search, Terms};
 use super::state::{Accepted, Event, Reason, State};
-use super::unavailable::{Candidate, UnavailablePlacements};
-use crate::azure::{
-    self, Azure, Demand, Disk, Fit, Image, NotCreated, Owner, Parts, Placement, Shortage, VmSpec,
-};
+use super::unavailable::UnavailablePlacements;
+use super::{disks, peer_pod};
+use crate::azure::{self, Creation, Holder, NotCreated, Placement, VmSpec};
 use crate::clock;
 use crate::cluster::{self, Reporter};
 use crate::journal::v1::{Billing, Update};
@@ -30,84 +27,51 @@ const QUOTA_WAIT: Duration = Duration::from_secs(120);
 /// Names are hashed, so more than one clash means that something else is wrong.
 const MAX_NAME_CLASHES: usize = 2;
 
-/// The VM that a pod or the pool needs.
-pub struct Order {
-    pub owner: Arc<Owner>,
-    /// The client, with the settings of the pod's profile.
-    pub azure: Azure,
-    pub profile: String,
-    /// From the pod's labels.
-    pub tags: BTreeMap<String, String>,
-    pub demand: Demand,
-    pub image: Image,
-    pub disks: Vec<Disk>,
-    pub erase_user_data: bool,
-}
-
-impl Order {
-    fn at<'a>(&'a self, placement: &'a Placement) -> Candidate<'a> {
-        Candidate { placement, profile: &self.profile, image: &self.image, disks: &self.disks }
-    }
-}
-
-/// A VM that Azure has accepted.
-pub struct Booting {
-    pub parts: Parts,
-    /// Resolves if Azure's create operation fails, which it can do after the guest has answered.
-    pub failure: BoxFuture<'static, azure::Error>,
-}
-
-/// What an acquisition draws on.
-#[derive(Clone, Copy)]
-pub(super) struct Supply<'a> {
-    pub azure: &'a Azure,
-    pub ledger: &'a Ledger,
-    pub unavailable: &'a UnavailablePlacements,
-}
-
-/// One pod's search for a VM. Dropping it is safe: each VM is in the ledger before its PUT.
-pub struct Acquisition<'a> {
-    supply: Supply<'a>,
+/// One order's VMs. Dropping it is safe: each VM is in the ledger before its PUT.
+pub(super) struct Acquisition<'a> {
+    ledger: &'a Arc<Ledger>,
+    unavailable: &'a UnavailablePlacements,
     order: &'a Order,
     reporter: &'a Reporter,
     progress: &'a Progress,
-    placement: Placement,
-    untried: Fit,
+    search: Search<'a>,
     /// The present name. It serves until Azure accepts a VM under it, or may have.
     key: Key,
     attempt: u32,
     name_clashes: usize,
-    has_waited_for_quota: bool,
     /// When the latest PUT was sent, and which of our VMs were then about to free quota.
     asked: (Instant, Vec<Entry>),
 }
 
+impl From<Exhausted> for Error {
+    fn from(Exhausted(attempts): Exhausted) -> Self {
+        Self::Exhausted(attempts)
+    }
+}
+
 impl<'a> Acquisition<'a> {
-    pub(super) async fn begin(
-        supply: Supply<'a>,
+    /// Waits for the order's disks, and chooses the first size and zone to ask for.
+    pub async fn begin(
+        ledger: &'a Arc<Ledger>,
+        unavailable: &'a UnavailablePlacements,
         order: &'a Order,
         reporter: &'a Reporter,
         progress: &'a Progress,
     ) -> Result<Self, Error> {
-        let Supply { azure, ledger, unavailable } = supply;
-        let demand = disks::wait_until_free(azure, ledger, &order.disks, &order.demand).await?;
-        let mut untried = azure.fit(&order.image, &demand).await?;
-        if order.owner.is_warm() {
-            // A larger size that stands idle is not worth its price.
-            let first = untried.placements.first().map(|it| it.size.name.clone());
-            untried.placements.retain(|it| Some(&it.size.name) == first.as_ref());
-        }
+        let Order { owner, azure, profile, image, disks, demand, .. } = order;
+        progress.wait_for(Wait::Disks);
+        let demand = disks::wait_until_free(azure, ledger, disks, demand).await?;
+        let terms = Terms { holder: &owner.holder, profile, image, disks, unavailable, progress };
         Ok(Self {
-            supply,
+            ledger,
+            unavailable,
             order,
             reporter,
             progress,
-            placement: next_placement(&mut untried, order, unavailable, progress)?,
-            untried,
-            key: name(azure, &order.owner, 0)?,
+            search: Search::new(terms, azure.fit(image, &demand).await?)?,
+            key: name(order, 0)?,
             attempt: 0,
             name_clashes: 0,
-            has_waited_for_quota: false,
             asked: (Instant::now(), Vec::new()),
         })
     }
@@ -117,24 +81,27 @@ impl<'a> Acquisition<'a> {
         &self.key.id
     }
 
+    pub fn placement(&self) -> &Placement {
+        self.search.placement()
+    }
+
     /// Asks for the VM, in one placement after another. `None` means that its name is used up: ask
     /// again, with userData for the new one.
-    pub async fn request(&mut self, user_data: &Secret) -> Result<Option<Booting>, Error> {
-        let Supply { azure, ledger, .. } = self.supply;
+    pub async fn request(&mut self, user_data: &Secret) -> Result<Option<Creation>, Error> {
+        let ledger = self.ledger;
         ledger.add(Entry::new(self.key.clone(), State::Named, !self.order.disks.is_empty()))?;
-        self.reporter.create_peer_pod(self.vm().name(), self.vm().as_str()).await;
+        // First, so that peerpod-ctrl knows of every VM that may exist.
+        let _ = peer_pod::create(ledger, &self.key, self.reporter).await;
         loop {
             match self.put(user_data).await? {
                 Ok(creation) => {
-                    let parts = creation.parts.clone();
-                    let accepted =
-                        Accepted { parts: parts.clone(), has_stray_put: creation.in_doubt };
+                    let accepted = Accepted {
+                        parts: creation.parts.clone(),
+                        has_stray_put: creation.in_doubt,
+                    };
                     ledger.try_apply(&self.key, Event::Accepted(accepted))?;
                     self.progress.accepted(self.vm().clone());
-                    return Ok(Some(Booting {
-                        parts,
-                        failure: creation.failure(azure.arm.clone()).boxed(),
-                    }));
+                    return Ok(Some(creation));
                 }
                 Err(NotCreated::Refused(error)) => {
                     ledger.try_apply(&self.key, Event::Refused)?;
@@ -164,34 +131,34 @@ impl<'a> Acquisition<'a> {
 
     /// The guest has answered.
     pub fn finish(self) -> Result<(), Error> {
-        self.supply.unavailable.note_success(self.order.at(&self.placement), self.asked.0);
-        let Order { owner, erase_user_data, .. } = self.order;
-        if *erase_user_data {
-            let update = Update { tags: None, erase_user_data: true };
-            self.supply.ledger.note(&self.key, |entry| entry.update = Some(update));
-        }
-        let event = if owner.is_warm() { Event::Warmed } else { Event::GuestAnswered };
-        Ok(self.supply.ledger.try_apply(&self.key, event)?)
+        self.unavailable.note_success(self.search.candidate(), self.asked.0);
+        let erasure = Update { tags: None, erase_user_data: true };
+        let event = match self.order.owner.holder {
+            Holder::Pool => Event::Warmed,
+            Holder::Pod(_) | Holder::Selftest => {
+                Event::GuestAnswered(self.order.erase_user_data.then_some(erasure))
+            }
+        };
+        Ok(self.ledger.try_apply(&self.key, event)?)
     }
 
-    async fn put(
-        &mut self,
-        user_data: &Secret,
-    ) -> Result<Result<azure::Creation, NotCreated>, Error> {
-        let Supply { azure, ledger, .. } = self.supply;
-        let Order { owner, profile, tags, image, disks, .. } = self.order;
+    async fn put(&mut self, user_data: &Secret) -> Result<Result<Creation, NotCreated>, Error> {
+        let Order { owner, azure, profile, tags, image, disks, .. } = self.order;
         // Taken before the PUT: a deletion that ends while Azure is refusing counts too.
-        self.asked = (Instant::now(), ledger.select(|entry| entry.state.is_leaving()));
+        self.asked = (Instant::now(), self.ledger.select(|entry| entry.state.is_leaving()));
         self.progress.wait_for(Wait::Acceptance);
-        ledger.note(&self.key, |entry| {
-            let Placement { size, is_spot, .. } = &self.placement;
-            (entry.family, entry.vcpus) = (size.family.clone(), size.vcpus);
-            entry.billing =
-                Some(Billing { size: size.name.clone(), profile: profile.clone(), spot: *is_spot });
-        });
-        ledger.try_apply(&self.key, Event::Requested)?;
+        let (id, placement) = (self.vm(), self.placement());
+        let Placement { size, is_spot: spot, .. } = placement.clone();
+        let machine = Machine {
+            family: size.family,
+            vcpus: size.vcpus,
+            billing: Some(Billing { size: size.name, profile: profile.clone(), spot }),
+            has_data_disks: !disks.is_empty(),
+            requested_at: Some(self.asked.0),
+        };
+        self.ledger.note(&self.key, |entry| entry.machine = machine);
+        self.ledger.try_apply(&self.key, Event::Requested)?;
 
-        let (id, placement) = (self.vm(), &self.placement);
         let requested =
             format!("requested VM {} of size {placement}, with the profile {profile}", id.name());
         self.reporter.report(cluster::Event::Requested, &requested);
@@ -205,69 +172,21 @@ impl<'a> Acquisition<'a> {
         let verdict = error.verdict();
         metrics().azure_failures.get_or_create(&[("code", verdict.code)]).inc();
         let Some(shortage) = verdict.shortage else { return Err(error.into()) };
-        let unavailable = self.supply.unavailable;
-        let refused = self.placement.clone();
-        if shortage == Shortage::Mismatch {
-            self.untried.placements.retain(|other| other.size != refused.size);
-            if self.untried.placements.is_empty() {
-                unavailable.note_refusal(self.order.at(&refused), shortage, verdict.code);
-                return Err(error.into());
+        let refusal = Refusal { shortage, code: verdict.code, text: &error.to_string() };
+        let mut vms = self.ledger.select(|_| true);
+        vms.extend_from_slice(&self.asked.1);
+        let leaving = match self.search.after(refusal, &vms)? {
+            Next::Fail => return Err(error.into()),
+            Next::Ask => Vec::new(),
+            Next::WaitFor(leaving) => leaving,
+            Next::TakeQuotaOf(idle) => {
+                idle.iter().for_each(|key| self.ledger.give_way(key));
+                idle
             }
-        }
-        self.progress.refused(format!("{refused}: {error}"));
-
-        // A regular VM that is there now is better than a Spot one that may be.
-        let has_regular = refused.is_spot && self.untried.placements.iter().any(|it| !it.is_spot);
-        let leaving = if has_regular || self.order.owner.is_warm() {
-            Vec::new()
-        } else {
-            self.about_to_free(shortage)
         };
-        self.has_waited_for_quota = !leaving.is_empty();
-        if leaving.is_empty() {
-            unavailable.note_refusal(self.order.at(&refused), shortage, verdict.code);
-            self.placement =
-                next_placement(&mut self.untried, self.order, unavailable, self.progress)?;
-        }
-        let warning = format!("{error}; trying {} next", self.placement);
+        let warning = format!("{error}; trying {} next", self.placement());
         self.reporter.report(cluster::Event::Warning, &warning);
         Ok(leaving)
-    }
-
-    /// Our VMs whose deletion could end the shortage. If there is none, warm or kept ones give way.
-    fn about_to_free(&self, shortage: Shortage) -> Vec<Key> {
-        let ledger = self.supply.ledger;
-        let helps = |entry: &Entry| match shortage {
-            // Spot VMs have a quota of their own.
-            _ if entry.billing.as_ref().is_some_and(|it| it.spot != self.placement.is_spot) => {
-                false
-            }
-            Shortage::FamilyQuota => entry
-                .family
-                .as_ref()
-                .zip(self.placement.size.family.as_ref())
-                .is_none_or(|(a, b)| a == b),
-            Shortage::RegionalQuota => true,
-            Shortage::Capacity | Shortage::Mismatch => false,
-        };
-        // What was freed may have been too little, and no warm VM may cost a pod its start.
-        if self.has_waited_for_quota {
-            return ledger.give_up_unclaimed(self.placement.size.vcpus, helps);
-        }
-        let now = ledger.select(|entry| entry.state.is_leaving());
-        let leaving: Vec<_> = self
-            .asked
-            .1
-            .iter()
-            .chain(&now)
-            .filter(|it| helps(it))
-            .map(|it| it.key.clone())
-            .collect();
-        if !leaving.is_empty() {
-            return leaving;
-        }
-        let warm = ledger.give_up_unclaimed(self.placement.size.vcpus, helps);
-        if warm.is_empty() { ledger.end_oldest_keeps(1, helps) } else { warm }
     }
 
     async fn wait_for_quota(&self, leaving: &[Key]) {
@@ -277,50 +196,27 @@ impl<'a> Acquisition<'a> {
         // Most often a replaced pod has met its predecessor.
         info!("waiting for this node's deletions to free quota");
         self.progress.wait_for(Wait::Quota);
-        let freed =
-            self.supply.ledger.until_none(|it| it.state.is_leaving() && leaving.contains(&it.key));
+        let freed = async {
+            for key in leaving {
+                self.ledger.until_moved_on(key, |entry| entry.state.is_leaving()).await;
+            }
+        };
         let _ = timeout(clock::limit(QUOTA_WAIT), freed).await;
     }
 
     /// Leaves the present VM to be deleted in the background, and takes the next name.
     async fn rename(&mut self) -> Result<(), Error> {
-        let Supply { azure, ledger, .. } = self.supply;
-        ledger.give_up(&self.order.owner.sandbox, Reason::Unneeded);
+        let Order { owner, azure, disks, demand, .. } = self.order;
+        self.ledger.give_up(&owner.sandbox, Reason::Unneeded);
         self.attempt += 1;
-        self.key = name(azure, &self.order.owner, self.attempt)?;
+        self.key = name(self.order, self.attempt)?;
         self.progress.wait_for(Wait::FailedVm);
-        disks::wait_until_free(azure, ledger, &self.order.disks, &self.order.demand).await.map(drop)
+        disks::wait_until_free(azure, self.ledger, disks, demand).await.map(drop)
     }
 }
 
-fn name(azure: &Azure, owner: &Arc<Owner>, attempt: u32) -> Result<Key, Error> {
-    let name = azure::vm_name(&owner.pod.name, &owner.sandbox, attempt);
+fn name(Order { owner, azure, .. }: &Order, attempt: u32) -> Result<Key, Error> {
+    let name = azure::vm_name(&owner.holder.name().name, &owner.sandbox, attempt);
     let id = azure::vm_id(&azure.options.resource_group, &name);
     Ok(Key { owner: owner.clone(), id: id.map_err(|error| Error::Name(error.to_string()))? })
-}
-
-/// Takes the best placement that Azure has not lately refused.
-fn next_placement(
-    untried: &mut Fit,
-    order: &Order,
-    unavailable: &UnavailablePlacements,
-    progress: &Progress,
-) -> Result<Placement, Error> {
-    let Fit { placements, left_out } = untried;
-    let mut attempts = progress.refusals();
-    let reason = |placement| unavailable.reason(order.at(placement));
-    let available = placements.iter().position(|placement| reason(placement).is_none());
-    // Skipping must not become an outage, so a pod with nothing else to try may test the best one.
-    let probe = || {
-        let may_probe = attempts.is_empty() && unavailable.may_probe(order.at(placements.first()?));
-        may_probe.then_some(0)
-    };
-    if let Some(index) = available.or_else(probe) {
-        return Ok(placements.remove(index));
-    }
-    attempts.extend(placements.iter().filter_map(|placement| {
-        Some(format!("{placement}: skipped after a recent {}", reason(placement)?))
-    }));
-    attempts.extend(left_out.iter().map(|size| format!("left out: {size}")));
-    Err(Error::Exhausted(numbered(&attempts)))
 }

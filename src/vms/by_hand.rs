@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
+use backon::Retryable;
 use tracing::info;
 
 use super::cloud::{AzureVm, Limits};
@@ -34,19 +35,14 @@ async fn remove(arm: &Arm, id: &ResourceId, owners: &[Owner], parts: Parts) -> R
     let cloud = AzureVm { arm, limits: &Limits::new(), id, owners, is_orphan: true };
     let state = State::Deleting(Deletion::of_found_vm(parts));
     let tracker = InMemory { state: RefCell::new(state), was_deleted: Cell::new(false) };
-    let mut waits = 0;
-    loop {
-        match delete::attempt(&cloud, &tracker).await {
-            Err(Error::Azure(error))
-                if error.has_code("NicReservedForAnotherVm") && waits < MOST_WAITS =>
-            {
-                info!("Azure still reserves the NIC of {}; waiting for it", id.name());
-                waits += 1;
-                clock::sleep(RESERVED_WAIT).await;
-            }
-            outcome => return outcome.map(|()| tracker.was_deleted.get()),
-        }
-    }
+    let is_reserved =
+        |error: &Error| matches!(error, Error::Azure(it) if it.has_code("NicReservedForAnotherVm"));
+    (|| delete::attempt(&cloud, &tracker))
+        .retry(clock::backoff(RESERVED_WAIT, RESERVED_WAIT).take(MOST_WAITS))
+        .when(is_reserved)
+        .notify(|_, _| info!("Azure still reserves the NIC of {}; waiting for it", id.name()))
+        .await?;
+    Ok(tracker.was_deleted.get())
 }
 
 struct InMemory {

@@ -9,11 +9,12 @@ use tracing::warn;
 
 use super::Options;
 use super::ages::Ages;
+use super::entry::Origin;
 use super::identity::Identity;
 use super::ledger::Ledger;
 use super::list_cost::ListCost;
 use super::ownership::{ClusterId, Evidence, Scope, Usage, may_delete};
-use crate::azure::{self, Arm, Azure, Owner, ResourceId, Vm};
+use crate::azure::{self, Arm, Azure, Holder, Owner, ResourceId, Vm};
 use crate::clock;
 use crate::cluster::{self, Cluster};
 
@@ -51,7 +52,7 @@ pub(super) async fn run(
             match orphans.await {
                 Ok(orphans) => {
                     for (vm, owner) in orphans {
-                        ledger.delete_orphan(&vm, owner, Scope::Cluster, Usage::Unused);
+                        ledger.delete_orphan(&vm, owner, Scope::Cluster, Origin::Swept);
                     }
                 }
                 // The fault may be this node's alone, so the Lease must lapse for another to take.
@@ -102,18 +103,20 @@ async fn find(
     let tagged = vms.into_iter().filter_map(|vm| vm.owner().map(|owner| (vm, owner)));
     let mut suspects: Vec<_> =
         tagged.filter(|(vm, owner)| is_deletable(vm, owner, Usage::Unused)).collect();
-    let with_own_vm: HashSet<_> =
-        suspects.iter().map(|(_, owner)| (owner.node.clone(), owner.pod.clone())).collect();
+    let with_own_vm: HashSet<_> = suspects
+        .iter()
+        .map(|(_, owner)| (owner.node.clone(), owner.holder.name().clone()))
+        .collect();
     if suspects.is_empty() {
         return Ok(suspects);
     }
     let nodes = suspects.iter().map(|(_, owner)| owner.node.as_str()).collect();
     let census = cluster.census(&nodes, grace).await?;
     suspects.retain(|(vm, owner)| {
-        let is_in_use = match owner.is_warm() {
+        let is_in_use = match &owner.holder {
             // Any peer pod that no VM of this node names may have claimed it.
-            true => census.has_peer_pod_besides(&with_own_vm, &owner.node),
-            false => census.has_pod(&owner.pod, &owner.node),
+            Holder::Pool => census.has_peer_pod_besides(&with_own_vm, &owner.node),
+            Holder::Pod(_) | Holder::Selftest => census.has_pod(owner.holder.name(), &owner.node),
         };
         is_deletable(vm, owner, if is_in_use { Usage::InUse } else { Usage::Unused })
     });

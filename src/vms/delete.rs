@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
 use super::cloud::Cloud;
@@ -31,8 +31,8 @@ pub trait Tracker {
 
 /// Makes attempts until the VM is gone. It does nothing to one that is wanted or kept.
 pub async fn until_gone(cloud: &impl Cloud, vm: &impl Tracker) {
-    let mut next_wait = clock::backoff(Duration::from_secs(2), Duration::from_secs(30));
-    loop {
+    // An attempt that succeeds is repeated too, while a late PUT may bring the VM back.
+    for wait in clock::backoff(Duration::from_secs(2), Duration::from_secs(30)) {
         if let Err(error) = attempt(cloud, vm).await {
             warn!("{error}; the deletion will be tried again");
             vm.apply(Event::DeleteFailed);
@@ -40,7 +40,7 @@ pub async fn until_gone(cloud: &impl Cloud, vm: &impl Tracker) {
         if vm.state() == State::Gone {
             return;
         }
-        clock::sleep(next_wait()).await;
+        sleep(wait).await;
     }
 }
 

@@ -11,8 +11,9 @@ use tracing::{Instrument, error_span, warn};
 
 use super::cloud::{AzureVm, Cloud, Limits};
 use super::delete::{self, Tracker};
-use super::entry::{Entry, Key};
+use super::entry::{Entry, Key, Origin};
 use super::ledger::Ledger;
+use super::peer_pod;
 use super::state::{Event, State};
 use crate::azure::Arm;
 use crate::cluster::Cluster;
@@ -21,25 +22,28 @@ use crate::{clock, printable, task};
 const SERIAL_LOG_LIMIT: Duration = Duration::from_secs(10);
 const SERIAL_LOG_BYTES: usize = 64 << 10;
 const SERIAL_LOG_LINES: usize = 30;
-const RELEASE_INTERVAL: Duration = Duration::from_secs(20);
 /// How often a kept VM is read, in case someone has deleted it.
 const KEPT_CHECK_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(super) struct Deleter {
-    pub ledger: Arc<Ledger>,
-    pub arm: Arm,
-    pub cluster: Option<Cluster>,
-    pub limits: Limits,
+    ledger: Arc<Ledger>,
+    arm: Arm,
+    cluster: Option<Cluster>,
+    limits: Limits,
 }
 
 impl Deleter {
+    pub fn new(ledger: Arc<Ledger>, arm: Arm, cluster: Option<Cluster>) -> Self {
+        Self { ledger, arm, cluster, limits: Limits::new() }
+    }
+
     pub async fn run(self, mut unwanted: UnboundedReceiver<Key>) -> Infallible {
         let this = Arc::new(self);
         let mut deletions = JoinSet::new();
         loop {
             tokio::select! {
                 Some(key) = unwanted.recv() => {
-                    let span = error_span!(parent: None, "vm", sandbox = %key.owner.sandbox, pod = %key.owner.pod);
+                    let span = error_span!(parent: None, "vm", sandbox = %key.owner.sandbox, pod = %key.owner.holder.name());
                     let this = this.clone();
                     let finish = async move { task::restarting(|| this.finish(&key)).await };
                     deletions.spawn(finish.instrument(span));
@@ -57,7 +61,7 @@ impl Deleter {
             limits: &self.limits,
             id: &key.id,
             owners: &entry.owners(),
-            is_orphan: entry.is_orphan,
+            is_orphan: entry.origin == Origin::Swept,
         };
         if entry.state.deletion().is_some_and(|deletion| deletion.wants_serial_log) {
             self.save_serial_log(key).await;
@@ -66,7 +70,7 @@ impl Deleter {
             self.keep(&cloud, key).await;
             delete::until_gone(&cloud, &InLedger(&self.ledger, key)).await;
         };
-        tokio::join!(delete, self.release_peer_pod(key));
+        tokio::join!(delete, peer_pod::release(&self.ledger, key, self.cluster.as_ref()));
         self.ledger.remove(key);
     }
 
@@ -86,33 +90,9 @@ impl Deleter {
         tokio::select! {
             () = sleep_until(until) => {}
             () = deleted_by_hand => {}
-            () = self.ledger.until_moved_on(key, State::is_kept) => {}
+            () = self.ledger.until_moved_on(key, |entry| entry.state.is_kept()) => {}
         }
         self.ledger.apply(key, Event::KeepEnded);
-    }
-
-    /// The PeerPod lets peerpod-ctrl delete the VM if we cannot, so it stays until Azure has taken
-    /// the DELETE. A kept VM's goes at once, or peerpod-ctrl would delete the VM with its pod.
-    async fn release_peer_pod(&self, key: &Key) {
-        self.ledger.until_moved_on(key, |state| matches!(state, State::Deleting(_))).await;
-        // Only the ledger knew whether a pod had claimed it.
-        let may_be_claimed =
-            key.owner.is_warm() && self.ledger.get(key).is_some_and(|entry| entry.is_orphan);
-        loop {
-            let released = match &self.cluster {
-                Some(cluster) if may_be_claimed => {
-                    cluster.release_peer_pod_anywhere(key.id.name()).await
-                }
-                Some(cluster) => {
-                    cluster.release_peer_pod(&key.owner.pod.namespace, key.id.name()).await
-                }
-                None => Ok(()),
-            };
-            self.ledger.note(key, |entry| entry.release_was_tried = true);
-            let Err(error) = released else { return };
-            warn!("cannot release PeerPod {}: {error}; it will be tried again", key.id.name());
-            clock::sleep(RELEASE_INTERVAL).await;
-        }
     }
 
     /// Logs the end of the serial log. It is best effort, and must not hold up the deletion.
@@ -139,9 +119,6 @@ impl Tracker for InLedger<'_> {
     }
 
     fn apply(&self, event: Event) {
-        if matches!(event, Event::DeleteFailed) {
-            self.0.note(self.1, |entry| entry.has_failed = true);
-        }
         self.0.apply(self.1, event);
     }
 }

@@ -1,4 +1,4 @@
-//! One VM in the ledger: its state, and what is noted beside it.
+//! One VM in the ledger: its state, and what holds for it in every state.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::record;
 use super::state::State;
-use crate::azure::{Owner, ResourceId};
+use crate::azure::{Holder, Owner, ResourceId};
 use crate::journal::v1;
 use crate::pod::SandboxId;
 
@@ -23,40 +23,50 @@ pub struct Key {
 pub struct Entry {
     pub key: Key,
     pub state: State,
-    /// The quota that it draws on and how much, if known.
+    pub origin: Origin,
+    pub machine: Machine,
+    pub peer_pod: PeerPod,
+}
+
+/// How a VM came to be its owner's.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Ordered,
+    /// From the pool. Its tags keep the sandbox id that it had there until it is retagged.
+    Claimed {
+        warm_sandbox: SandboxId,
+    },
+    /// Found by its tags, after a StopVM for a sandbox with no record.
+    Stopped,
+    /// Found by a sweep, so no pod waits for its deletion.
+    Swept,
+}
+
+/// What was asked of Azure, as far as that is known.
+#[derive(Clone, Debug, Default)]
+pub struct Machine {
+    /// The quota that it draws on, and how much.
     pub family: Option<String>,
     pub vcpus: u32,
     pub billing: Option<v1::Billing>,
-    /// The sandbox id that it had as a warm VM, which its tags keep until it is retagged.
-    pub warm_sandbox: Option<SandboxId>,
-    pub update: Option<v1::Update>,
     pub has_data_disks: bool,
-    /// A sweep found it, so no pod waits for its deletion.
-    pub is_orphan: bool,
-    /// When it was given up, or stopped being kept.
-    pub since: Instant,
-    /// A shutdown waits for one try at the deletion and at the PeerPod, and leaves the rest to the
-    /// next daemon.
-    pub has_failed: bool,
-    pub release_was_tried: bool,
+    pub requested_at: Option<Instant>,
+}
+
+/// The VM's PeerPod object, whose life runs beside the VM's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PeerPod {
+    /// Its POST may yet take effect.
+    Creating,
+    MayExist,
+    /// A shutdown waits for this one try, and leaves the rest to the next daemon.
+    ReleaseTried,
 }
 
 impl Entry {
     pub fn new(key: Key, state: State, has_data_disks: bool) -> Self {
-        Self {
-            key,
-            state,
-            family: None,
-            vcpus: 0,
-            billing: None,
-            warm_sandbox: None,
-            update: None,
-            has_data_disks,
-            is_orphan: false,
-            since: Instant::now(),
-            has_failed: false,
-            release_was_tried: false,
-        }
+        let machine = Machine { has_data_disks, ..Machine::default() };
+        Self { key, state, origin: Origin::Ordered, machine, peer_pod: PeerPod::MayExist }
     }
 
     /// The VMs of a record that an earlier daemon left.
@@ -65,47 +75,45 @@ impl Entry {
         let restore = |vm: &v1::Vm| {
             let key = Key { owner: owner.clone(), id: record::read_id(&vm.id)? };
             let state = record::read_state(vm, record.running, longest_keep, Timestamp::now())?;
-            let warm_sandbox = vm.warm_sandbox.as_deref().map(str::parse).transpose();
-            Ok(Self {
-                family: vm.family.clone(),
-                billing: vm.billing.clone(),
-                warm_sandbox: warm_sandbox.map_err(|error| format!("{error}"))?,
-                update: vm.update.clone(),
-                ..Self::new(key, state, !record.volumes.is_empty())
-            })
+            let mut entry = Self::new(key, state, !record.volumes.is_empty());
+            (entry.machine.family, entry.machine.billing) = (vm.family.clone(), vm.billing.clone());
+            if let Some(id) = &vm.warm_sandbox {
+                let warm_sandbox = id.parse().map_err(|error| format!("{error}"))?;
+                entry.origin = Origin::Claimed { warm_sandbox };
+            }
+            Ok(entry)
         };
         record.vms.iter().map(restore).collect()
     }
 
     pub(super) fn stored(&self) -> v1::Vm {
         v1::Vm {
-            billing: self.billing.clone(),
-            warm_sandbox: self.warm_sandbox.as_ref().map(ToString::to_string),
-            update: self.update.clone(),
-            ..record::write_vm(&self.key.id, self.family.clone(), &self.state)
+            billing: self.machine.billing.clone(),
+            warm_sandbox: self.warm_sandbox().map(ToString::to_string),
+            ..record::write_vm(&self.key.id, self.machine.family.clone(), &self.state)
         }
     }
 
-    pub fn is_of(&self, sandbox: &SandboxId) -> bool {
-        self.key.owner.sandbox == *sandbox
+    pub fn warm_sandbox(&self) -> Option<&SandboxId> {
+        match &self.origin {
+            Origin::Claimed { warm_sandbox } => Some(warm_sandbox),
+            Origin::Ordered | Origin::Stopped | Origin::Swept => None,
+        }
+    }
+
+    pub fn holder(&self) -> &Holder {
+        &self.key.owner.holder
     }
 
     /// Whom its tags may name while it is still ours.
     pub fn owners(&self) -> Vec<Owner> {
         let owner = Owner::clone(&self.key.owner);
-        let warm = self.warm_sandbox.clone().map(|sandbox| {
-            let Owner { cluster, cluster_uid, node, .. } = owner.clone();
-            Owner::warm(cluster, cluster_uid, node, sandbox)
-        });
-        [owner].into_iter().chain(warm).collect()
+        let in_pool = |sandbox| Owner { sandbox, holder: Holder::Pool, ..owner.clone() };
+        self.warm_sandbox().cloned().map(in_pool).into_iter().chain([owner]).collect()
     }
 
     /// Whether it is in the pool, or on its way there.
     pub fn is_unclaimed(&self) -> bool {
-        self.key.owner.is_warm() && self.state.is_wanted()
-    }
-
-    pub fn is_pending_deletion(&self) -> bool {
-        !self.state.is_wanted() && !self.state.is_kept()
+        *self.holder() == Holder::Pool && self.state.is_wanted()
     }
 }

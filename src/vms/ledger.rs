@@ -1,4 +1,7 @@
 //! Every VM that this node answers for. It is the only writer of their records.
+//!
+//! A change costs the same however many VMs there are: it touches one record, and wakes only those
+//! who wait for that record or for the whole ledger.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -9,10 +12,11 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 use tracing::{error, warn};
 
-use super::entry::{Entry, Key};
-use super::ownership::{Scope, Usage};
+use super::entry::{Entry, Key, Origin};
+use super::ownership::Scope;
 use super::record;
 use super::state::{Deletion, Event, Reason, State};
 use crate::azure::{Owner, Parts, Vm};
@@ -21,22 +25,30 @@ use crate::journal::{self, Journal, v1};
 use crate::pod::SandboxId;
 use crate::telemetry::metrics;
 
-type Entries = HashMap<SandboxId, Vec<Entry>>;
+const METRICS_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Ledger {
-    entries: watch::Sender<Entries>,
-    journal: Arc<Journal>,
+    records: watch::Sender<HashMap<SandboxId, Record>>,
+    /// `selftest` has none.
+    journal: Option<Arc<Journal>>,
     unwanted: mpsc::UnboundedSender<Key>,
-    /// Up to when the VMs' time has been counted.
-    metered: Mutex<Instant>,
+    gave_way: Mutex<HashMap<SandboxId, CancellationToken>>,
+}
+
+/// One sandbox's VMs.
+struct Record {
+    entries: Vec<Entry>,
+    changed: watch::Sender<()>,
+    /// Up to when their time has been counted.
+    metered: Instant,
 }
 
 impl Ledger {
     /// The receiver gets each VM once, when it stops being wanted.
-    pub fn new(journal: Arc<Journal>) -> (Self, mpsc::UnboundedReceiver<Key>) {
+    pub fn new(journal: Option<Arc<Journal>>) -> (Self, mpsc::UnboundedReceiver<Key>) {
         let (unwanted, receiver) = mpsc::unbounded_channel();
-        let metered = Mutex::new(Instant::now());
-        (Self { entries: watch::Sender::default(), journal, unwanted, metered }, receiver)
+        let (records, gave_way) = Default::default();
+        (Self { records, journal, unwanted, gave_way }, receiver)
     }
 
     /// Takes a VM on. Its owner's record must be open.
@@ -54,11 +66,12 @@ impl Ledger {
 
     /// Takes on a VM that has no record, and deletes it as surely as any other, unless it is known
     /// already or its sandbox id has another use here.
-    pub fn delete_orphan(&self, vm: &Vm, owner: Owner, scope: Scope<'_>, usage: Usage) {
+    pub fn delete_orphan(&self, vm: &Vm, owner: Owner, scope: Scope<'_>, origin: Origin) {
+        let Some(journal) = &self.journal else { return };
         let sandbox = owner.sandbox.clone();
         let key = Key { owner: Arc::new(owner), id: vm.id.clone() };
-        let known = self.select(|entry| entry.is_of(&sandbox));
-        let is_new = self.journal.status(&sandbox) == journal::Status::Absent;
+        let known = self.of(&sandbox);
+        let is_new = journal.status(&sandbox) == journal::Status::Absent;
         let joins_others = !known.is_empty()
             && known.iter().all(|it| {
                 it.key.owner == key.owner && it.key.id != key.id && !it.state.is_wanted()
@@ -66,17 +79,17 @@ impl Ledger {
         if !is_new && !joins_others {
             return;
         }
-        warn!(%sandbox, pod = %key.owner.pod, "sweeping VM {}", vm.id.name());
+        warn!(%sandbox, pod = %key.owner.holder.name(), "sweeping VM {}", vm.id.name());
         let scope = if scope == Scope::Cluster { "cluster" } else { "node" };
         metrics().swept_vms.get_or_create(&[("scope", scope)]).inc();
         if is_new {
-            log(self.journal.hold(&sandbox, record::empty_record(&key.owner)));
+            log(journal.hold(&sandbox, record::empty_record(&key.owner)));
         }
         let deletion = Deletion::of_found_vm(Parts::of(vm, true));
         let entry = Entry::new(key, State::Deleting(deletion), vm.has_data_disks);
-        log(self.add(Entry { is_orphan: usage != Usage::Stopped, ..entry }));
+        log(self.add(Entry { origin, ..entry }));
         if is_new {
-            log(self.journal.release(&sandbox));
+            log(journal.release(&sandbox));
         }
     }
 
@@ -84,11 +97,8 @@ impl Ledger {
     pub fn try_apply(&self, key: &Key, event: Event) -> Result<(), journal::Error> {
         self.change(&key.owner.sandbox, |entries| {
             let Some(entry) = entries.iter_mut().find(|entry| entry.key == *key) else { return };
-            let (was_wanted, was_kept) = (entry.state.is_wanted(), entry.state.is_kept());
+            let was_wanted = entry.state.is_wanted();
             entry.state = std::mem::replace(&mut entry.state, State::Gone).after(event);
-            if (was_wanted, was_kept) != (entry.state.is_wanted(), entry.state.is_kept()) {
-                entry.since = Instant::now();
-            }
             if was_wanted && !entry.state.is_wanted() {
                 let _ = self.unwanted.send(key.clone());
             }
@@ -102,9 +112,31 @@ impl Ledger {
 
     /// From here on the journal says that every VM of the sandbox is to go.
     pub fn give_up(&self, sandbox: &SandboxId, reason: Reason) {
-        for entry in self.select(|entry| entry.is_of(sandbox) && entry.state.is_wanted()) {
+        for entry in self.of(sandbox).iter().filter(|entry| entry.state.is_wanted()) {
             self.apply(&entry.key, Event::GivenUp { reason, at: Timestamp::now() });
         }
+    }
+
+    /// Frees the room or the quota of a warm or a kept VM.
+    pub fn give_way(&self, key: &Key) {
+        let is_kept = self.get(key).is_some_and(|entry| entry.state.is_kept());
+        if let Some(signal) = self.gave_way.lock().get(&key.owner.sandbox) {
+            signal.cancel();
+        }
+        let kind = if is_kept { "kept" } else { "warm" };
+        warn!("the {kind} VM {} gives way to a pod", key.id.name());
+        let given_up = Event::GivenUp { reason: Reason::Unneeded, at: Timestamp::now() };
+        self.apply(key, if is_kept { Event::KeepEnded } else { given_up });
+    }
+
+    /// Fires when a VM of this record of the pool gives way. [`Self::close_warm`] ends it.
+    pub fn open_warm(&self, sandbox: &SandboxId) -> CancellationToken {
+        self.gave_way.lock().entry(sandbox.clone()).or_default().clone()
+    }
+
+    pub fn close_warm(&self, sandbox: &SandboxId) {
+        self.gave_way.lock().remove(sandbox);
+        self.give_up(sandbox, Reason::Unneeded);
     }
 
     /// Moves a warm VM to the record of `owner`, whose it is from then on, whatever its tags say.
@@ -121,57 +153,18 @@ impl Ledger {
         // A crash between the two writes leaves it in both records. Neither is running, so it goes.
         let added = self.add(Entry {
             key: Key { owner, id: warm.id.clone() },
-            state: entry.state.after(Event::Claimed),
-            warm_sandbox: Some(warm.owner.sandbox.clone()),
-            update: Some(update),
+            state: entry.state.after(Event::Claimed(update)),
+            origin: Origin::Claimed { warm_sandbox: warm.owner.sandbox.clone() },
             ..entry
         });
         let removed = self.change(&warm.owner.sandbox, |all| all.retain(|it| it.key != *warm));
         added.and(removed).map(|()| true)
     }
 
-    /// Gives up the newest unclaimed VMs that `chosen` picks until `vcpus` are freed, and returns them.
-    pub fn give_up_unclaimed(&self, vcpus: u32, chosen: impl Fn(&Entry) -> bool) -> Vec<Key> {
-        let mut unclaimed =
-            self.select(|it| it.is_unclaimed() && it.state != State::Named && chosen(it));
-        unclaimed.sort_by_key(|entry| entry.since);
-        let (mut freed, mut keys) = (0, Vec::new());
-        while freed < vcpus.max(1)
-            && let Some(Entry { key, vcpus, .. }) = unclaimed.pop()
-        {
-            warn!("the warm VM {} gives way to a pod", key.id.name());
-            self.give_up(&key.owner.sandbox, Reason::Unneeded);
-            freed += vcpus.max(1);
-            keys.push(key);
-        }
-        keys
-    }
-
-    /// Notes that the VM has been changed as its record asked.
-    pub fn finish_update(&self, key: &Key) {
-        self.note(key, |entry| entry.update = None);
-        log(self.change(&key.owner.sandbox, |_| ()));
-    }
-
-    /// Starts deleting up to `count` of the kept VMs that `chosen` picks, and returns them.
-    pub fn end_oldest_keeps(&self, count: usize, chosen: impl Fn(&Entry) -> bool) -> Vec<Key> {
-        let mut kept = self.select(|entry| entry.state.is_kept() && chosen(entry));
-        kept.sort_by_key(|entry| entry.state.deletion().map(|deletion| deletion.due));
-        let keys: Vec<_> = kept.into_iter().take(count).map(|entry| entry.key).collect();
-        for key in &keys {
-            warn!("the kept VM {} gives way to a pod", key.id.name());
-            self.apply(key, Event::KeepEnded);
-        }
-        keys
-    }
-
     /// Changes what is noted beside a VM's state. The next move writes it.
     pub fn note(&self, key: &Key, note: impl FnOnce(&mut Entry)) {
-        self.entries.send_modify(|all| {
-            let mut entries = all.get_mut(&key.owner.sandbox).into_iter().flatten();
-            if let Some(entry) = entries.find(|entry| entry.key == *key) {
-                note(entry);
-            }
+        self.modify(&key.owner.sandbox, |entries| {
+            entries.iter_mut().find(|entry| entry.key == *key).map(note);
         });
     }
 
@@ -180,62 +173,65 @@ impl Ledger {
     }
 
     pub fn get(&self, key: &Key) -> Option<Entry> {
-        self.entries.borrow().get(&key.owner.sandbox)?.iter().find(|it| it.key == *key).cloned()
+        self.of(&key.owner.sandbox).into_iter().find(|entry| entry.key == *key)
+    }
+
+    pub fn of(&self, sandbox: &SandboxId) -> Vec<Entry> {
+        self.records.borrow().get(sandbox).map(|it| it.entries.clone()).unwrap_or_default()
     }
 
     pub fn select(&self, chosen: impl Fn(&Entry) -> bool) -> Vec<Entry> {
-        self.entries.borrow().values().flatten().filter(|entry| chosen(entry)).cloned().collect()
+        entries(&self.records.borrow()).filter(|entry| chosen(entry)).cloned().collect()
+    }
+
+    pub fn count(&self, chosen: impl Fn(&Entry) -> bool) -> usize {
+        entries(&self.records.borrow()).filter(|entry| chosen(entry)).count()
     }
 
     pub fn has(&self, chosen: impl Fn(&Entry) -> bool) -> bool {
-        self.entries.borrow().values().flatten().any(chosen)
+        entries(&self.records.borrow()).any(chosen)
     }
 
     /// Waits until no entry is one that `chosen` picks.
     pub async fn until_none(&self, chosen: impl Fn(&Entry) -> bool) {
-        self.until(|all| !all.values().flatten().any(&chosen)).await;
+        // We hold the sender, so the channel cannot close.
+        let _ = self.records.subscribe().wait_for(|all| !entries(all).any(&chosen)).await;
     }
 
     pub async fn until_any(&self, chosen: impl Fn(&Entry) -> bool) {
-        self.until(|all| all.values().flatten().any(&chosen)).await;
+        let _ = self.records.subscribe().wait_for(|all| entries(all).any(&chosen)).await;
     }
 
-    /// Waits until one VM is no longer in a state that `is_still` picks.
-    pub async fn until_moved_on(&self, key: &Key, is_still: impl Fn(&State) -> bool) {
-        self.until(|all| {
-            let mut entries = all.get(&key.owner.sandbox).into_iter().flatten();
-            !entries.any(|entry| is_still(&entry.state) && entry.key == *key)
-        })
-        .await;
-    }
-
-    async fn until(&self, condition: impl FnMut(&Entries) -> bool) {
-        // We hold the sender, so the channel cannot close.
-        let _ = self.entries.subscribe().wait_for(condition).await;
-    }
-
-    /// Keeps the VM seconds and the age of the oldest deletion current between changes.
-    pub async fn report(&self) -> Infallible {
-        loop {
-            self.until_any(|_| true).await;
-            clock::sleep(Duration::from_secs(5)).await;
-            self.meter();
-            self.update_metrics();
+    /// Waits until none of one sandbox's VMs is one that `chosen` picks.
+    pub async fn until_none_of(&self, sandbox: &SandboxId, chosen: impl Fn(&Entry) -> bool) {
+        let subscribe = || {
+            let records = self.records.borrow();
+            let record = records.get(sandbox).filter(|it| it.entries.iter().any(&chosen))?;
+            Some(record.changed.subscribe())
+        };
+        while let Some(mut changes) = subscribe() {
+            // The channel closes with the record's last VM.
+            let _ = changes.changed().await;
         }
     }
 
-    fn meter(&self) {
-        let seconds =
-            std::mem::replace(&mut *self.metered.lock(), Instant::now()).elapsed().as_secs_f64();
-        let all = self.entries.borrow();
-        for entry in all.values().flatten().filter(|entry| entry.state.is_billed()) {
-            let Some(v1::Billing { size, profile, spot }) = entry.billing.clone() else { continue };
-            if matches!(entry.state, State::Warm(_)) {
-                let labels = [("profile", profile.clone())];
-                metrics().warm_idle_seconds.get_or_create(&labels).inc_by(seconds);
-            }
-            let labels = [("size", size), ("profile", profile), ("spot", spot.to_string())];
-            metrics().vm_seconds.get_or_create(&labels).inc_by(seconds);
+    /// Waits until one VM is gone, or no longer as `is_still` says.
+    pub async fn until_moved_on(&self, key: &Key, is_still: impl Fn(&Entry) -> bool) {
+        self.until_none_of(&key.owner.sandbox, |entry| entry.key == *key && is_still(entry)).await;
+    }
+
+    /// Keeps the VM seconds and the age of the oldest deletion current between changes.
+    pub async fn keep_metrics(&self) -> Infallible {
+        loop {
+            self.until_any(|_| true).await;
+            clock::sleep(METRICS_INTERVAL).await;
+            self.records.send_if_modified(|all| {
+                all.values_mut().for_each(Record::meter);
+                let pending = entries(all).filter_map(|entry| entry.state.pending_deletion());
+                let oldest = pending.map(|deletion| deletion.since).min();
+                metrics().oldest_deletion.set(oldest.map_or(0, |it| it.elapsed().as_secs() as i64));
+                false
+            });
         }
     }
 
@@ -244,27 +240,59 @@ impl Ledger {
         sandbox: &SandboxId,
         change: impl FnOnce(&mut Vec<Entry>),
     ) -> Result<(), journal::Error> {
-        self.meter();
         let mut vms = Vec::new();
-        self.entries.send_modify(|all| {
-            let entries = all.entry(sandbox.clone()).or_default();
+        self.modify(sandbox, |entries| {
             change(entries);
             vms.extend(entries.iter().map(Entry::stored));
-            if entries.is_empty() {
+        });
+        self.journal.as_ref().map_or(Ok(()), |it| it.update(sandbox, |record| record.vms = vms))
+    }
+
+    fn modify(&self, sandbox: &SandboxId, change: impl FnOnce(&mut Vec<Entry>)) {
+        self.records.send_modify(|all| {
+            let record = all.entry(sandbox.clone()).or_insert_with(Record::new);
+            record.meter();
+            let pending_before = record.pending_deletions();
+            change(&mut record.entries);
+            metrics().pending_deletions.inc_by(record.pending_deletions() - pending_before);
+            if metrics().pending_deletions.get() == 0 {
+                metrics().oldest_deletion.set(0);
+            }
+            record.changed.send_replace(());
+            if record.entries.is_empty() {
                 all.remove(sandbox);
             }
         });
-        self.update_metrics();
-        self.journal.update(sandbox, |record| record.vms = vms)
+    }
+}
+
+impl Record {
+    fn new() -> Self {
+        Self { entries: Vec::new(), changed: watch::Sender::default(), metered: Instant::now() }
     }
 
-    fn update_metrics(&self) {
-        let all = self.entries.borrow();
-        let pending = all.values().flatten().filter(|entry| entry.is_pending_deletion());
-        metrics().pending_deletions.set(pending.clone().count() as i64);
-        let oldest = pending.map(|entry| entry.since).min();
-        metrics().oldest_deletion.set(oldest.map_or(0, |since| since.elapsed().as_secs() as i64));
+    fn pending_deletions(&self) -> i64 {
+        self.entries.iter().filter_map(|entry| entry.state.pending_deletion()).count() as i64
     }
+
+    fn meter(&mut self) {
+        let seconds = std::mem::replace(&mut self.metered, Instant::now()).elapsed().as_secs_f64();
+        for entry in self.entries.iter().filter(|entry| entry.state.is_billed()) {
+            let Some(v1::Billing { size, profile, spot }) = entry.machine.billing.clone() else {
+                continue;
+            };
+            if matches!(entry.state, State::Warm(_)) {
+                let labels = [("profile", profile.clone())];
+                metrics().warm_idle_seconds.get_or_create(&labels).inc_by(seconds);
+            }
+            let labels = [("size", size), ("profile", profile), ("spot", spot.to_string())];
+            metrics().vm_seconds.get_or_create(&labels).inc_by(seconds);
+        }
+    }
+}
+
+fn entries(records: &HashMap<SandboxId, Record>) -> impl Iterator<Item = &Entry> {
+    records.values().flat_map(|record| &record.entries)
 }
 
 pub(super) fn log(outcome: Result<(), journal::Error>) {

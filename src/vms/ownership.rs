@@ -15,7 +15,7 @@ pub struct ClusterId {
 
 /// What a VM's tags say about its cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Claim {
+pub enum Match {
     /// It has our UID, whatever its name.
     ByUid,
     /// It has no UID, and has our name.
@@ -27,13 +27,13 @@ pub enum Claim {
 }
 
 impl ClusterId {
-    pub fn claim(&self, owner: &Owner) -> Claim {
+    pub fn compare(&self, owner: &Owner) -> Match {
         match (&owner.cluster_uid, &self.uid) {
-            (Some(theirs), Some(ours)) if theirs == ours => Claim::ByUid,
-            (Some(_), Some(_)) => Claim::Foreign,
-            _ if owner.cluster != self.name => Claim::Foreign,
-            (None, _) if self.name.is_some() => Claim::ByName,
-            _ => Claim::Unproven,
+            (Some(theirs), Some(ours)) if theirs == ours => Match::ByUid,
+            (Some(_), Some(_)) => Match::Foreign,
+            _ if owner.cluster != self.name => Match::Foreign,
+            (None, _) if self.name.is_some() => Match::ByName,
+            _ => Match::Unproven,
         }
     }
 }
@@ -90,11 +90,11 @@ pub fn may_delete(
     vm: Evidence<'_>,
 ) -> Result<(), Keep> {
     let owner = vm.owner.ok_or(Keep::NotAPodVm)?;
-    let is_ours = match (us.claim(owner), scope) {
-        (Claim::ByUid, _) | (Claim::ByName, Scope::Node(_)) => true,
+    let is_ours = match (us.compare(owner), scope) {
+        (Match::ByUid, _) | (Match::ByName, Scope::Node(_)) => true,
         // The node's name and a sandbox id that its own runtime has just given are proof enough.
-        (Claim::Unproven, Scope::Node(_)) => vm.usage == Usage::Stopped,
-        (Claim::ByName | Claim::Unproven, Scope::Cluster) | (Claim::Foreign, _) => false,
+        (Match::Unproven, Scope::Node(_)) => vm.usage == Usage::Stopped,
+        (Match::ByName | Match::Unproven, Scope::Cluster) | (Match::Foreign, _) => false,
     };
     if !is_ours {
         return Err(Keep::NotProvablyOurs);
@@ -117,17 +117,17 @@ pub fn may_delete(
 
 #[cfg(test)]
 mod tests {
-    use super::Claim::{ByName, ByUid, Foreign, Unproven};
+    use super::Match::{ByName, ByUid, Foreign, Unproven};
     use super::*;
-    use crate::pod::PodName;
+    use crate::azure::Holder;
 
     const GRACE: Duration = Duration::from_secs(300);
     const NAMES: [Option<&str>; 3] = [None, Some("ours"), Some("other")];
 
-    /// Our name and UID, then the claim for each pair of tags: a row for each name in [`NAMES`],
+    /// Our name and UID, then the match for each pair of tags: a row for each name in [`NAMES`],
     /// and a column for each UID.
-    type Table = (Option<&'static str>, Option<&'static str>, [[Claim; 3]; 3]);
-    const CLAIMS: [Table; 3] = [
+    type Table = (Option<&'static str>, Option<&'static str>, [[Match; 3]; 3]);
+    const MATCHES: [Table; 3] = [
         (None, None, [[Unproven; 3], [Foreign; 3], [Foreign; 3]]),
         (Some("ours"), None, [[Foreign; 3], [ByName, Unproven, Unproven], [Foreign; 3]]),
         (
@@ -137,8 +137,8 @@ mod tests {
         ),
     ];
 
-    /// The sweep, the VM's node, the claims, the usage, and whether it has to be old.
-    type Deletable = (Scope<'static>, &'static [&'static str], &'static [Claim], Usage, bool);
+    /// The sweep, the VM's node, the matches, the usage, and whether it has to be old.
+    type Deletable = (Scope<'static>, &'static [&'static str], &'static [Match], Usage, bool);
     /// The only cases in which a VM may go, if it is not going already.
     const DELETABLE: [Deletable; 4] = [
         (Scope::Node("here"), &["here"], &[ByUid, ByName], Usage::Unused, true),
@@ -153,11 +153,11 @@ mod tests {
             cluster_uid: uid.map(Into::into),
             node: node.into(),
             sandbox: "s".parse().unwrap(),
-            pod: PodName { namespace: "n".into(), name: "p".into() },
+            holder: Holder::Selftest,
         }
     }
 
-    fn check_every_state(us: &ClusterId, owner: &Owner, claim: Claim) {
+    fn check_every_state(us: &ClusterId, owner: &Owner, matched: Match) {
         let ages = [None, Some(Duration::ZERO), Some(GRACE - Duration::from_nanos(1)), Some(GRACE)];
         for scope in [Scope::Node("here"), Scope::Cluster] {
             for usage in [Usage::InUse, Usage::Unknown, Usage::Unused, Usage::Stopped] {
@@ -167,7 +167,7 @@ mod tests {
                     let is_listed = DELETABLE.iter().any(|row| {
                         (row.0, row.3) == (scope, usage)
                             && row.1.contains(&&*owner.node)
-                            && row.2.contains(&claim)
+                            && row.2.contains(&matched)
                             && (!row.4 || age == Some(GRACE))
                     });
                     let vm = Evidence { owner: Some(owner), age, is_deleting, usage };
@@ -186,14 +186,14 @@ mod tests {
 
     #[test]
     fn every_combination_of_inputs_has_its_verdict() {
-        for (name, uid, table) in CLAIMS {
+        for (name, uid, table) in MATCHES {
             let us = ClusterId { name: name.map(Into::into), uid: uid.map(Into::into) };
             for (their_name, row) in NAMES.into_iter().zip(table) {
-                for (their_uid, claim) in NAMES.into_iter().zip(row) {
+                for (their_uid, matched) in NAMES.into_iter().zip(row) {
                     for node in ["here", "there"] {
                         let owner = owner(their_name, their_uid, node);
-                        assert_eq!(us.claim(&owner), claim, "{us:?} {owner:?}");
-                        check_every_state(&us, &owner, claim);
+                        assert_eq!(us.compare(&owner), matched, "{us:?} {owner:?}");
+                        check_every_state(&us, &owner, matched);
                     }
                 }
             }

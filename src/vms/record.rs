@@ -6,15 +6,16 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::state::{Accepted, Deletion, State, WATCH};
-use crate::azure::{Owner, Parts, ResourceId};
+use crate::azure::{Holder, Owner, Parts, ResourceId};
 use crate::clock;
 use crate::journal::v1;
 use crate::pod::PodName;
 
 /// A record for `owner` with nothing in it yet.
 pub fn empty_record(owner: &Owner) -> v1::Record {
-    let Owner { cluster, cluster_uid, node, sandbox, pod } = owner.clone();
-    let pod = v1::PodName { namespace: pod.namespace, name: pod.name };
+    let Owner { cluster, cluster_uid, node, sandbox, holder } = owner.clone();
+    let PodName { namespace, name } = holder.name().clone();
+    let pod = v1::PodName { namespace, name };
     let owner = v1::Owner { cluster, cluster_uid, node, sandbox: sandbox.to_string(), pod };
     v1::Record { version: v1::VERSION, owner, ..v1::Record::default() }
 }
@@ -22,8 +23,8 @@ pub fn empty_record(owner: &Owner) -> v1::Record {
 pub fn read_owner(owner: &v1::Owner) -> Result<Owner, String> {
     let v1::Owner { cluster, cluster_uid, node, sandbox, pod } = owner.clone();
     let sandbox = sandbox.parse().map_err(|error| format!("{error}"))?;
-    let pod = PodName { namespace: pod.namespace, name: pod.name };
-    Ok(Owner { cluster, cluster_uid, node, sandbox, pod })
+    let holder = Holder::named(PodName { namespace: pod.namespace, name: pod.name });
+    Ok(Owner { cluster, cluster_uid, node, sandbox, holder })
 }
 
 pub(super) fn write_vm(id: &ResourceId, family: Option<String>, state: &State) -> v1::Vm {
@@ -31,9 +32,12 @@ pub(super) fn write_vm(id: &ResourceId, family: Option<String>, state: &State) -
     match state {
         State::Named => named,
         State::InDoubt => v1::Vm { in_doubt: true, ..named },
-        State::Booting(vm) | State::Warm(vm) | State::InUse(vm) => {
-            v1::Vm { parts: vec![write_parts(&vm.parts)], in_doubt: vm.has_stray_put, ..named }
-        }
+        State::Booting(vm) | State::Warm(vm) | State::InUse(vm, _) => v1::Vm {
+            parts: vec![write_parts(&vm.parts)],
+            in_doubt: vm.has_stray_put,
+            update: state.update().cloned(),
+            ..named
+        },
         State::Kept { deletion, .. }
         | State::Deleting(deletion)
         | State::DeleteAccepted(deletion)
@@ -63,17 +67,17 @@ pub(super) fn read_state(
     let parts: Vec<Parts> = vm.parts.iter().map(read_parts).collect::<Result<_, _>>()?;
     if is_running && vm.delete_at.is_none() {
         let parts = parts.into_iter().next().unwrap_or_default();
-        return Ok(State::InUse(Accepted { parts, has_stray_put: vm.in_doubt }));
+        return Ok(State::InUse(Accepted { parts, has_stray_put: vm.in_doubt }, vm.update.clone()));
     }
 
     let due = vm.delete_at.unwrap_or(now);
     let overdue = Duration::try_from(now.duration_since(due)).unwrap_or_default();
     let watch = clock::scaled(WATCH).saturating_sub(overdue);
     let deletion = Deletion {
-        due,
         parts,
         watch_until: vm.in_doubt.then(|| Instant::now() + watch),
         wants_serial_log: vm.never_answered,
+        ..Deletion::at(due)
     };
     let keep = Duration::try_from(due.duration_since(now)).unwrap_or_default().min(longest_keep);
     if vm.never_answered && !keep.is_zero() {

@@ -19,6 +19,7 @@ use tokio::time::Instant;
 
 use crate::azure::Parts;
 use crate::clock;
+use crate::journal::v1::Update;
 
 /// How long after an unanswered PUT its VM may still appear.
 pub const WATCH: Duration = Duration::from_secs(600);
@@ -33,7 +34,8 @@ pub enum State {
     Booting(Accepted),
     /// Its guest has answered, and it waits for a pod.
     Warm(Accepted),
-    InUse(Accepted),
+    /// With what has yet to be changed on it.
+    InUse(Accepted, Option<Update>),
     /// Its guest never answered, and `KEEP_FAILED_VMS` leaves it for diagnosis.
     Kept {
         until: Instant,
@@ -67,6 +69,10 @@ pub struct Deletion {
     pub watch_until: Option<Instant>,
     /// The guest never answered, so the serial log is worth saving first.
     pub wants_serial_log: bool,
+    /// When it was given up, or stopped being kept.
+    pub since: Instant,
+    /// A shutdown waits for one try, and leaves the rest to the next daemon.
+    pub has_failed: bool,
 }
 
 /// Why a sandbox gives a VM up.
@@ -83,10 +89,12 @@ pub enum Event {
     /// Azure made nothing, and will make nothing.
     Refused,
     Accepted(Accepted),
-    GuestAnswered,
+    GuestAnswered(Option<Update>),
     /// The guest of a VM that was made for no pod has answered.
     Warmed,
-    Claimed,
+    Claimed(Update),
+    /// It has been changed as its state asked.
+    Updated,
     GivenUp {
         reason: Reason,
         at: Timestamp,
@@ -116,18 +124,21 @@ impl State {
             (Named, Event::Requested) => InDoubt,
             (InDoubt, Event::Refused) => Named,
             (InDoubt, Event::Accepted(accepted)) => Booting(accepted),
-            (Booting(accepted), Event::GuestAnswered) => InUse(accepted),
+            (Booting(accepted), Event::GuestAnswered(update)) => InUse(accepted, update),
             (Booting(accepted), Event::Warmed) => Warm(accepted),
-            (Warm(accepted), Event::Claimed) => InUse(accepted),
+            (Warm(accepted), Event::Claimed(update)) => InUse(accepted, Some(update)),
+            (InUse(accepted, _), Event::Updated) => InUse(accepted, None),
 
             (Named, Event::GivenUp { .. }) => Gone,
             (InDoubt, Event::GivenUp { reason, at }) => {
                 Self::given_up(Vec::new(), true, reason, at)
             }
-            (Booting(vm) | Warm(vm) | InUse(vm), Event::GivenUp { reason, at }) => {
+            (Booting(vm) | Warm(vm) | InUse(vm, _), Event::GivenUp { reason, at }) => {
                 Self::given_up(vec![vm.parts], vm.has_stray_put, reason, at)
             }
-            (Kept { deletion, .. }, Event::KeepEnded) => Deleting(deletion),
+            (Kept { deletion, .. }, Event::KeepEnded) => {
+                Deleting(Deletion { since: Instant::now(), ..deletion })
+            }
 
             (
                 Deleting(it) | DeleteAccepted(it) | PartsLeft(it) | Watched(it),
@@ -138,7 +149,9 @@ impl State {
                 Event::SeenAsAnothers(parts),
             ) => PartsLeft(it.without(&parts)),
             (Deleting(it), Event::DeleteAccepted) => DeleteAccepted(it),
-            (DeleteAccepted(it), Event::DeleteFailed) => Deleting(it),
+            (Deleting(it) | DeleteAccepted(it), Event::DeleteFailed) => Deleting(it.failed()),
+            (PartsLeft(it), Event::DeleteFailed) => PartsLeft(it.failed()),
+            (Watched(it), Event::DeleteFailed) => Watched(it.failed()),
             (Deleting(it) | DeleteAccepted(it), Event::Absent) => PartsLeft(it),
             (PartsLeft(it) | Watched(it), Event::PartsGone { read_at }) => match it.watch_until {
                 Some(until) if read_at < until => Watched(Deletion { parts: Vec::new(), ..it }),
@@ -151,10 +164,10 @@ impl State {
     fn given_up(parts: Vec<Parts>, is_in_doubt: bool, reason: Reason, at: Timestamp) -> Self {
         let now = Instant::now();
         let deletion = Deletion {
-            due: at,
             parts,
             watch_until: is_in_doubt.then(|| now + clock::scaled(WATCH)),
             wants_serial_log: reason != Reason::Unneeded,
+            ..Deletion::at(at)
         };
         match reason {
             Reason::NeverAnswered { keep_for } if !keep_for.is_zero() => {
@@ -168,7 +181,7 @@ impl State {
     pub fn is_wanted(&self) -> bool {
         matches!(
             self,
-            Self::Named | Self::InDoubt | Self::Booting(_) | Self::Warm(_) | Self::InUse(_)
+            Self::Named | Self::InDoubt | Self::Booting(_) | Self::Warm(_) | Self::InUse(..)
         )
     }
 
@@ -183,9 +196,21 @@ impl State {
 
     /// From Azure's acceptance until it says that the VM is gone.
     pub fn is_billed(&self) -> bool {
-        matches!(self, Self::Booting(_) | Self::Warm(_) | Self::InUse(_))
+        matches!(self, Self::Booting(_) | Self::Warm(_) | Self::InUse(..))
             || self.is_kept()
             || self.is_leaving()
+    }
+
+    pub fn update(&self) -> Option<&Update> {
+        match self {
+            Self::InUse(_, update) => update.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// The deletion, if it is due and Azure has yet to confirm it.
+    pub fn pending_deletion(&self) -> Option<&Deletion> {
+        self.deletion().filter(|_| !self.is_kept())
     }
 
     pub fn deletion(&self) -> Option<&Deletion> {
@@ -199,21 +224,31 @@ impl State {
             | Self::InDoubt
             | Self::Booting(_)
             | Self::Warm(_)
-            | Self::InUse(_)
+            | Self::InUse(..)
             | Self::Gone => None,
         }
     }
 }
 
 impl Deletion {
-    /// For a VM that was found in Azure, of which nothing else is known.
-    pub fn of_found_vm(parts: Parts) -> Self {
+    pub fn at(due: Timestamp) -> Self {
         Self {
-            due: Timestamp::now(),
-            parts: vec![parts],
+            due,
+            parts: Vec::new(),
             watch_until: None,
             wants_serial_log: false,
+            since: Instant::now(),
+            has_failed: false,
         }
+    }
+
+    /// For a VM that was found in Azure, of which nothing else is known.
+    pub fn of_found_vm(parts: Parts) -> Self {
+        Self::at(Timestamp::now()).with(parts)
+    }
+
+    fn failed(self) -> Self {
+        Self { has_failed: true, ..self }
     }
 
     fn with(mut self, seen: Parts) -> Self {

@@ -15,16 +15,17 @@ use tracing::{error, warn};
 
 use super::Options;
 use super::ages::Ages;
+use super::entry::Origin;
 use super::identity::Identity;
 use super::ledger::Ledger;
 use super::list_cost::ListCost;
 use super::ownership::{ClusterId, Evidence, Keep, Scope, Usage, may_delete};
-use crate::azure::{Azure, Owner, Vm};
-use crate::clock;
+use crate::azure::{Azure, Holder, Owner, Vm};
 use crate::journal::{Journal, Status};
 use crate::pod::SandboxId;
 use crate::relay::{self, Relay};
 use crate::tunnel::{Netns, Tunnels};
+use crate::{clock, fail_point};
 
 /// Lists are scarce and every node makes them, so an untroubled node sweeps once in so many intervals.
 const QUIET_INTERVALS: u32 = 15;
@@ -97,6 +98,7 @@ impl Sweep {
             self.wait(wait).await;
         }
         loop {
+            fail_point::reach("sweep", &self.options.node_name);
             let began = Instant::now();
             self.journal.put_off_sweep(None);
             let outcome = match self.identity.get().await {
@@ -199,10 +201,11 @@ impl Sweep {
             }
         }
         for (vm, owner, usage) in orphans {
-            if usage == Usage::Stopped {
+            let origin = if usage == Usage::Stopped { Origin::Stopped } else { Origin::Swept };
+            if origin == Origin::Stopped {
                 self.remove_tunnel(vm).await;
             }
-            self.ledger.delete_orphan(vm, owner, scope, usage);
+            self.ledger.delete_orphan(vm, owner, scope, origin);
         }
         self.requests.stopped.lock().retain(|_, at| began < *at + clock::scaled(LIST_LAG));
         Ok(waits.into_iter().min())
@@ -214,9 +217,11 @@ impl Sweep {
         match (self.journal.status(id), relay_usage(id, attached)) {
             (Status::Open | Status::Unreadable, _) => Usage::InUse,
             // A pod may have claimed it, under an id that the tags do not have yet.
-            _ if owner.is_warm() && self.ledger.has(|it| it.key.id == vm.id) => Usage::InUse,
+            _ if owner.holder == Holder::Pool && self.ledger.has(|it| it.key.id == vm.id) => {
+                Usage::InUse
+            }
             // That pod's record may be lost. Its end is not announced, so the sweep must come back.
-            _ if owner.is_warm() => match self.find_tunnel(vm).await {
+            _ if owner.holder == Holder::Pool => match self.find_tunnel(vm).await {
                 Ok(None) => Usage::Unused,
                 Ok(Some(_)) | Err(_) => Usage::Unknown,
             },

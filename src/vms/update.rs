@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use backon::Retryable;
+use tokio::time::sleep;
 use tracing::{info, warn};
 
-use super::Vms;
 use super::entry::Entry;
+use super::{Vms, state};
 use crate::azure::{self, Arm, POLL_INTERVAL};
 use crate::clock;
 use crate::cluster::{Event, Reporter};
@@ -19,20 +21,17 @@ const FAILURES_BEFORE_EVENT: u32 = 2;
 impl Vms {
     /// Makes the change that the record of the sandbox's VM asks for, if any, however long it takes.
     pub async fn update(&self, sandbox: &SandboxId, reporter: &Reporter) {
-        let Some(entry) = self.ledger.select(|it| it.is_of(sandbox) && it.state.is_wanted()).pop()
-        else {
-            return;
-        };
-        let Some(update) = &entry.update else { return };
+        let mut entries = self.ledger.of(sandbox).into_iter();
+        let Some(entry) = entries.find(|it| it.state.is_wanted()) else { return };
+        let Some(update) = entry.state.update() else { return };
         let what = match (&update.tags, update.erase_user_data) {
             (Some(_), true) => "retag and erase the userData of",
             (Some(_), false) => "retag",
             (None, _) => "erase the userData of",
         };
-        let arm = self.sweep.azure.arm.in_background();
-        let mut next_wait = clock::backoff(Duration::from_secs(10), Duration::from_secs(600));
+        let arm = self.azure.arm.in_background();
         let mut failures = 0;
-        while let Err(error) = attempt(&arm, &entry, update).await {
+        let report = |error: &azure::Error, _| {
             metrics().update_failures.inc();
             failures += 1;
             let name = entry.key.id.name();
@@ -42,14 +41,16 @@ impl Vms {
             } else {
                 warn!("{text}");
             }
-            clock::sleep(next_wait()).await;
+        };
+        let waits = clock::backoff(Duration::from_secs(10), Duration::from_secs(600));
+        if (|| attempt(&arm, &entry, update)).retry(waits).notify(report).await.is_ok() {
+            self.ledger.apply(&entry.key, state::Event::Updated);
         }
-        self.ledger.finish_update(&entry.key);
     }
 }
 
 async fn attempt(arm: &Arm, entry: &Entry, update: &Update) -> Result<(), azure::Error> {
-    let mut next_wait = clock::backoff(POLL_INTERVAL, Duration::from_secs(60));
+    let mut waits = clock::backoff(POLL_INTERVAL, Duration::from_secs(60));
     loop {
         let vm = arm.find_vm(&entry.key.id).await?;
         let is_ours = |vm: &azure::Vm| vm.owner().is_some_and(|it| entry.owners().contains(&it));
@@ -67,6 +68,6 @@ async fn attempt(arm: &Arm, entry: &Entry, update: &Update) -> Result<(), azure:
             );
             return Ok(());
         }
-        clock::sleep(next_wait()).await;
+        sleep(waits.next().unwrap_or_default()).await;
     }
 }

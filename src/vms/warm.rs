@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
+use tokio_util::sync::CancellationToken;
+
 use super::entry::{Entry, Key};
 use super::ledger::{Ledger, log};
-use super::state::{Reason, State};
-use super::{ClusterId, Error, Order, Vms, record};
-use crate::azure::{Owner, ResourceId};
+use super::state::State;
+use super::{ClusterId, Error, Order, Vms, peer_pod, record};
+use crate::azure::{Holder, Owner, ResourceId};
+use crate::cluster::Reporter;
 use crate::journal::{Journal, v1};
 use crate::pod::{PodName, SandboxId};
 
@@ -15,11 +18,19 @@ pub struct WarmRecord {
     pub owner: Arc<Owner>,
     ledger: Arc<Ledger>,
     journal: Arc<Journal>,
+    gave_way: CancellationToken,
+}
+
+impl WarmRecord {
+    /// Resolves when a pod has taken the VM's quota.
+    pub fn gave_way(&self) -> impl Future<Output = ()> + use<> {
+        self.gave_way.clone().cancelled_owned()
+    }
 }
 
 impl Drop for WarmRecord {
     fn drop(&mut self) {
-        self.ledger.give_up(&self.owner.sandbox, Reason::Unneeded);
+        self.ledger.close_warm(&self.owner.sandbox);
         log(self.journal.release(&self.owner.sandbox));
     }
 }
@@ -36,30 +47,43 @@ impl Vms {
     pub fn open_warm_record(&self, cluster: ClusterId) -> Result<WarmRecord, Error> {
         let sandbox = format!("warm-{}", uuid::Uuid::new_v4().simple()).parse();
         let sandbox = sandbox.map_err(|error| Error::Name(format!("{error}")))?;
-        let owner = Owner::warm(cluster.name, cluster.uid, self.options.node_name.clone(), sandbox);
-        let (ledger, journal) = (self.ledger.clone(), self.sweep.journal.clone());
-        let warm = WarmRecord { owner: Arc::new(owner), ledger, journal };
+        let owner = Owner {
+            cluster: cluster.name,
+            cluster_uid: cluster.uid,
+            node: self.options.node_name.clone(),
+            sandbox,
+            holder: Holder::Pool,
+        };
+        let gave_way = self.ledger.open_warm(&owner.sandbox);
+        let (ledger, journal) = (self.ledger.clone(), self.journal.clone());
+        let warm = WarmRecord { owner: Arc::new(owner), ledger, journal, gave_way };
         warm.journal.hold(&warm.owner.sandbox, record::empty_record(&warm.owner))?;
         Ok(warm)
     }
 
     /// Journals that the VM is the order's. Returns false if it has been given up meanwhile.
-    pub fn claim(&self, warm: &WarmRecord, vm: &ResourceId, order: &Order) -> Result<bool, Error> {
+    pub fn claim(
+        &self,
+        warm: &WarmRecord,
+        vm: &ResourceId,
+        order: &Order,
+        reporter: &Reporter,
+    ) -> Result<bool, Error> {
         let tags = order.owner.tags(&order.profile, &order.azure.options.tags, &order.tags);
         let update = v1::Update { tags: Some(tags), erase_user_data: order.erase_user_data };
         let key = Key { owner: warm.owner.clone(), id: vm.clone() };
-        Ok(self.ledger.claim(&key, order.owner.clone(), update)?)
+        let is_claimed = self.ledger.claim(&key, order.owner.clone(), update)?;
+        if is_claimed {
+            // The VM exists already, so the pod gains nothing by waiting for this.
+            peer_pod::create(&self.ledger, &Key { owner: order.owner.clone(), ..key }, reporter);
+        }
+        Ok(is_claimed)
     }
 
     /// The profile whose pool the sandbox's VM came from, if it came from one.
     pub fn pool_of(&self, sandbox: &SandboxId) -> Option<String> {
-        let is_claimed = |it: &Entry| it.state.is_wanted() && it.warm_sandbox.is_some();
-        Some(self.ledger.select(|it| it.is_of(sandbox) && is_claimed(it)).pop()?.billing?.profile)
-    }
-
-    /// Waits until the VM has been claimed or given up.
-    pub async fn until_left_the_pool(&self, warm: &SandboxId) {
-        self.ledger.until_none(|entry| entry.is_of(warm) && entry.is_unclaimed()).await;
+        let is_claimed = |it: &Entry| it.state.is_wanted() && it.warm_sandbox().is_some();
+        Some(self.ledger.of(sandbox).into_iter().find(is_claimed)?.machine.billing?.profile)
     }
 
     pub fn give_up_all_unclaimed(&self) {
@@ -71,20 +95,24 @@ impl Vms {
     /// Whether a VM whose tags name the pod is being kept, or resists its deletion. The cluster's
     /// sweep would take that one for the pod's VM, and so the one that it claims for unclaimed.
     pub fn has_lingering_vm(&self, pod: &PodName) -> bool {
-        self.ledger.has(|it| it.key.owner.pod == *pod && (it.state.is_kept() || it.has_failed))
+        self.ledger.has(|it| {
+            it.holder().name() == pod
+                && (it.state.is_kept() || it.state.deletion().is_some_and(|it| it.has_failed))
+        })
     }
 
     /// Whether a pod is waiting for Azure to accept its VM.
     pub fn is_pod_waiting(&self) -> bool {
-        self.ledger
-            .has(|it| matches!(it.state, State::Named | State::InDoubt) && !it.key.owner.is_warm())
+        self.ledger.has(|it| {
+            matches!(it.state, State::Named | State::InDoubt) && *it.holder() != Holder::Pool
+        })
     }
 
     pub fn room_for_warm(&self) -> Room {
         let guard = self.options.pod_limit.map_or(usize::MAX, |limit| 2 * limit as usize);
         let count = |counts: fn(&State) -> bool| {
             let is_ours = |it: &Entry| it.key.owner.node == self.options.node_name;
-            self.ledger.select(|it| is_ours(it) && !it.is_unclaimed() && counts(&it.state)).len()
+            self.ledger.count(|it| is_ours(it) && !it.is_unclaimed() && counts(&it.state))
         };
         let eventually = guard.saturating_sub(count(|it| it.is_wanted() || it.is_kept()));
         Room { now: eventually.saturating_sub(count(State::is_leaving)), eventually }

@@ -322,14 +322,13 @@ fn labels_become_tags_but_override_none() {
 }
 
 #[test]
-fn the_most_tags_that_the_first_release_took_still_fit() {
+fn the_most_tags_allowed_leave_room_for_those_of_a_warm_vm() {
     rig::run(async |sim| {
         let cluster = Kubernetes::start().await;
-        let tags = Vec::from_iter((0..44).map(|n| format!("t{n}=x"))).join(",");
-        let _daemon =
-            sim.serve().env("KUBECONFIG", &cluster.kubeconfig).env("TAGS", tags).start().await;
-        let pod = sim.pod("web").await;
-        pod.run().await;
-        assert_eq!(pod.vm().await.tags.len(), 50);
+        let tags = Vec::from_iter((0..42).map(|n| format!("t{n}=x"))).join(",");
+        let serve = sim.serve().env("KUBECONFIG", &cluster.kubeconfig).env("WARM_VMS", 1);
+        let daemon = serve.env("TAGS", tags).start().await;
+        daemon.wait_for_pool(1).await;
+        assert_eq!(sim.inventory().await.vms[0].tags.len(), 50);
     });
 }

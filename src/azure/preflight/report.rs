@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::azure::Objection;
-use crate::problem::{Findings, Problem, Reason};
+use crate::problem::{Debounce, Problem, Reason};
 
 /// From the best to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -127,12 +127,12 @@ impl Report {
     }
 
     /// Adds the result of a repeated check to those before it.
-    pub fn add_to(&self, findings: &mut Findings) {
+    pub fn add_to(&self, debounce: &mut Debounce) {
         /// Health must not become the outage, however long Azure stays silent.
         const LONGEST_DOUBT: Duration = Duration::from_secs(600);
         match self.problem() {
-            None if self.was_cut_short => findings.forget_after(LONGEST_DOUBT),
-            found => findings.note(found),
+            None if self.was_cut_short => debounce.forget_after(LONGEST_DOUBT),
+            found => debounce.note(found),
         }
     }
 

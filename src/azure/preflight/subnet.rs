@@ -55,7 +55,7 @@ impl Preflight<'_> {
             region.named("subnet region"),
             room.named("free addresses"),
             // Scripts know the check by this name.
-            outbound.named("way out"),
+            outbound.named("outbound access"),
         ]
     }
 

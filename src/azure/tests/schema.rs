@@ -24,7 +24,7 @@ fn body(options: &Options, image: &Image, zone: Option<&str>, disks: &[Disk]) ->
             cluster_uid: None,
             node: "node-1".to_owned(),
             sandbox: "s".parse().unwrap(),
-            pod,
+            holder: crate::azure::Holder::Pod(pod),
         },
         profile: "default",
         tags: &[("Peerpod-Profile".to_owned(), "forged".to_owned())].into(),

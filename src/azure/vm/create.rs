@@ -54,7 +54,7 @@ impl Azure {
             is_spot: spec.placement.is_spot,
         };
 
-        let mut next_wait = clock::backoff(Duration::from_secs(2), Duration::from_secs(10));
+        let mut waits = clock::backoff(Duration::from_secs(2), Duration::from_secs(10));
         let mut unanswered = 0;
         loop {
             let answer = self.arm.send(put.clone()).await;
@@ -65,8 +65,8 @@ impl Azure {
             if error.leaves_doubt() {
                 unanswered += 1;
                 warn!("{error}; looking whether the VM was made");
-                let told = error.refusal().and_then(|refusal| refusal.retry_after);
-                clock::sleep(next_wait().max(told.unwrap_or_default())).await;
+                let wait = waits.next().max(error.retry_after().map(clock::scaled));
+                tokio::time::sleep(wait.unwrap_or_default()).await;
             } else if unanswered == 0 && error.status() != Some(StatusCode::PRECONDITION_FAILED) {
                 return Err(NotCreated::Refused(error));
             }

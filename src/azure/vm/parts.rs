@@ -169,9 +169,9 @@ impl Arm {
         parts: &Parts,
     ) -> Result<Addresses, Error> {
         // The guest needs far longer to boot than the NIC to appear, so there is no call to hurry.
-        let mut next_wait = clock::backoff(Duration::from_secs(2), Duration::from_secs(5));
+        let mut waits = clock::backoff(Duration::from_secs(2), Duration::from_secs(5));
         loop {
-            clock::sleep(next_wait()).await;
+            tokio::time::sleep(waits.next().unwrap_or_default()).await;
             let read = async {
                 let nic = match &parts.nic {
                     Some(nic) => Some(nic.clone()),

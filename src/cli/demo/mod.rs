@@ -17,14 +17,14 @@ use tokio::process::{Child, Command};
 use self::inventory::Inventory;
 use self::shim::Shim;
 use super::steps::Steps;
-use crate::selftest::Audience;
+use crate::selftest::Progress;
 use crate::sim::arm::{Scenario, WayOut};
 use crate::sim::guest::Image;
 use crate::sim::isolate::THIS_PROGRAM;
 use crate::sim::{HYPERVISOR_SOCKET, PodSpec, World};
 
 const TIME_SCALE: u32 = 20;
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIME_LIMIT: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(10);
 const LOG: &str = "/run/serve.log";
 const PROFILES: &str = "/run/profiles.yaml";
@@ -59,8 +59,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         scenario.way_out = WayOut::None;
     }
     World::run(scenario, Image::default(), async |world| {
-        let outcome = tokio::time::timeout(PATIENCE, play(&world, args)).await;
-        let outcome = outcome.unwrap_or_else(|_| bail!("the demo did not end in {PATIENCE:?}"));
+        let outcome = tokio::time::timeout(TIME_LIMIT, play(&world, args)).await;
+        let outcome = outcome.unwrap_or_else(|_| bail!("the demo did not end in {TIME_LIMIT:?}"));
         if args.verbose || outcome.is_err() {
             eprintln!("\nThe daemon's log:\n{}", log());
         }

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use futures_util::{StreamExt, stream};
 
 use super::{Fleet, PodVm, delete_all};
-use crate::azure::{Owner, Parts};
+use crate::azure::{Holder, Owner, Parts};
 use crate::cli::{Flags, Usage, output};
 use crate::cluster::Cluster;
 use crate::{config, vms};
@@ -101,9 +101,10 @@ pub async fn delete(
     let outcome = if deleted { "deleted" } else { "gone already" };
     output::note(&format!("{} is {outcome}", vm.name));
     if let Some(cluster) = cluster {
-        let released = match owner.is_warm() {
-            true => cluster.release_peer_pod_anywhere(&vm.name).await,
-            false => cluster.release_peer_pod(&owner.pod.namespace, &vm.name).await,
+        let released = match &owner.holder {
+            Holder::Pod(pod) => cluster.release_peer_pod(&pod.namespace, &vm.name).await,
+            Holder::Pool => cluster.release_peer_pod_anywhere(&vm.name).await,
+            Holder::Selftest => Ok(()),
         };
         released.with_context(|| {
             format!("cannot release the PeerPod {}; remove its finalizer", vm.name)

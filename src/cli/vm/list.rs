@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::{Fleet, PodVm, addresses_cell, or_dash};
-use crate::azure::{self, Addresses, PartKind, ResourceId, Stray};
+use crate::azure::{self, Addresses, Holder, PartKind, ResourceId, Stray};
 use crate::cli::Flags;
 use crate::cli::output::{self, Format, Output, Table};
 use crate::config;
@@ -85,7 +85,7 @@ fn print_vms(
     };
     vms.retain(|vm| {
         is(&args.node, &vm.owner.node)
-            && is(&args.namespace, &vm.owner.pod.namespace)
+            && is(&args.namespace, &vm.owner.holder.name().namespace)
             && args.tag.iter().all(|tag| has_tag(vm, tag))
     });
     let addresses = addresses.unwrap_or_else(|error| {
@@ -111,8 +111,12 @@ fn print_vms(
     let mut table = Table::new(&headings);
     for pod_vm @ PodVm { vm, owner } in &vms {
         let cells = [
-            owner.pod.namespace.clone(),
-            if owner.is_warm() { "(warm)".to_owned() } else { owner.pod.name.clone() },
+            owner.holder.name().namespace.clone(),
+            if owner.holder == Holder::Pool {
+                "(warm)".to_owned()
+            } else {
+                owner.holder.name().name.clone()
+            },
             owner.node.clone(),
             vm.name.clone(),
             or_dash(vm.size.as_ref()),

@@ -14,9 +14,9 @@ use serde::Serialize;
 
 use super::output::or_dash;
 use super::{Flags, Kubeconfig};
-use crate::azure::{Addresses, Arm, Owner, ResourceId, Vm, vm_id};
+use crate::azure::{Addresses, Arm, Holder, Owner, ResourceId, Vm, vm_id};
 use crate::config;
-use crate::vms::{Claim, ClusterId};
+use crate::vms::{ClusterId, Match};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -82,7 +82,7 @@ impl Fleet {
 
     fn may_be_ours(&self, owner: &Owner) -> bool {
         let us = ClusterId { name: self.cluster_name.clone(), uid: None };
-        us.name.is_none() || us.claim(owner) != Claim::Foreign
+        us.name.is_none() || us.compare(owner) != Match::Foreign
     }
 
     /// The pod VMs of the named cluster or, if none is named, of all.
@@ -125,7 +125,7 @@ impl PodVm {
     }
 
     fn pod(&self) -> String {
-        self.owner.pod.to_string()
+        self.owner.holder.name().to_string()
     }
 
     fn age_seconds(&self) -> Option<i64> {
@@ -151,12 +151,12 @@ impl PodVm {
             "name": vm.name,
             "id": vm.id,
             "cluster": owner.cluster,
-            "namespace": owner.pod.namespace,
-            "pod": owner.pod.name,
+            "namespace": owner.holder.name().namespace,
+            "pod": owner.holder.name().name,
             "node": owner.node,
             "sandbox": owner.sandbox.as_str(),
             "profile": self.profile(),
-            "warm": owner.is_warm(),
+            "warm": owner.holder == Holder::Pool,
             "image": vm.image,
             "image_version": vm.image_version,
             "size": vm.size,

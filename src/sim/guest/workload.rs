@@ -14,7 +14,7 @@ use crate::sim::net::netns::Netns;
 
 const HTTP_PORT: u16 = 80;
 const ECHO_PORT: u16 = 7;
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIME_LIMIT: Duration = Duration::from_secs(30);
 
 /// Listens at once, and serves while the future is polled.
 pub fn start(
@@ -69,7 +69,7 @@ pub async fn exchange(pod: &Netns, to: SocketAddr, request: &[u8]) -> Result<Vec
         tokio::try_join!(send, from.read_to_end(&mut reply))?;
         anyhow::Ok(reply)
     };
-    let outcome = tokio::time::timeout(PATIENCE, exchange).await;
+    let outcome = tokio::time::timeout(TIME_LIMIT, exchange).await;
     (outcome.unwrap_or_else(|late| Err(late.into())))
         .with_context(|| format!("the pod cannot talk to {to}"))
 }

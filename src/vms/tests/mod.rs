@@ -17,9 +17,11 @@ use super::delete::{self, Tracker};
 use super::record;
 use super::state::{Accepted, Event, Reason, State};
 use crate::azure::Parts;
+use crate::journal::v1::Update;
 
 const LIFECYCLES: u64 = 100_000;
 const THREADS: usize = 4;
+const UPDATE: Update = Update { tags: None, erase_user_data: true };
 const KEEP: Duration = Duration::from_secs(120);
 
 struct Life {
@@ -79,7 +81,7 @@ impl Life {
         let draw = azure.rng.borrow_mut().u8(..100);
         match (draw, self.state()) {
             (0..8, state) => {
-                if !matches!(state, State::InUse(_)) {
+                if !matches!(state, State::InUse(..)) {
                     azure.needed_until.set(None);
                 }
                 self.crash().await;
@@ -92,8 +94,8 @@ impl Life {
             (32..40, _) => delete::attempt(azure, self).await.unwrap(),
             (_, State::Named) => self.put(),
             (40..60, State::Booting(_)) => self.apply(Event::Warmed),
-            (_, State::Booting(_)) => self.apply(Event::GuestAnswered),
-            (_, State::Warm(_)) => self.apply(Event::Claimed),
+            (_, State::Booting(_)) => self.apply(Event::GuestAnswered(None)),
+            (_, State::Warm(_)) => self.apply(Event::Claimed(UPDATE)),
             _ => {}
         }
     }
@@ -138,7 +140,7 @@ impl Life {
         } else {
             let given_up = Event::GivenUp { reason: Reason::Unneeded, at: self.now() };
             let accepted = Accepted { parts: Parts::default(), has_stray_put: false };
-            [Event::Requested, Event::Claimed, Event::Accepted(accepted), given_up]
+            [Event::Requested, Event::Claimed(UPDATE), Event::Accepted(accepted), given_up]
         };
         for event in out_of_turn.into_iter().filter(|_| self.azure.chance(50)) {
             self.apply(event);
@@ -150,7 +152,7 @@ impl Life {
         let state = self.state();
         let stored = record::write_vm(self.azure.vm(), None, &state);
         sleep(self.azure.seconds(100)).await;
-        let is_running = matches!(state, State::InUse(_));
+        let is_running = matches!(state, State::InUse(..));
         self.state.replace(record::read_state(&stored, is_running, KEEP, self.now()).unwrap());
     }
 

@@ -20,7 +20,7 @@ fn a_healthy_subscription_passes_every_check() {
             .assert("subnet", "pass", "10.225.0.0/16")
             .assert("subnet region", "pass", "eastus2")
             .assert("free addresses", "pass", "65531 of 65531")
-            .assert("way out", "pass", "NAT gateway egress")
+            .assert("outbound access", "pass", "NAT gateway egress")
             .assert("image", "pass", "1.0.0")
             .assert("image security", "pass", "ConfidentialVmSupported")
             .assert(SIZE, "pass", "2 vCPUs")
@@ -35,7 +35,7 @@ fn the_table_has_a_line_per_check_and_a_fix_per_problem_and_no_colour() {
         let output = sim.command(&["check"]).output().await;
         assert_eq!(output.code, 1);
         let mut lines = output.stdout.lines().skip_while(|line| !line.starts_with("failure"));
-        assert_contains(lines.next().unwrap(), "way out");
+        assert_contains(lines.next().unwrap(), "outbound access");
         assert_contains(lines.next().unwrap(), "fix: ");
         assert_contains(&output.stdout, "11 passed, 0 warned, 1 failed");
         assert!(!output.stdout.contains('\x1b'));
@@ -91,7 +91,7 @@ fn a_subnet_that_is_missing_elsewhere_or_delegated_fails() {
         check(&sim, &[("AZURE_SUBNET_ID", &format!("{network}/subnets/typo"))])
             .await
             .assert("subnet", "failure", "network setup")
-            .assert("way out", "could_not_check", "needs the subnet");
+            .assert("outbound access", "could_not_check", "needs the subnet");
 
         let delegation = json!({"properties": {"serviceName": "Microsoft.Web/serverFarms"}});
         let subnet = json!({"id": sim.setting("AZURE_SUBNET_ID"), "properties": {"delegations": [delegation]}});
@@ -244,7 +244,7 @@ fn a_missing_permission_is_named_and_fails_nothing() {
         for (action, name) in [
             ("Microsoft.Resources/subscriptions/resourceGroups/read", "resource group"),
             ("Microsoft.Network/virtualNetworks/read", "subnet region"),
-            ("Microsoft.Network/natGateways/read", "way out"),
+            ("Microsoft.Network/natGateways/read", "outbound access"),
             ("Microsoft.Compute/locations/communityGalleries/images/read", "image security"),
             ("Microsoft.Compute/locations/communityGalleries/images/versions/read", "image"),
             ("Microsoft.Compute/locations/usages/read", QUOTA),

@@ -178,7 +178,7 @@ fn a_route_table_takes_the_gateways_place() {
         assert_exit(&with_table("firewall").await, 0, "Creating the subnet");
         assert_exit(&with_table("firewall").await, 0, "already");
         assert_eq!(puts(sim).await, [0, 0, 1]);
-        check(sim, &[]).await.assert("way out", "pass", "route table firewall");
+        check(sim, &[]).await.assert("outbound access", "pass", "route table firewall");
     });
 }
 

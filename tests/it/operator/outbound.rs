@@ -34,7 +34,7 @@ fn the_way_that_azure_prefers_is_the_one_reported() {
             ("none", &[("OUTBOUND_CHECK", "warn")], "warning", "no NAT gateway"),
         ] {
             sim.scenario(json!({"way_out": way_out})).await;
-            check(&sim, settings).await.assert("way out", verdict, words);
+            check(&sim, settings).await.assert("outbound access", verdict, words);
         }
     });
 }
@@ -46,7 +46,7 @@ fn neither_an_inbound_pool_nor_default_outbound_access_is_a_way_out() {
         let subnet = "virtualNetworks/aks-vnet/subnets/peerpods";
         change(&sim, subnet, json!({"defaultOutboundAccess": true})).await;
         let report = check(&sim, &[(POOLS, &pool(&sim, "kubernetes"))]).await;
-        report.assert("way out", "failure", "no default outbound access");
+        report.assert("outbound access", "failure", "no default outbound access");
     });
 }
 
@@ -59,10 +59,10 @@ fn a_gateway_must_exist_and_have_succeeded_and_may_have_only_a_prefix() {
         check(&sim, &[]).await.assert_all_pass();
 
         change(&sim, gateway, json!({"provisioningState": "Failed"})).await;
-        check(&sim, &[]).await.assert("way out", "failure", "is Failed");
+        check(&sim, &[]).await.assert("outbound access", "failure", "is Failed");
 
         sim.delete(&format!("/resources?id={}", sim.network_id(gateway))).await;
-        check(&sim, &[]).await.assert("way out", "failure", "does not exist");
+        check(&sim, &[]).await.assert("outbound access", "failure", "does not exist");
     });
 }
 
@@ -78,7 +78,7 @@ fn only_a_default_route_that_goes_elsewhere_overrides_the_gateway() {
         ] {
             let route = json!({"properties": {"addressPrefix": prefix, "nextHopType": hop}});
             change(&sim, "routeTables/blackhole", json!({"routes": [route]})).await;
-            check(&sim, &[]).await.assert("way out", "pass", words);
+            check(&sim, &[]).await.assert("outbound access", "pass", words);
         }
     });
 }
@@ -95,7 +95,7 @@ fn what_cannot_be_read_proves_nothing_either_way() {
             let action = format!("Microsoft.Network/{kind}/read");
             sim.scenario(json!({"way_out": way_out, "denied": [action]})).await;
             let report = check(&sim, &[(POOLS, pools)]).await;
-            report.assert("way out", "could_not_check", &action);
+            report.assert("outbound access", "could_not_check", &action);
         }
     });
 }

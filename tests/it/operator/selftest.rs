@@ -71,7 +71,7 @@ fn a_failure_names_its_step_and_its_cause() {
             }
             "quota" => {
                 sim.scenario(json!({"quota": {"cores": 0}})).await;
-                ("Create", "raise the quota")
+                ("Create", "Raise the quota")
             }
             "port" => {
                 sim.set_condition("", Condition::Unreachable).await;

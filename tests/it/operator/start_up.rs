@@ -16,7 +16,7 @@ fn with_no_way_out_it_exits_before_it_listens_and_says_what_to_run() {
             assert!(!std::fs::exists(SOCKET).unwrap());
         }
         let daemon = sim.serve().env("OUTBOUND_CHECK", "warn").start().await;
-        assert_contains(&daemon.log(), "WARN preflight: way out");
+        assert_contains(&daemon.log(), "WARN preflight: outbound access");
     });
 }
 
