@@ -198,6 +198,7 @@ class Relays(Case):
         self.await_relays(new)
         self.kubectl("delete", "deployment", "web", "--cascade=foreground")
         self.uninstall()
+        cluster.install()
 
     def test_pods_start_while_an_image_that_does_not_exist_stalls_the_rollout(self) -> None:
         (old,) = self.relays()
