@@ -4,6 +4,7 @@
 
 pub mod cli;
 
+mod admission;
 mod azure;
 mod clock;
 mod cluster;

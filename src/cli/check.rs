@@ -8,9 +8,8 @@ use serde_json::{Value, json};
 use super::Flags;
 use super::output::{self, Format, Output, Table};
 use crate::azure::preflight::{self, Check, Report, Verdict};
-use crate::cluster::ANNOTATION;
 use crate::config::{self, HIDDEN, Origin, Source};
-use crate::profile::{Profile, Profiles};
+use crate::profile::{ANNOTATION, Profile, Profiles};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

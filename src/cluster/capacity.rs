@@ -19,7 +19,7 @@ use crate::clock;
 use crate::printable::{one_line, shorten};
 use crate::problem::Problem;
 
-pub(super) const RESOURCE: &str = "kata.peerpods.io/vm";
+pub(super) const RESOURCE: &str = crate::pod::VM_RESOURCE;
 pub(super) const OWNER: &str = "kata.peerpods.io/caa-owner";
 pub(super) const CONDITION: &str = "PeerPodsReady";
 const CHECK_EVERY: Duration = Duration::from_secs(20);

@@ -39,6 +39,15 @@ impl Error {
         matches!(self, Self::Refused { code: 404, reason, .. } if reason == "NotFound")
     }
 
+    /// Whether the same request may well be answered later. A 401 passes when the token is renewed.
+    pub fn is_transient(&self) -> bool {
+        match self {
+            Self::Refused { code, .. } => matches!(code, 401 | 408 | 429 | 500..),
+            Self::NoAnswer { .. } => true,
+            _ => false,
+        }
+    }
+
     pub fn is_forbidden(&self) -> bool {
         matches!(self, Self::Refused { code: 403, .. })
     }

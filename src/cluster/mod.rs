@@ -6,6 +6,7 @@
 mod api;
 mod capacity;
 mod census;
+mod claims;
 mod docker_config;
 mod error;
 mod events;
@@ -34,7 +35,7 @@ pub use events::{Event, Reporter};
 pub use failures::Failure;
 pub use installed::{OwnPod, Settings};
 pub use node_report::NodeReport;
-pub use pod::{ANNOTATION, Listing, Pod, Wishes};
+pub use pod::{Listing, Pod};
 pub use relay_report::RelayReport;
 pub use status::Status;
 

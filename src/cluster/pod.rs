@@ -1,31 +1,15 @@
 //! The Pod object behind a sandbox.
 
-use std::collections::{BTreeMap, HashSet};
-
 use k8s_openapi::api::core::v1;
 use kube::api::ObjectMeta;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
-use super::capacity::RESOURCE;
 use super::objects::view_of;
 use super::{Cluster, Error};
-use crate::pod::PodName;
+use crate::pod::{Manifest, Metadata, PodName, Reference, Spec};
 
 /// On a mirror Pod: the UID by which kubelet knows the static pod.
 const MIRROR: &str = "kubernetes.io/config.mirror";
-
-/// Picks among the profiles of the pod's namespace.
-pub const ANNOTATION: &str = "peerpod-azure/profile";
-
-/// What a Pod says that bears on its profile. It is read once, and not journalled.
-#[derive(Clone, Debug, Default)]
-pub struct Wishes {
-    pub profile: Option<String>,
-    pub labels: BTreeMap<String, String>,
-    /// Whether a ResourceQuota counts its VM.
-    pub requests_vm: bool,
-}
 
 /// One pod, told from its namesakes by its UID. It holds nothing secret, so it can be journalled.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,8 +22,6 @@ pub struct Pod {
     pub service_account: String,
     pub pull_secrets: Vec<String>,
     pub images: Vec<String>,
-    /// The name of a persistent volume that a container mounts with a `subPath`.
-    pub partly_mounted_volume: Option<String>,
 }
 
 impl Pod {
@@ -87,17 +69,18 @@ impl PodObject {
 
     /// How much of the node's capacity it holds, as the scheduler counts.
     pub fn vms_held(&self) -> u32 {
-        let count = |list: &BTreeMap<String, String>| list.get(RESOURCE)?.parse::<u32>().ok();
-        let of = |it: &Container| count(&it.resources.requests).or(count(&it.resources.limits));
-        let running = self.spec.containers.iter().filter_map(of).fold(0, u32::saturating_add);
-        let most = self.spec.init_containers.iter().filter_map(of).fold(running, u32::max);
-        let overhead = count(&self.spec.overhead).unwrap_or(0);
-        if self.has_ended() { 0 } else { most.saturating_add(overhead) }
+        if self.has_ended() { 0 } else { self.spec.vms_counted() }
     }
 
     /// A RuntimeClass can have any name, so any counts.
     pub fn may_be_peer_pod(&self) -> bool {
-        !self.has_ended() && (self.spec.runtime_class_name.is_some() || self.spec.requests_vm())
+        !self.has_ended() && (self.spec.runtime_class_name.is_some() || self.vms_held() > 0)
+    }
+
+    pub fn into_manifest(self) -> Manifest {
+        let labels = self.metadata.labels.unwrap_or_default();
+        let annotations = self.metadata.annotations.unwrap_or_default();
+        Manifest { metadata: Metadata { labels, annotations }, spec: self.spec }
     }
 }
 
@@ -107,120 +90,29 @@ struct Status {
     phase: String,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Spec {
-    node_name: String,
-    runtime_class_name: Option<String>,
-    service_account_name: Option<String>,
-    image_pull_secrets: Vec<Reference>,
-    init_containers: Vec<Container>,
-    containers: Vec<Container>,
-    volumes: Vec<Volume>,
-    overhead: BTreeMap<String, String>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Container {
-    image: Option<String>,
-    volume_mounts: Vec<Mount>,
-    resources: Resources,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct Resources {
-    requests: BTreeMap<String, String>,
-    limits: BTreeMap<String, String>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Mount {
-    name: String,
-    sub_path: String,
-    sub_path_expr: String,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Volume {
-    name: String,
-    persistent_volume_claim: Option<IgnoredAny>,
-    ephemeral: Option<IgnoredAny>,
-}
-
-impl Spec {
-    fn all_containers(&self) -> impl Iterator<Item = &Container> {
-        self.init_containers.iter().chain(&self.containers)
-    }
-
-    fn requests_vm(&self) -> bool {
-        let lists =
-            self.all_containers().flat_map(|it| [&it.resources.requests, &it.resources.limits]);
-        // The API server writes every zero as "0".
-        lists
-            .chain([&self.overhead])
-            .any(|list| list.get(RESOURCE).is_some_and(|count| count != "0"))
-    }
-
-    fn partly_mounted_volume(&self) -> Option<String> {
-        let is_claimed = |volume: &&Volume| {
-            volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some()
-        };
-        let claimed: HashSet<_> =
-            self.volumes.iter().filter(is_claimed).map(|volume| &volume.name).collect();
-        (self.all_containers().flat_map(|container| &container.volume_mounts))
-            .filter(|mount| !mount.sub_path.is_empty() || !mount.sub_path_expr.is_empty())
-            .find_map(|mount| claimed.contains(&mount.name).then(|| mount.name.clone()))
-    }
-}
-
-#[derive(Clone, Debug, Deserialize)]
-pub(super) struct Reference {
-    name: Option<String>,
-}
-
-impl Reference {
-    /// Kubernetes accepts a reference with no name, and charts often render one.
-    pub(super) fn names(references: Vec<Self>) -> Vec<String> {
-        references
-            .into_iter()
-            .filter_map(|reference| reference.name)
-            .filter(|name| !name.is_empty())
-            .collect()
-    }
-}
-
 impl Cluster {
     /// The pod of that name, provided that it is bound to this node.
-    pub async fn pod(&self, name: &PodName) -> Result<(Pod, Wishes), Error> {
+    pub async fn pod(&self, name: &PodName) -> Result<(Pod, Manifest), Error> {
         let pods = self.api.within::<PodObject>(&name.namespace)?;
-        let PodObject { metadata, spec, .. } = pods.get(&name.name).await?;
+        let object = pods.get(&name.name).await?;
+        let PodObject { metadata, spec, .. } = &object;
         if spec.node_name != self.options.node_name {
             return Err(Error::OtherNode {
                 pod: name.to_string(),
-                bound: spec.node_name,
+                bound: spec.node_name.clone(),
                 ours: self.options.node_name.clone(),
             });
         }
-        let profile = metadata.annotations.as_ref().and_then(|all| all.get(ANNOTATION));
-        let wishes = Wishes {
-            profile: profile.map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()),
-            labels: metadata.labels.clone().unwrap_or_default(),
-            requests_vm: spec.requests_vm(),
-        };
+        let account = spec.service_account_name.as_deref().unwrap_or("default");
         let pod = Pod {
             name: name.clone(),
-            static_uid: static_uid(&metadata),
-            object_uid: metadata.uid.unwrap_or_default(),
+            static_uid: static_uid(metadata),
+            object_uid: metadata.uid.clone().unwrap_or_default(),
             images: spec.all_containers().filter_map(|container| container.image.clone()).collect(),
-            partly_mounted_volume: spec.partly_mounted_volume(),
-            service_account: spec.service_account_name.unwrap_or_else(|| "default".to_owned()),
-            pull_secrets: Reference::names(spec.image_pull_secrets),
+            service_account: account.to_owned(),
+            pull_secrets: Reference::names(&spec.image_pull_secrets),
         };
-        Ok((pod, wishes))
+        Ok((pod, object.into_manifest()))
     }
 
     /// An error proves nothing about the pod.

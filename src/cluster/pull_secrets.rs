@@ -11,8 +11,8 @@ use tracing::warn;
 
 use super::docker_config::{Credentials, Origin, Resolved};
 use super::objects::view_of;
-use super::pod::Reference;
 use super::{Cluster, Error, Event, Pod};
+use crate::pod::Reference;
 use crate::printable::one_line;
 use crate::secret::Secret;
 
@@ -91,7 +91,7 @@ impl Cluster {
 
     async fn account_secrets(&self, pod: &Pod) -> Result<Vec<String>, Error> {
         let accounts = self.api.within::<ServiceAccount>(&pod.name.namespace)?;
-        Ok(Reference::names(accounts.get(&pod.service_account).await?.image_pull_secrets))
+        Ok(Reference::names(&accounts.get(&pod.service_account).await?.image_pull_secrets))
     }
 
     async fn secret(&self, pod: &Pod, name: &str) -> Result<BTreeMap<String, ByteString>, Error> {

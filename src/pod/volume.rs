@@ -12,3 +12,10 @@ pub struct Volume {
     pub encrypt_type: Option<String>,
     pub key_id: Option<String>,
 }
+
+impl Volume {
+    /// That of its PersistentVolume or, for an inline one, of the pod's volume.
+    pub fn name(&self) -> &str {
+        self.target_path.rsplit('/').nth(1).unwrap_or_default()
+    }
+}

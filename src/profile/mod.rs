@@ -11,10 +11,13 @@ use tracing::info;
 
 pub use self::options::{DEFAULT, Options};
 use crate::azure::{self, Azure, preflight};
-use crate::cluster::{ANNOTATION, Wishes};
+use crate::pod::Manifest;
 use crate::printable::shorten;
 use crate::problem::{Debounce, Problem};
 use crate::wildcard;
+
+/// Picks among the profiles of the pod's namespace.
+pub const ANNOTATION: &str = "peerpod-azure/profile";
 
 pub struct Profile {
     pub options: Options,
@@ -91,20 +94,20 @@ impl Profiles {
         if matching.is_empty() { vec![&self.default] } else { matching }
     }
 
-    /// The profile of a pod that passes its guards. `wishes` is `None` if the Pod cannot be read.
+    /// The profile of a pod that passes its guards. `manifest` is `None` if the Pod cannot be read.
     pub fn choose(
         &self,
         namespace: &str,
-        wishes: Option<&Wishes>,
+        manifest: Option<&Manifest>,
         has_initdata: bool,
     ) -> Result<Arc<Profile>, Refusal> {
         let matching = self.of(namespace);
         let names = || Vec::from_iter(matching.iter().map(|it| it.name())).join(", ");
-        if wishes.is_none() && matching.len() > 1 {
+        if manifest.is_none() && matching.len() > 1 {
             let why = format!("the pod's annotation may choose between the profiles {}", names());
             return Err(Refusal::PodUnread(why));
         }
-        let asked = wishes.and_then(|wishes| wishes.profile.as_deref());
+        let asked = manifest.and_then(|manifest| manifest.annotation(ANNOTATION));
         let is_asked_for =
             |it: &&&Arc<Profile>| asked.is_none_or(|name| name.eq_ignore_ascii_case(it.name()));
         let profile = matching.iter().find(is_asked_for).ok_or_else(|| Refusal::NotItsProfile {
@@ -112,7 +115,7 @@ impl Profiles {
             namespace: namespace.to_owned(),
             allowed: names(),
         })?;
-        let admitted = profile.admit(wishes, has_initdata);
+        let admitted = profile.admit(manifest, has_initdata);
         if let Err(Refusal::Broken(..)) = admitted {
             self.turned_away.notify_one();
         }
@@ -222,9 +225,10 @@ impl Profile {
     }
 
     /// The tags that a pod's labels give its VM.
-    pub fn tags(&self, wishes: Option<&Wishes>) -> BTreeMap<String, String> {
-        let tag =
-            |label: &String| Some((azure::tag_name(label), wishes?.labels.get(label)?.clone()));
+    pub fn tags(&self, manifest: Option<&Manifest>) -> BTreeMap<String, String> {
+        let tag = |label: &String| {
+            Some((azure::tag_name(label), manifest?.metadata.labels.get(label)?.clone()))
+        };
         self.options.tag_labels.iter().filter_map(tag).collect()
     }
 
@@ -244,7 +248,7 @@ impl Profile {
         self.preflights.lock().is_clear()
     }
 
-    fn admit(&self, wishes: Option<&Wishes>, has_initdata: bool) -> Result<(), Refusal> {
+    fn admit(&self, manifest: Option<&Manifest>, has_initdata: bool) -> Result<(), Refusal> {
         let (options, name) = (&self.options, self.name().to_owned());
         if !options.allows_pods {
             return Err(Refusal::NotAllowed(name));
@@ -252,7 +256,7 @@ impl Profile {
         if has_initdata && !options.allows_pod_initdata {
             return Err(Refusal::OwnInitdata(name));
         }
-        match wishes.map(|wishes| wishes.requests_vm) {
+        match manifest.map(|manifest| manifest.spec.vms_counted() > 0) {
             _ if !options.requires_vm_resource => {}
             None => {
                 let why = format!("the profile {name} has REQUIRE_VM_RESOURCE=true");

@@ -8,10 +8,11 @@ use tracing::warn;
 use super::error::Error;
 use super::record::Tunnel;
 use super::request::Request;
+use crate::admission::{self, Facts, Storage};
 use crate::azure::{self, Demand, NoFit, Owner, Zone};
-use crate::cluster::{self, Cluster, Wishes};
+use crate::cluster::{self, Cluster};
 use crate::guest::{self, Initdata, Provision};
-use crate::pod::{PodNetwork, Volume};
+use crate::pod::{Manifest, PodName, PodNetwork, Volume};
 use crate::pool::{Pool, PoolRequest};
 use crate::profile::{Profile, Profiles};
 use crate::secret::Secret;
@@ -46,29 +47,37 @@ pub(super) struct Plan {
 impl Planner<'_> {
     pub async fn plan(&self, owner: Owner, request: Request) -> Result<Plan, Error> {
         let Inspection { netns, network, caveats } = self.tunnels.inspect(&request.netns).await?;
-        let (pod_object, wishes) = self.read_pod(&request).await.unzip();
+        let (pod_object, manifest) = self.read_pod(&request).await.unzip();
         let has_initdata = request.initdata.is_some();
         let profile =
-            self.profiles.choose(&request.pod.namespace, wishes.as_ref(), has_initdata)?;
+            self.profiles.choose(&request.pod.namespace, manifest.as_ref(), has_initdata)?;
         let (azure, image) = (&profile.azure, request.image(&profile.azure.options)?);
         // Not a static pod's UID: that is an annotation, in which an author could name another pod.
         let pod_uid = request.pod_uid.or(pod_object.as_ref().map(|pod| pod.object_uid.clone()));
         let volumes = volumes::find(self.direct_volumes_dir, pod_uid.as_deref())?;
         // kubelet takes the sub-path from the node's own, empty directory.
-        if let Some(name) = pod_object.as_ref().and_then(|pod| pod.partly_mounted_volume.as_ref())
-            && !volumes.is_empty()
-        {
+        let storage = self.storage(&request.pod, manifest.as_ref(), &volumes).await?;
+        let mounts = manifest.iter().flat_map(|it| it.spec.mounts()).map(|(_, mount, _)| mount);
+        let mut partial = mounts.filter(|it| it.has_sub_path()).map(|it| it.name.clone());
+        if let Some(name) = partial.find(|name| storage.direct.contains(name)) {
             return Err(Error::Invalid(format!(
                 "the volume {name} is mounted with a subPath, which would give the container an empty \
                  directory in place of its disk; mount the whole volume"
             )));
+        }
+        drop(partial);
+        let tags = profile.tags(manifest.as_ref());
+        let findings = admission::check(&Facts { manifest, storage }, &[]);
+        if findings.iter().any(|it| it.refuses()) {
+            let findings = Vec::from_iter(findings.iter().map(ToString::to_string));
+            return Err(Error::Invalid(findings.join(". ")));
         }
         let order = Order {
             owner: Arc::new(owner),
             demand: Demand { data_disks: volumes.len(), ..request.demand },
             azure: azure.clone(),
             profile: profile.name().to_owned(),
-            tags: profile.tags(wishes.as_ref()),
+            tags,
             image,
             disks: volumes.iter().map(vms::disk_of).collect::<Result<_, _>>()?,
             erase_user_data: profile.options.erase_user_data,
@@ -99,6 +108,26 @@ impl Planner<'_> {
         Ok(plan)
     }
 
+    async fn storage(
+        &self,
+        pod: &PodName,
+        manifest: Option<&Manifest>,
+        published: &[Volume],
+    ) -> Result<Storage, Error> {
+        let mut storage = Storage::on_node(&pod.name, manifest.map(|it| &it.spec), published);
+        let Some(cluster) = self.cluster else { return Ok(storage) };
+        for (volume, claim) in storage.undecided.clone() {
+            match cluster.bound_volume(&pod.namespace, &claim).await {
+                Ok(bound) => storage.decide(&volume, published.iter().any(|it| it.name() == bound)),
+                Err(error) if error.is_transient() => {
+                    return Err(Error::Unavailable(error.to_string()));
+                }
+                Err(error) => warn!("cannot tell whether {volume} is a direct volume: {error}"),
+            }
+        }
+        Ok(storage)
+    }
+
     async fn check_fit(&self, plan: &Plan) -> Result<(), NoFit> {
         // A warm VM is proof enough, and its pod must not wait for Azure.
         if self.pool.has_vm_for(&plan.pool_request()) {
@@ -111,7 +140,7 @@ impl Planner<'_> {
     }
 
     /// A pod can start without its object, unless its profile depends on that.
-    async fn read_pod(&self, request: &Request) -> Option<(cluster::Pod, Wishes)> {
+    async fn read_pod(&self, request: &Request) -> Option<(cluster::Pod, Manifest)> {
         let why = match self.cluster?.pod(&request.pod).await {
             Ok(found) if request.pod_uid.as_ref().is_none_or(|uid| uid == found.0.uid()) => {
                 return Some(found);

@@ -39,7 +39,6 @@ impl Record {
                 service_account: pod.service_account,
                 pull_secrets: pod.pull_secrets,
                 images: pod.images,
-                partly_mounted_volume: None,
             }),
             tunnel: stored.tunnel.clone().map(|v1::Tunnel { netns, interface }| {
                 let v1::Netns { path, inode, cookie } = netns;

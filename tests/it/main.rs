@@ -5,6 +5,7 @@
 
 mod rig;
 
+mod admission;
 mod agreement;
 mod bad_input;
 mod chaos;

@@ -33,6 +33,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list]
+  # Tell which of a pod's claims are direct volumes.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get]
   # Read pull secrets, by name only.
   - apiGroups: [""]
     resources: [serviceaccounts, secrets]

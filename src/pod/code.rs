@@ -1,0 +1,52 @@
+//! The names of what admission can find. They are interface: metrics, events, `status`, the setting
+//! `ALLOW_DIFFERENCES` and the manual all use them.
+
+use std::fmt;
+
+use serde::Serialize;
+
+/// What a finding with some code does to its pod.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    Refuses,
+    /// Unless `ALLOW_DIFFERENCES` has the code.
+    RefusesByDefault,
+    Warns,
+}
+
+macro_rules! codes {
+    ($($code:ident: $effect:ident,)+) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+        pub enum Code {
+            $($code,)+
+        }
+
+        impl Code {
+            /// In the order in which findings are reported.
+            pub const ALL: &[Self] = &[$(Self::$code),+];
+
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$code => stringify!($code),)+
+                }
+            }
+
+            pub fn effect(self) -> Effect {
+                match self {
+                    $(Self::$code => Effect::$effect,)+
+                }
+            }
+        }
+    };
+}
+
+codes! {
+    CopiedVolume: RefusesByDefault,
+    EncryptedVolume: RefusesByDefault,
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
