@@ -60,9 +60,14 @@ rules:
   - apiGroups: [""]
     resources: [serviceaccounts, secrets]
     verbs: [get]
+  # Refuse a pod that would run past its namespace's quota.
+  - apiGroups: [""]
+    resources: [resourcequotas]
+    verbs: [list]
+  # A repeated event adds to the count of the first.
   - apiGroups: [""]
     resources: [events]
-    verbs: [create]
+    verbs: [create, patch]
   # Its UID identifies the cluster.
   - apiGroups: [""]
     resources: [namespaces]
@@ -426,3 +431,16 @@ spec:
           path: /run/peerpod
           type: DirectoryOrCreate
         name: peerpod
+---
+apiVersion: node.k8s.io/v1
+kind: RuntimeClass
+metadata:
+  name: peerpod
+  labels:
+    app.kubernetes.io/name: peerpod-azure
+    app.kubernetes.io/component: daemon
+handler: kata-remote
+# The scheduler, kubelet and quotas all count a pod's overhead.
+overhead:
+  podFixed:
+    kata.peerpods.io/vm: "1"

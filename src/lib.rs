@@ -36,3 +36,4 @@ mod tunnel;
 mod vms;
 mod volumes;
 mod wildcard;
+mod workloads;

@@ -21,16 +21,29 @@ pub enum Error {
     List { dir: PathBuf, cause: io::Error },
     #[error(
         "this node has direct volumes, and without the pod's UID there is no telling which are \
-         its own: the daemon needs to read the Pod from Kubernetes"
+         its own"
     )]
     UnknownPod,
-    #[error(
-        "the pod's direct volume {} is damaged: {cause}; check the CSI driver that wrote it",
-        file.display()
-    )]
+    #[error("the pod's direct volume {} is damaged: {cause}", file.display())]
     Damaged { file: PathBuf, cause: io::Error },
+    #[error(
+        "the volume at {target_path} names {id:?}, which is not the id of an Azure managed disk"
+    )]
+    NoDisk { target_path: String, id: String },
     #[error("the pod has {0} direct volumes, and an Azure VM takes at most {LUNS} data disks")]
     TooMany(usize),
+}
+
+impl Error {
+    pub fn fix(&self) -> &'static str {
+        match self {
+            Self::List { .. } => "check DIRECT_VOLUMES_DIR, and that the daemon's pod mounts it",
+            Self::UnknownPod => "the daemon needs to read the Pod from Kubernetes",
+            Self::Damaged { .. } => "check the CSI driver that wrote it",
+            Self::NoDisk { .. } => "check its PersistentVolume",
+            Self::TooMany(_) => "use fewer",
+        }
+    }
 }
 
 #[derive(Deserialize)]

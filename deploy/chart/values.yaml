@@ -40,6 +40,17 @@ credentials:
   clientSecret: ""
   secretName: ""
 
+# `runtimeClassName: peerpod` makes a pod a peer pod, which the scheduler and quotas count.
+runtimeClass:
+  create: true
+  # The RuntimeClass's own field: a nodeSelector and tolerations that are added to its pods.
+  scheduling: {}
+
+admission:
+  # Keeps a peer pod's CPU and memory requests from being reserved on its node too: see docs/pods.md.
+  # It needs the MutatingAdmissionPolicy API.
+  freeNodeResources: false
+
 serviceAccount:
   # With false, it must exist in the release's namespace. The chart binds its roles either way.
   create: true

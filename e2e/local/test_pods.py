@@ -90,7 +90,7 @@ class Pods(Case):
     def test_a_refused_pod_gets_an_event_and_is_counted(self) -> None:
         def refusals() -> int:
             scrape = fetch("http://127.0.0.1:8001/metrics")
-            counts = re.findall(r'peerpod_refused_creates_total{reason="\w+"} (\d+)', scrape)
+            counts = re.findall(r"peerpod_refused_creates_total{[^}]+} (\d+)", scrape)
             return sum(map(int, counts))
 
         before = refusals()
@@ -101,7 +101,7 @@ class Pods(Case):
         self.assertEqual(self.requests("vm.put"), [])
 
         (failure,) = [it for it in status()["failures"] if "Standard_M416ms_v2" in it["example"]]
-        self.assertEqual(failure["count"], 1)
+        self.assertEqual((failure["cause"], failure["count"]), ("NoSize", 1))
 
     def test_a_failed_start_names_azures_code_and_releases_the_peer_pod(self) -> None:
         code = "RequestDisallowedByPolicy"
@@ -112,6 +112,7 @@ class Pods(Case):
         self.assertRaisesRegex(CallFailed, code, sandbox.start)
 
         self.assertIn(code, self.await_event("PeerPodVMFailed"))
+        self.assertIn(code, [it["cause"] for it in status()["failures"]])
         self.assertTrue(self.peer_pod(sandbox))
         self.await_release(sandbox)
         self.finish(sandbox)

@@ -39,9 +39,15 @@ impl fmt::Display for Finding {
 }
 
 /// What a rule has against a pod. Its code and severity follow from the rule.
-pub(super) struct Objection {
-    pub message: String,
-    pub fix: String,
+pub struct Objection {
+    message: String,
+    fix: String,
+}
+
+impl Objection {
+    pub fn into_finding(self, code: Code, severity: Severity) -> Finding {
+        Finding { code, severity, message: self.message, fix: self.fix }
+    }
 }
 
 pub(super) fn objection(message: impl Into<String>, fix: impl Into<String>) -> Option<Objection> {

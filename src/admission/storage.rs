@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::pod::{Spec, Volume};
+use crate::volumes;
 
 /// By the names that the pod gives its volumes.
 #[derive(Debug, Default)]
@@ -12,6 +13,10 @@ pub struct Storage {
     pub undecided: BTreeMap<String, String>,
     /// The direct volumes that ask for `encrypt-type`.
     pub encrypted: Vec<String>,
+    /// How many data disks the VM needs.
+    pub disks: usize,
+    /// Why the pod's direct volumes cannot be used.
+    pub broken: Option<volumes::Error>,
 }
 
 impl Storage {
@@ -20,19 +25,20 @@ impl Storage {
     pub fn on_node(pod: &str, spec: Option<&Spec>, published: &[Volume]) -> Self {
         let encrypted = published.iter().filter(|it| it.encrypt_type.is_some());
         let encrypted = encrypted.map(|it| it.name().to_owned()).collect();
-        let Some(spec) = spec else { return Self { encrypted, ..Self::default() } };
+        let disks = published.len();
+        let Some(spec) = spec else { return Self { encrypted, disks, ..Self::default() } };
 
         let is_published = |name: &str| published.iter().any(|it| it.name() == name);
         let inline = spec.volumes.iter().filter(|it| it.kind() == "csi" && is_published(&it.name));
         let mut direct: BTreeSet<_> = inline.map(|it| it.name.clone()).collect();
         let mut undecided = Self::of_manifest(pod, spec).undecided;
-        let direct_claims = published.len().saturating_sub(direct.len());
+        let direct_claims = disks.saturating_sub(direct.len());
         if direct_claims == 0 {
             undecided.clear();
         } else if direct_claims == BTreeSet::from_iter(undecided.values()).len() {
             direct.extend(std::mem::take(&mut undecided).into_keys());
         }
-        Self { direct, undecided, encrypted }
+        Self { direct, undecided, encrypted, disks, broken: None }
     }
 
     /// A manifest does not tell what is behind a claim.

@@ -6,6 +6,7 @@ use super::agreement::{disagreement, is_nvme_only};
 use super::image::Traits;
 use super::sizes::Catalogue;
 use super::{Azure, Error, Image, Objection, Options, Size, Spot, Zone};
+use crate::printable::shorten;
 
 const NVME_ONLY: &str = "NVMe only, where the pod VM image cannot find data disks";
 
@@ -17,6 +18,8 @@ pub struct Demand {
     pub vcpus: u32,
     pub memory_mib: u64,
     pub gpus: u32,
+    /// Such as `h100`. A size with GPUs must have these.
+    pub gpu_model: Option<String>,
     pub data_disks: usize,
     /// Where its disks are.
     pub zone: Zone,
@@ -32,32 +35,54 @@ pub struct Placement {
 
 #[derive(Debug, Default)]
 pub struct Fit {
-    /// The smallest size in each zone, then the next. Never empty.
+    /// The best size in each zone, then the next. Never empty.
     pub placements: Vec<Placement>,
     /// A remark on each size that would do but for its kind of TEE.
     pub left_out: Vec<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
+#[error("{}; {}", self.cause(), self.fix())]
 pub enum NoFit {
-    #[error("no VM can be made from the image {0}: {1}")]
     Image(Image, Objection),
-
-    // Upstream's end-to-end tests match this sentence up to the colon.
-    #[error(
-        "requested instance type ({asked:?}) is not part of supported instance types list: \
-         name one of {allowed}, or add it to AZURE_INSTANCE_SIZES"
-    )]
     NotAllowed { asked: String, allowed: String },
-
-    #[error(
-        "no allowed VM size fits {demand}. Allowed: {allowed}. Ask for less, or add a size that \
-         fits to AZURE_INSTANCE_SIZES"
-    )]
-    Nothing { demand: Demand, allowed: String },
-
-    #[error("cannot fit the pod to a VM size, because the sizes cannot be read: {0}")]
+    Nothing { demand: Box<Demand>, allowed: String },
     Unknown(Error),
+}
+
+impl NoFit {
+    pub fn cause(&self) -> String {
+        match self {
+            Self::Image(image, Objection { detail, .. }) => {
+                format!("no VM can be made from the image {image}: {detail}")
+            }
+            // Upstream's end-to-end tests match this sentence.
+            Self::NotAllowed { asked, .. } => format!(
+                "requested instance type ({asked:?}) is not part of supported instance types list"
+            ),
+            Self::Nothing { demand, allowed } => {
+                format!("no allowed VM size fits {demand}. Allowed: {allowed}")
+            }
+            Self::Unknown(error) => {
+                format!(
+                    "cannot fit the pod to a VM size, because the sizes cannot be read: {error}"
+                )
+            }
+        }
+    }
+
+    pub fn fix(&self) -> String {
+        match self {
+            Self::Image(_, Objection { fix, .. }) => fix.clone(),
+            Self::NotAllowed { allowed, .. } => {
+                format!("name one of {allowed}, or add it to AZURE_INSTANCE_SIZES")
+            }
+            Self::Nothing { .. } => {
+                "ask for less, or add a size that fits to AZURE_INSTANCE_SIZES".to_owned()
+            }
+            Self::Unknown(_) => "if that lasts, run `peerpod-azure check`".to_owned(),
+        }
+    }
 }
 
 /// What Azure has said of the sizes and of one image. With it, a pod is fitted without a call.
@@ -68,6 +93,11 @@ pub struct Offer {
 }
 
 impl Offer {
+    #[cfg(test)]
+    pub fn of(image: &Image, sizes: &[Size]) -> Self {
+        Self { image: image.clone(), catalogue: Ok(sizes.into()), traits: Traits::default() }
+    }
+
     pub fn fit(&self, options: &Options, demand: &Demand) -> Result<Fit, NoFit> {
         match self.traits.objection(&self.image, options) {
             Some(objection) => Err(NoFit::Image(self.image.clone(), objection)),
@@ -105,8 +135,7 @@ pub(super) fn fit(
                 }
             })?]
         }
-        None if asks_nothing => options.named_sizes().collect(),
-        None => allowed.iter().collect(),
+        None => options.named_sizes().collect(),
     };
     let zones: Vec<Option<&String>> = match &demand.zone {
         Zone::Any if !options.zones.is_empty() => options.zones.iter().map(Some).collect(),
@@ -128,8 +157,8 @@ pub(super) fn fit(
                 }
             }
         }
-        // With no choice to make, a list that cannot be read need not stop the pod.
-        Err(_) if asks_nothing || names.len() == 1 => {
+        // With nothing to compare, a list that cannot be read need not stop the pod.
+        Err(_) if asks_nothing => {
             let only = names.iter().find(|name| names.len() == 1 || options.is_default(name));
             match only.map(|name| Size::named(name)) {
                 Some(size) if demand.data_disks > 0 && is_nvme_only(&size) => {
@@ -141,23 +170,25 @@ pub(super) fn fit(
         Err(error) => return Err(NoFit::Unknown(error.clone())),
     }
 
-    // The sort is stable, so ties keep the operator's order.
-    let wants_default = asks_nothing && demand.size.is_none();
-    sizes.sort_by_key(|size| {
-        (!(wants_default && options.is_default(&size.name)), size.gpus, size.memory_mib, size.vcpus)
-    });
-    // The default's kind of TEE holds even when the pod's disks or their zone rule that size out.
+    // The default's kind of TEE holds even when the pod's demand rules that size out.
     let default = catalogue.iter().flat_map(|known| known.iter()).find(|size| {
-        wants_default
+        demand.size.is_none()
             && options.is_default(&size.name)
             && misfit(options, image, &Demand::default(), &[None], size).is_none()
     });
-    let first_choice = default.or(sizes.first()).filter(|_| !options.allow_tee_change);
-    let tee = first_choice.and_then(|size| size.tee.clone());
-    let left_out = remove_other_tees(&mut sizes, tee.as_deref());
+    // The sort is stable, so ties keep the operator's order.
+    sizes.sort_by_key(|size| {
+        (!options.is_default(&size.name), size.gpus, size.memory_mib, size.vcpus)
+    });
+    let tee = default.or(sizes.first()).and_then(|size| size.tee.clone());
+    if let Some(best) = sizes.iter().position(|size| size.tee == tee) {
+        sizes[..=best].rotate_right(1);
+    }
+    let left_out =
+        remove_other_tees(&mut sizes, tee.as_deref().filter(|_| !options.allow_tee_change));
     if sizes.is_empty() {
         misfits.extend(left_out);
-        return Err(NoFit::Nothing { demand: demand.clone(), allowed: misfits.join(", ") });
+        return Err(NoFit::Nothing { demand: demand.clone().into(), allowed: misfits.join(", ") });
     }
 
     let priorities: &[bool] = match options.spot {
@@ -199,8 +230,9 @@ fn misfit(
     size: &Size,
 ) -> Option<String> {
     // Whoever names a size, the pod's author or the operator with a single one, means that size.
-    let named = demand.size.is_some();
-    let chosen = named || options.allowed_sizes().len() == 1 || options.is_default(&size.name);
+    let chosen = demand.size.is_some()
+        || options.allowed_sizes().len() == 1
+        || options.is_default(&size.name);
     if let Some(reason) = &size.restriction {
         Some(format!("restricted: {reason}"))
     } else if let Some(objection) = disagreement(options, image, size) {
@@ -216,10 +248,11 @@ fn misfit(
         Some("without Premium disks, and the pod has one".to_owned())
     } else if size.gpus > 0 && demand.gpus == 0 && !chosen {
         Some("kept for GPU pods".to_owned())
-    } else if !named
-        && (size.vcpus < demand.vcpus
-            || size.memory_mib < demand.memory_mib
-            || size.gpus < demand.gpus)
+    } else if size.gpus > 0 && demand.gpu_model.as_ref().is_some_and(|it| !size.has_gpu_model(it)) {
+        Some("with another model of GPU".to_owned())
+    } else if size.vcpus < demand.vcpus
+        || size.memory_mib < demand.memory_mib
+        || size.gpus < demand.gpus
     {
         Some(format!("{} vCPUs, {} MiB, {} GPUs", size.vcpus, size.memory_mib, size.gpus))
     } else {
@@ -233,13 +266,12 @@ fn offers(size: &Size, zone: Option<&String>) -> bool {
 
 impl fmt::Display for Demand {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.size {
-            Some(size) => write!(f, "a pod that names {size}")?,
-            None => write!(
-                f,
-                "a pod of {} vCPUs, {} MiB and {} GPUs",
-                self.vcpus, self.memory_mib, self.gpus
-            )?,
+        write!(f, "a pod of {} vCPUs, {} MiB and {} GPUs", self.vcpus, self.memory_mib, self.gpus)?;
+        if let Some(model) = &self.gpu_model {
+            write!(f, " of the model {:?}", shorten(model, 40))?;
+        }
+        if let Some(size) = &self.size {
+            write!(f, " that names {size}")?;
         }
         if self.data_disks > 0 {
             write!(f, " with {} data disks", self.data_disks)?;

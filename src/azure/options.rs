@@ -29,7 +29,7 @@ pub struct Options {
     pub image: Image,
     /// The purchase plan of that image.
     pub plan: Option<Plan>,
-    /// Id prefixes of the images that a pod may name. Empty allows any.
+    /// Id prefixes of the other images that a pod may name, or `*` for any.
     pub allowed_images: Vec<String>,
     /// The size for a pod that asks for nothing.
     pub default_size: String,
@@ -82,6 +82,11 @@ impl Options {
     /// A pod that names another image must not buy its plan.
     pub(super) fn plan_for(&self, image: &Image) -> Option<&Plan> {
         self.plan.as_ref().filter(|_| *image == self.image)
+    }
+
+    pub fn allows_image(&self, image: &Image) -> bool {
+        let allows = |prefix: &String| prefix == "*" || image.id().is_within(prefix);
+        *image == self.image || self.allowed_images.iter().any(allows)
     }
 
     /// The sizes that a pod may name or be fitted to.

@@ -196,6 +196,15 @@ impl From<VmSize> for Size {
 }
 
 impl Size {
+    /// Azure tells the model only in the name, as in `Standard_NC4as_T4_v3`. People write `t4`,
+    /// `Tesla T4` or `nvidia-t4`.
+    pub(super) fn has_gpu_model(&self, model: &str) -> bool {
+        let is_version = |part: &&str| part.starts_with('v');
+        let mut own = self.name.split('_').skip(2).filter(|part| !is_version(part));
+        let words = || model.split(|c: char| !c.is_ascii_alphanumeric());
+        own.any(|part| words().any(|word| word.eq_ignore_ascii_case(part)))
+    }
+
     /// What its name alone tells. In a confidential size's, `a` stands for SEV-SNP and `e` for TDX.
     pub(super) fn named(name: &str) -> Self {
         let folded = name.to_ascii_lowercase();

@@ -49,8 +49,7 @@ impl<C: Config> Flags<C> {
             let read = async { self.kubeconfig.cluster().await?.installed_settings().await };
             input.installed = read.await.context("cannot read the settings from the cluster")?;
             let installed = input.installed.variables.iter();
-            for warning in
-                config::misspelt(installed.map(|(name, text)| (name.into(), text.into())))
+            for warning in config::ignored(installed.map(|(name, text)| (name.into(), text.into())))
             {
                 output::note(&format!("warning: in the cluster, {warning}"));
             }

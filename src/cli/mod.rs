@@ -132,8 +132,8 @@ pub fn main() -> ExitCode {
 #[error("{0}")]
 struct Usage(String);
 
-fn warn_of_misspelt_settings() {
-    for warning in config::misspelt(std::env::vars_os()) {
+fn warn_of_ignored_settings() {
+    for warning in config::ignored(std::env::vars_os()) {
         output::note(&format!("warning: {warning}"));
     }
 }

@@ -31,7 +31,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    super::warn_of_misspelt_settings();
+    super::warn_of_ignored_settings();
     let config::Check(config) = args.flags.load().await?;
     super::begin(&config.process);
     let named = config.profiles.into_iter().map(|profile| profile.options);

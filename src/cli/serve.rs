@@ -21,10 +21,10 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     // A misspelt setting is the likely cause of a missing one.
-    let config = args.flags.load().await.inspect_err(|_| super::warn_of_misspelt_settings())?;
+    let config = args.flags.load().await.inspect_err(|_| super::warn_of_ignored_settings())?;
     super::begin(&config.process);
     telemetry::write_logs_in_background().context("cannot start the log")?;
-    for warning in config::misspelt(std::env::vars_os()) {
+    for warning in config::ignored(std::env::vars_os()) {
         warn!("{warning}");
     }
     // From here on failures go to the log, in its format.

@@ -28,6 +28,7 @@ pub enum Feature {
     NodeReport,
     OwnerAnnotation,
     PeerPods,
+    Quotas,
 }
 
 impl Feature {
@@ -40,6 +41,7 @@ impl Feature {
             Self::Lease => "this daemon does not sweep the VMs of deleted nodes",
             Self::OwnerAnnotation => "the node is not annotated with its daemon",
             Self::PeerPods => "PeerPod objects are not kept",
+            Self::Quotas => "pods that nothing counts can run past a ResourceQuota",
         }
     }
 }

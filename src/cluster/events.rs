@@ -1,20 +1,21 @@
 //! Events on pods, so that `kubectl describe pod` says what became of the VM.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
-use tokio::sync::mpsc;
 use tracing::{info, warn};
 
-use super::api::{Api, Feature};
-use super::{Cluster, Error, Pod};
+use super::{Cluster, Pod};
 use crate::printable::{escape, shorten};
 
 pub(super) const COMPONENT: &str = "peerpod-azure";
-const MAX_QUEUED: usize = 1024;
+/// The annotation with the code of a finding or a failure.
+pub(super) const CODE: &str = "peerpod-azure/code";
 const MAX_MESSAGE: usize = 2048;
+const MAX_CODE: usize = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
@@ -45,12 +46,20 @@ pub struct Reporter(pub Option<Arc<(Cluster, Pod)>>);
 
 impl Reporter {
     pub fn report(&self, event: Event, message: &str) {
+        self.send(event, None, message);
+    }
+
+    pub fn report_with_code(&self, event: Event, code: &str, message: &str) {
+        self.send(event, Some(code), message);
+    }
+
+    fn send(&self, event: Event, code: Option<&str>, message: &str) {
         match event {
             Event::Requested | Event::Waiting | Event::Ready => info!("{message}"),
             Event::Failed | Event::Lost | Event::Warning => warn!("{message}"),
         }
         if let Some((cluster, pod)) = self.0.as_deref() {
-            cluster.event(pod, event, message);
+            cluster.event(pod, event, code, message);
         }
     }
 
@@ -61,45 +70,25 @@ impl Reporter {
     }
 }
 
-/// Posts events in order, from a task that ends when the last handle is dropped.
-#[derive(Clone)]
-pub(super) struct Queue(mpsc::Sender<Box<v1::Event>>);
-
-impl Queue {
-    pub(super) fn start(api: Api) -> Self {
-        let (sender, mut receiver) = mpsc::channel::<Box<v1::Event>>(MAX_QUEUED);
-        tokio::spawn(async move {
-            while let Some(event) = receiver.recv().await {
-                let namespace = event.involved_object.namespace.as_deref().unwrap_or_default();
-                match async { api.within(namespace)?.create(&*event).await }.await {
-                    Err(error) if !is_namespace_ending(&error) => {
-                        api.report(Feature::Events, &error)
-                    }
-                    _ => {}
-                }
-            }
-        });
-        Self(sender)
-    }
-}
-
-/// A namespace that is being deleted refuses new objects with the same code as RBAC does.
-fn is_namespace_ending(error: &Error) -> bool {
-    error.is_not_found()
-        || matches!(error, Error::Refused { message, .. } if message.contains("being terminated"))
-}
-
 impl Cluster {
-    /// Queues an event and returns, so that a slow API server holds up no sandbox.
-    pub fn event(&self, pod: &Pod, event: Event, message: impl AsRef<str>) {
-        let message = shorten(&escape(message.as_ref(), &[]), MAX_MESSAGE);
+    /// Queues an event and returns, so that a slow API server holds up no sandbox. A warning with the
+    /// code, or else the message, of an earlier one adds to the count of that one.
+    pub fn event(&self, pod: &Pod, event: Event, code: Option<&str>, message: &str) {
+        let message = shorten(&escape(message, &[]), MAX_MESSAGE);
         let (kind, reason) = event.type_and_reason();
         let now = Timestamp::now();
         let node = &self.options.node_name;
-        // Timestamps have whole seconds; within one, the name keeps the order.
-        let name = format!("{}.{:x}", pod.object_uid, now.as_nanosecond());
+        let name = if kind == "Warning" {
+            let mut hasher = DefaultHasher::new();
+            (reason, code.unwrap_or(&message)).hash(&mut hasher);
+            format!("{}.{:x}", pod.object_uid, hasher.finish())
+        } else {
+            // Timestamps have whole seconds; within one, the name keeps the order.
+            format!("{}.{:x}", pod.object_uid, now.as_nanosecond())
+        };
+        let annotations = code.map(|code| [(CODE.to_owned(), shorten(code, MAX_CODE))].into());
         let object = v1::Event {
-            metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
+            metadata: ObjectMeta { name: Some(name), annotations, ..ObjectMeta::default() },
             involved_object: v1::ObjectReference {
                 api_version: Some("v1".into()),
                 kind: Some("Pod".into()),
@@ -122,7 +111,7 @@ impl Cluster {
             reporting_instance: Some(node.clone()),
             ..v1::Event::default()
         };
-        if self.events.0.try_send(Box::new(object)).is_err() {
+        if !self.events.push(object) {
             warn!("dropped a {reason} event: the API server is not keeping up");
         }
     }

@@ -7,16 +7,15 @@ use k8s_openapi::api::core::v1;
 use kube::api::ListParams;
 use serde::Serialize;
 
-use super::events::COMPONENT;
+use super::events::{CODE, COMPONENT};
 use super::{Cluster, Error, Event};
-use crate::printable::shorten;
 
 /// As long as Kubernetes keeps events by default.
 const RECENT: SignedDuration = SignedDuration::from_hours(1);
-const MAX_CAUSE: usize = 100;
 
 #[derive(Serialize)]
 pub struct Failure {
+    /// The event's code, or else its reason.
     pub cause: String,
     pub count: usize,
     pub last_seen: Timestamp,
@@ -40,7 +39,10 @@ pub(super) fn group(events: Vec<v1::Event>) -> Vec<Failure> {
         let example = format!("{}/{}: {message}", namespace?, name?);
         let counts = reasons.contains(&event.reason.as_deref()?)
             && Timestamp::now().duration_since(last_seen) <= RECENT;
-        counts.then(|| Failure { cause: cause(&message), count: 1, last_seen, example })
+        let cause =
+            event.metadata.annotations.and_then(|mut all| all.remove(CODE)).or(event.reason)?;
+        let count = event.count.and_then(|count| count.try_into().ok()).unwrap_or(1);
+        counts.then_some(Failure { cause, count, last_seen, example })
     };
     let mut failures = Vec::from_iter(events.into_iter().filter_map(read));
     failures.sort_by_key(|failure| failure.last_seen);
@@ -54,53 +56,35 @@ pub(super) fn group(events: Vec<v1::Event>) -> Vec<Failure> {
     groups
 }
 
-/// Azure's code if the message has one, or else its first clause without names and numbers.
-fn cause(message: &str) -> String {
-    let is_code = |word: &&str| {
-        word.chars().all(|c| c.is_ascii_alphabetic())
-            && word.starts_with(|c: char| c.is_ascii_uppercase())
-            && word.ends_with(|c: char| c.is_ascii_lowercase())
-            && word.chars().filter(char::is_ascii_uppercase).count() > 1
-    };
-    if let Some(code) = message.split(' ').filter_map(|word| word.strip_suffix(':')).find(is_code) {
-        return code.to_owned();
-    }
-    let after_profile = message.strip_prefix("profile ").and_then(|rest| rest.split_once(": "));
-    let clause = after_profile.map_or(message, |(_, rest)| rest).split(';').next();
-    let is_particular =
-        |word: &str| word.contains(|c: char| c.is_ascii_digit() || "/\"".contains(c));
-    let words = clause.unwrap_or_default().split(' ');
-    let words = Vec::from_iter(words.map(|word| if is_particular(word) { "…" } else { word }));
-    shorten(&words.join(" "), MAX_CAUSE)
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
 
-    fn event(reason: &str, minutes_ago: i64, message: &str) -> v1::Event {
+    fn event(reason: &str, code: Option<&str>, count: i32, minutes_ago: i64) -> v1::Event {
         let time = Timestamp::now() - SignedDuration::from_mins(minutes_ago);
         let event = json!({
-            "metadata": {}, "involvedObject": {"namespace": "shop", "name": "web"},
-            "reason": reason, "message": message, "lastTimestamp": time,
+            "metadata": {"annotations": code.map(|code| json!({CODE: code}))},
+            "involvedObject": {"namespace": "shop", "name": "web"},
+            "reason": reason, "count": count, "lastTimestamp": time,
+            "message": format!("NotTheCode: {minutes_ago} minutes ago"),
         });
         serde_json::from_value(event).unwrap()
     }
 
     #[test]
-    fn failures_that_differ_only_in_names_are_one_cause() {
+    fn recent_failures_are_grouped_by_their_codes() {
         let groups = group(vec![
-            event("PeerPodVMFailed", 1, "profile a: create vm podvm-a-1: SubnetIsFull: new"),
-            event("PeerPodVMFailed", 9, "profile b: create vm podvm-b-2: SubnetIsFull: old"),
-            event("PeerPodVMFailed", 90, "profile b: create vm podvm-b-3: SubnetIsFull: past"),
-            event("PeerPodVMLost", 2, "VM podvm-a-4 stopped answering; see this"),
-            event("PeerPodVMLost", 3, "VM podvm-b-5 stopped answering; see that"),
-            event("PeerPodWarning", 3, "ZonalAllocationFailed: trying zone 2 next"),
+            event("PeerPodVMFailed", Some("SubnetIsFull"), 1, 1),
+            event("PeerPodVMFailed", Some("SubnetIsFull"), 2, 9),
+            event("PeerPodVMFailed", Some("SubnetIsFull"), 1, 90),
+            event("PeerPodVMFailed", Some("CopiedVolume"), 7, 2),
+            event("PeerPodVMLost", None, 1, 3),
+            event("PeerPodWarning", Some("Ipv6"), 1, 3),
         ]);
         let found = Vec::from_iter(groups.iter().map(|it| (&*it.cause, it.count)));
-        assert_eq!(found, [("SubnetIsFull", 2), ("VM … stopped answering", 2)]);
-        assert!(groups[0].example.ends_with("new"));
+        assert_eq!(found, [("CopiedVolume", 7), ("SubnetIsFull", 3), ("PeerPodVMLost", 1)]);
+        assert!(groups[1].example.ends_with("1 minutes ago"));
     }
 }

@@ -9,6 +9,7 @@ mod census;
 mod claims;
 mod docker_config;
 mod error;
+mod event_queue;
 mod events;
 mod failures;
 mod installed;
@@ -20,8 +21,10 @@ mod objects;
 mod peer_pod;
 mod pod;
 mod pull_secrets;
+mod quota;
 mod registry_key;
 mod relay_report;
+mod runtime_class;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -30,6 +33,7 @@ mod withdraw;
 use std::sync::Arc;
 
 pub use capacity::Standing;
+pub use claims::Backing;
 pub use error::Error;
 pub use events::{Event, Reporter};
 pub use failures::Failure;
@@ -76,7 +80,7 @@ fn is_set(variable: &str) -> bool {
 pub struct Cluster {
     api: Api,
     options: Arc<Options>,
-    events: events::Queue,
+    events: event_queue::Queue,
     /// Whether the node is cordoned. Unset until the Node has been asked for once.
     is_cordoned: Arc<Mutex<Option<bool>>>,
     node_uid: Arc<Mutex<Option<String>>>,
@@ -113,12 +117,17 @@ impl Cluster {
 
     fn new(api: Api, options: Options) -> Self {
         Self {
-            events: events::Queue::start(api.clone()),
+            events: event_queue::Queue::start(api.clone()),
             options: Arc::new(options),
             api,
             is_cordoned: Arc::default(),
             node_uid: Arc::default(),
         }
+    }
+
+    /// How many peer pods the node takes, if the daemon says so.
+    pub fn limit(&self) -> Option<u32> {
+        self.options.limit
     }
 
     /// `None` at first. A Node that cannot be read counts as it last did, or as open.

@@ -141,6 +141,10 @@ impl<K: Resource + Clone + Debug + DeserializeOwned> Objects<K> {
     ) -> Result<T, Error> {
         let cause = match tokio::time::timeout(TIME_LIMIT, call).await {
             Ok(Ok(answer)) => return Ok(answer),
+            // The library takes any JSON for a Status, and then loses the HTTP code.
+            Ok(Err(kube::Error::Api(status))) if status.code == 0 => {
+                "a failure that is not the API server's own, as from a proxy".to_owned()
+            }
             Ok(Err(kube::Error::Api(status))) => {
                 return Err(Error::Refused {
                     request: self.request(method, name),

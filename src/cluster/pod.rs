@@ -115,6 +115,20 @@ impl Cluster {
         Ok((pod, object.into_manifest()))
     }
 
+    /// The pods of one namespace, or of all, that have not ended and that `is_wanted` picks.
+    pub async fn live_pods(
+        &self,
+        namespace: Option<&str>,
+        is_wanted: impl Fn(&Spec) -> bool,
+    ) -> Result<Vec<(PodName, Manifest)>, Error> {
+        let keep = |pod: PodObject| {
+            (!pod.has_ended() && is_wanted(&pod.spec))
+                .then(|| Box::new((pod.name(), pod.into_manifest())))
+        };
+        let pods = self.api.anywhere_in(namespace)?.list("", keep).await?;
+        Ok(pods.into_iter().flatten().map(|pod| *pod).collect())
+    }
+
     /// An error proves nothing about the pod.
     pub async fn look_up(&self, name: &PodName) -> Result<Listing, Error> {
         match self.api.within::<PodObject>(&name.namespace)?.identify(&name.name).await {

@@ -7,11 +7,10 @@ use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1;
 use kube::api::ObjectMeta;
 use serde::Deserialize;
-use tracing::warn;
 
 use super::docker_config::{Credentials, Origin, Resolved};
 use super::objects::view_of;
-use super::{Cluster, Error, Event, Pod};
+use super::{Cluster, Error, Pod};
 use crate::pod::Reference;
 use crate::printable::one_line;
 use crate::secret::Secret;
@@ -29,22 +28,29 @@ struct ServiceAccount {
 }
 view_of!(ServiceAccount, v1::ServiceAccount);
 
-impl Cluster {
-    /// The pod's `auth.json`, of at most `max_bytes`. Whatever is left out gets an event.
-    pub async fn pull_secrets(&self, pod: &Pod, max_bytes: usize) -> Option<Secret> {
-        let complain = |message: String| {
-            let message = format!("{:.1000}", one_line(&message));
-            warn!("{message}");
-            self.event(pod, Event::Warning, message);
-        };
+pub struct PullSecrets {
+    pub auth_json: Option<Secret>,
+    /// What was left out, and why.
+    pub problems: Vec<String>,
+}
 
-        let mut names = self.account_secrets(pod).await.unwrap_or_else(|error| {
-            let account = &pod.service_account;
-            complain(format!(
-                "left out the pull secrets of the service account {account}: {error}"
-            ));
-            Vec::new()
-        });
+impl Cluster {
+    /// The pod's `auth.json`, of at most `max_bytes`. It fails only if a later try may find more.
+    pub async fn pull_secrets(&self, pod: &Pod, max_bytes: usize) -> Result<PullSecrets, Error> {
+        let mut problems = Vec::new();
+        let mut complain = |message: String| problems.push(format!("{:.1000}", one_line(&message)));
+
+        let mut names = match self.account_secrets(pod).await {
+            Ok(names) => names,
+            Err(error) if error.is_transient() => return Err(error),
+            Err(error) => {
+                let account = &pod.service_account;
+                complain(format!(
+                    "left out the pull secrets of the service account {account}: {error}"
+                ));
+                Vec::new()
+            }
+        };
         // Later entries win. Admission copies the account's list to a pod that has none.
         names.extend_from_slice(&pod.pull_secrets);
         let mut names = last_of_each(names);
@@ -65,6 +71,7 @@ impl Cluster {
             match secret.map(|secret| credentials.add(&origin, &secret)) {
                 Ok(Ok(())) => {}
                 Ok(Err(problem)) => complain(format!("the pull secret {name} {problem}")),
+                Err(error) if error.is_transient() => return Err(error),
                 Err(error) => complain(format!("left out the pull secret {name}: {error}")),
             }
         }
@@ -72,10 +79,9 @@ impl Cluster {
         // At the limits this is work enough for other pods to notice.
         let images = pod.images.clone();
         let resolve = tokio::task::spawn_blocking(move || credentials.resolve(&images, max_bytes));
-        let Resolved { auth_json, left_out, conflicts } = resolve
-            .await
-            .map_err(|error| complain(format!("left out the pull secrets: {error}")))
-            .ok()?;
+        let Resolved { auth_json, left_out, conflicts } = resolve.await.map_err(|error| {
+            Error::NoAnswer { request: "the pull secrets".to_owned(), cause: error.to_string() }
+        })?;
         for conflict in conflicts.iter().take(MOST_SECRETS) {
             complain(conflict.to_string());
         }
@@ -86,7 +92,7 @@ impl Cluster {
                 left_out.join(", ")
             ));
         }
-        auth_json
+        Ok(PullSecrets { auth_json, problems })
     }
 
     async fn account_secrets(&self, pod: &Pod) -> Result<Vec<String>, Error> {

@@ -2,18 +2,19 @@
 
 mod account;
 mod cloud_file;
+mod ignored;
 mod installed;
-mod misspelt;
 mod node;
 mod process;
 mod profiles;
 mod profiles_file;
 mod reader;
+mod retired;
 mod setting;
 mod ssh;
 mod table;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod text;
 mod vm_extras;
 mod vms;
@@ -22,11 +23,11 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub use ignored::ignored;
 pub use installed::without_secrets;
-pub use misspelt::misspelt;
 pub use process::Process;
 pub use reader::{HIDDEN, Input, Invalid, Origin, Source};
-pub use text::{clean, duration, tags};
+pub use text::{clean, decode, duration, tags};
 pub use vms::{VIRTUAL_NETWORK, resource_id};
 
 use crate::azure::{self, Account, ResourceId};
@@ -88,6 +89,7 @@ pub struct Serve {
 
 impl Serve {
     fn read_for(r: &mut Reader, runner: Runner) -> Option<Self> {
+        retired::refuse_protections(r);
         let default_profile = profiles::own(r, runner);
         let cluster = node::cluster(r, runner);
         Some(Self {

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::account::Runner;
-use super::misspelt::nearest_setting;
+use super::ignored::nearest_setting;
 use super::profiles_file::{self, Node};
 use super::reader::{Origin, Reader, Source, read_file};
 use super::setting::Setting;
@@ -12,6 +12,7 @@ use super::text::{self, Parsed};
 use super::{node, vms};
 use crate::azure::tag_name;
 use crate::guest;
+use crate::pod::{Code, Effect};
 use crate::printable::shorten;
 use crate::profile::{DEFAULT, Options};
 
@@ -54,6 +55,7 @@ pub fn own(r: &mut Reader, runner: Runner) -> Option<Options> {
         allows_pods: r.switch(&PODS_ALLOWED),
         allows_pod_initdata: r.switch(&ALLOW_POD_INITDATA),
         requires_vm_resource: r.switch(&REQUIRE_VM_RESOURCE),
+        allowed_differences: r.list(&ALLOW_DIFFERENCES, allowable_code),
         tag_labels,
         azure: azure?,
     })
@@ -75,6 +77,11 @@ fn warm_vms(r: &mut Reader, guest: &guest::Options) -> usize {
         );
     }
     count.into()
+}
+
+fn allowable_code(text: &str) -> Parsed<Code> {
+    let allowable = Code::ALL.iter().filter(|code| code.effect() == Effect::RefusesByDefault);
+    text::choice(text, &Vec::from_iter(allowable.map(|&code| (code.name(), code))))
 }
 
 fn label(text: &str) -> Result<String, &'static str> {
@@ -210,12 +217,7 @@ impl Entry {
                 "it in the daemon's own settings, since it is the same for every pod".into()
             );
         }
-        let text = match value {
-            // As empty text it would restore the default, which allows any image.
-            Node::List(items) if items.is_empty() && *setting == ALLOWED_IMAGES => "[]".to_owned(),
-            value => flatten(value)?,
-        };
-        match self.settings.insert(setting.name(), text) {
+        match self.settings.insert(setting.name(), flatten(value)?) {
             Some(_) => Err(format!("{} only once", setting.name())),
             None => Ok(()),
         }

@@ -253,6 +253,11 @@ impl Reader {
         present(&value.to_string_lossy())
     }
 
+    /// The same, or else the cluster's.
+    pub fn raw(&self, name: &str) -> Option<String> {
+        self.variable(name).or_else(|| present(self.input.installed.variables.get(name)?))
+    }
+
     /// A profile's value replaces the daemon's, even an empty one. Only its tags are added.
     fn find(&mut self, setting: &Setting) -> Option<(String, Source)> {
         let sets = |setting: &Setting| self.overlay.contains_key(&setting.name());

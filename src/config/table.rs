@@ -57,7 +57,7 @@ settings! {
         IMAGE_ID: Value("ID"), env "AZURE_IMAGE_ID", flag "imageid";
         /// That image's purchase plan, as publisher:product:name
         IMAGE_PLAN: Value("PLAN"), env "AZURE_IMAGE_PLAN", flag "image-plan";
-        /// Id prefixes of the images that a pod may name; without it, any
+        /// Id prefixes of the other images that a pod may name, or * for any
         ALLOWED_IMAGES: Value("LIST"), env "AZURE_ALLOWED_IMAGES", flag "allowed-images";
         /// The size of a pod that asks for nothing
         INSTANCE_SIZE: Value("SIZE"), env "AZURE_INSTANCE_SIZE", flag "instance-size", default "Standard_DC2as_v5";
@@ -105,6 +105,8 @@ settings! {
         ALLOW_POD_INITDATA: Switch, env "ALLOW_POD_INITDATA", flag "allow-pod-initdata", default "true";
         /// Refuse a pod that does not request kata.peerpods.io/vm
         REQUIRE_VM_RESOURCE: Switch, env "REQUIRE_VM_RESOURCE", flag "require-vm-resource", default "false";
+        /// The codes of refusals that become warnings, such as CopiedVolume
+        ALLOW_DIFFERENCES: Value("LIST"), env "ALLOW_DIFFERENCES", flag "allow-differences";
     }
     WARM "Warm VMs" {
         /// How many booted VMs each node keeps ready for pods
@@ -189,8 +191,6 @@ settings! {
         LIMIT_PER_NODE: Value("COUNT"), env "PEERPODS_LIMIT_PER_NODE", flag "peerpods-limit-per-node", default "10";
         /// azure is the only provider
         CLOUD_PROVIDER: Value("NAME"), env "CLOUD_PROVIDER", default "azure";
-        /// Accepted, and not used
-        RUNTIMECLASS_NAME: Value("NAME"), env "RUNTIMECLASS_NAME";
     }
     RELAY "Relay" {
         /// The socket of a separate relay

@@ -2,6 +2,7 @@ use std::collections::BTreeSet;
 
 use super::*;
 use crate::azure::Login;
+use crate::pod::Code;
 
 const SUBSCRIPTION: &str = "0000000a-0000-0000-0000-000000000000";
 const CLIENT: &str = "0000000c-0000-0000-0000-000000000000";
@@ -14,7 +15,7 @@ fn environment(variables: &[(&str, &str)]) -> Input {
 }
 
 /// Good settings for `serve`, and then `changes`.
-fn input(changes: &[(&str, &str)]) -> Input {
+pub fn input(changes: &[(&str, &str)]) -> Input {
     let subnet = format!("{NETWORK_ID}/subnets/pods");
     let good = [
         ("AZURE_TENANT_ID", "example.com"),
@@ -63,9 +64,26 @@ fn the_manual_lists_every_setting_and_no_other() {
 }
 
 #[test]
+fn a_protection_of_upstreams_that_we_lack_stops_start_up() {
+    for name in ["SECURE_COMMS", "GLOBAL_INITDATA"] {
+        assert!(complaint(input(&[(name, "true")])).contains(name));
+    }
+    serve(input(&[("SECURE_COMMS", "false"), ("AA_KBC_PARAMS", "cc_kbc::http://kbs")]));
+}
+
+#[test]
+fn only_a_difference_that_leaves_a_pod_running_can_be_allowed() {
+    let allowed = serve(input(&[("ALLOW_DIFFERENCES", "copied-volume, NetworkRules")]));
+    assert_eq!(
+        allowed.default_profile.allowed_differences,
+        [Code::CopiedVolume, Code::NetworkRules]
+    );
+    assert!(complaint(input(&[("ALLOW_DIFFERENCES", "NoSize")])).contains("one of CopiedVolume"));
+}
+
+#[test]
 fn no_setting_takes_nonsense_in_silence() {
-    let free_text =
-        [CLIENT_SECRET, CLIENT_SECRET_FILE, FEDERATED_TOKEN_FILE, PAUSE_IMAGE, RUNTIMECLASS_NAME];
+    let free_text = [CLIENT_SECRET, CLIENT_SECRET_FILE, FEDERATED_TOKEN_FILE, PAUSE_IMAGE];
     for setting in settings(ALL).filter(|setting| !free_text.contains(setting)) {
         let nonsense = "n\0?".repeat(50);
         let mut input = input(&[]);

@@ -150,18 +150,13 @@ pub fn network_in_file(r: &Reader) -> Option<String> {
 
 fn allowed_images(r: &mut Reader) -> Vec<String> {
     const ROOTS: [&str; 3] = ["/communitygalleries/", "/sharedgalleries/", "/subscriptions/"];
-    let prefixes = r.list(&ALLOWED_IMAGES, |text| {
+    r.list(&ALLOWED_IMAGES, |text| {
         let prefix = format!("{}/", text.trim_end_matches('/').to_lowercase());
         let rooted = ROOTS.iter().any(|root| prefix.starts_with(root));
-        (rooted && !prefix.contains(['*', ' '])).then(|| text.to_owned()).ok_or(
-            "the beginnings of image ids, such as /CommunityGalleries/NAME, with no wildcard",
+        (text == "*" || rooted && !prefix.contains(['*', ' '])).then(|| text.to_owned()).ok_or(
+            "the beginnings of image ids, such as /CommunityGalleries/NAME, or * alone for any",
         )
-    });
-    // An empty list allows any image, which nobody who wrote `[]` can have meant.
-    if prefixes.is_empty() && r.source(&ALLOWED_IMAGES).is_some() {
-        r.reject(&ALLOWED_IMAGES, "at least one prefix; unset it to allow any image");
-    }
-    prefixes
+    })
 }
 
 fn size(text: &str) -> Result<String, &'static str> {

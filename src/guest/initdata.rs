@@ -94,11 +94,8 @@ impl Initdata {
 
     /// The image starts the attestation agent when its file appears, the data hub when that agent
     /// listens, and kata-agent when the hub does. Only a VM with no initdata at all gets a stand-in.
-    pub fn warning(&self) -> Option<&'static str> {
-        (!self.has_aa_config).then_some(
-            "the initdata has no \"aa.toml\" under [data], and without one a stock pod VM image \
-             never starts its agent; add \"aa.toml\" = \"\" there",
-        )
+    pub fn has_aa_config(&self) -> bool {
+        self.has_aa_config
     }
 }
 

@@ -13,8 +13,9 @@ mod tests;
 
 use std::net::Ipv4Addr;
 
-pub use initdata::Initdata;
+pub use initdata::{Initdata, Invalid as InvalidInitdata};
 pub use tls::{CipherSuite, Tls, TlsError, TlsSettings, TlsVersion};
+pub use user_data::TooLarge;
 pub use warm::{claim, placeholder_network};
 
 use ipnet::Ipv4Net;
@@ -36,6 +37,14 @@ pub struct Options {
 }
 
 impl Options {
+    /// By how much an ordinary pod with this initdata would overflow userData, if it would.
+    pub fn excess_with(&self, initdata: &Initdata) -> Option<TooLarge> {
+        match (Self { initdata: Some(initdata.clone()), ..self.clone() }).check_room() {
+            Err(Error::TooLarge(excess)) => Some(excess),
+            _ => None,
+        }
+    }
+
     /// Fails unless userData has room for these options beside an ordinary pod with no pull secrets.
     pub fn check_room(&self) -> Result<(), Error> {
         let name = "x".repeat(63);
@@ -85,19 +94,10 @@ pub struct Provision {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("the pod's cc_init_data annotation is not valid: {0}")]
-    Initdata(#[from] initdata::Invalid),
     #[error(transparent)]
-    TooLarge(#[from] user_data::TooLarge),
+    TooLarge(#[from] TooLarge),
     #[error("cannot issue the pod VM's certificates: {0}")]
     Certificates(#[from] rcgen::Error),
-}
-
-impl Error {
-    /// Whether the pod is at fault, so that trying again cannot help.
-    pub fn is_bad_input(&self) -> bool {
-        matches!(self, Self::Initdata(_) | Self::TooLarge(_))
-    }
 }
 
 /// Builds a VM's userData, with keys that open no other VM.

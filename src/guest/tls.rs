@@ -89,7 +89,11 @@ impl Tls {
 
     /// Whether each VM has a certificate of its own, which is checked.
     pub fn identifies_vms(&self) -> bool {
-        !self.disabled && !self.skip_verify && self.server_authorities.is_none()
+        self.verifies_guests() && self.server_authorities.is_none()
+    }
+
+    pub fn verifies_guests(&self) -> bool {
+        !self.disabled && !self.skip_verify
     }
 
     /// What start-up should say about settings that weaken the link.

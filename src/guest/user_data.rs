@@ -14,13 +14,20 @@ pub struct UserData {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error(
-    "the pod VM's userData would be {total} bytes in base64, and Azure allows {MAX_ENCODED} \
-     ({parts}): shorten the largest part"
-)]
+#[error("{}: shorten the largest part", self.cause())]
 pub struct TooLarge {
     total: usize,
     parts: String,
+}
+
+impl TooLarge {
+    pub fn cause(&self) -> String {
+        let Self { total, parts } = self;
+        format!(
+            "the pod VM's userData would be {total} bytes in base64, and Azure allows {MAX_ENCODED} \
+             ({parts})"
+        )
+    }
 }
 
 impl UserData {

@@ -41,8 +41,44 @@ macro_rules! codes {
 }
 
 codes! {
+    PodUnreadable: Refuses,
+    NamespaceNotAllowed: Refuses,
+    ProfileNotAllowed: Refuses,
+    Uncounted: Refuses,
+    CountedTwice: Warns,
+
+    DirectVolume: Refuses,
     CopiedVolume: RefusesByDefault,
     EncryptedVolume: RefusesByDefault,
+    BlockVolume: Refuses,
+    VolumeSubPath: Refuses,
+    MountPropagation: RefusesByDefault,
+    VolumeOwner: Warns,
+    EmptyDirSubPath: Warns,
+    NestedItems: Warns,
+
+    HostNamespace: RefusesByDefault,
+    NodeDevice: RefusesByDefault,
+    SecurityProfile: RefusesByDefault,
+
+    PodNetwork: Refuses,
+    SecondNetwork: RefusesByDefault,
+    NetworkRules: RefusesByDefault,
+    Ipv6: Warns,
+
+    AnnotationInvalid: Refuses,
+    AnnotationDropped: RefusesByDefault,
+    AnnotationIgnored: Warns,
+
+    InitdataNotAllowed: Refuses,
+    InitdataInvalid: Refuses,
+    InitdataDropped: Refuses,
+    InitdataIncomplete: RefusesByDefault,
+
+    ImageNotAllowed: Refuses,
+    NoSize: Refuses,
+    UserDataTooLarge: Refuses,
+    PullSecret: Warns,
 }
 
 impl fmt::Display for Code {

@@ -9,15 +9,10 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tracing::info;
 
-pub use self::options::{DEFAULT, Options};
+pub use self::options::{ANNOTATION, DEFAULT, Options};
 use crate::azure::{self, Azure, preflight};
-use crate::pod::Manifest;
-use crate::printable::shorten;
+use crate::pod::{Code, Manifest};
 use crate::problem::{Debounce, Problem};
-use crate::wildcard;
-
-/// Picks among the profiles of the pod's namespace.
-pub const ANNOTATION: &str = "peerpod-azure/profile";
 
 pub struct Profile {
     pub options: Options,
@@ -31,34 +26,6 @@ pub struct Profiles {
     default: Arc<Profile>,
     others: Arc<[Arc<Profile>]>,
     turned_away: Arc<Notify>,
-}
-
-/// Why a pod gets no VM.
-#[derive(Debug, thiserror::Error)]
-pub enum Refusal {
-    #[error(
-        "the annotation {ANNOTATION} names {asked:?}, which is not a profile of the namespace \
-         {namespace}; name one of: {allowed}"
-    )]
-    NotItsProfile { asked: String, namespace: String, allowed: String },
-    #[error(
-        "{0}, and the daemon cannot read the Pod; it needs the API server, and leave to get pods"
-    )]
-    PodUnread(String),
-    #[error("this namespace may not run peer pods: its profile {0} has PEERPODS_ALLOWED=false")]
-    NotAllowed(String),
-    #[error(
-        "the pod brings its own initdata, and its profile {0} has ALLOW_POD_INITDATA=false; remove \
-         the annotation cc_init_data"
-    )]
-    OwnInitdata(String),
-    #[error(
-        "the pod does not request kata.peerpods.io/vm, and its profile {0} has \
-         REQUIRE_VM_RESOURCE=true; give a container `resources: {{limits: {{kata.peerpods.io/vm: 1}}}}`"
-    )]
-    NoVmResource(String),
-    #[error("the profile {0} takes no pods until its preflight passes: {1}")]
-    Broken(String, String),
 }
 
 impl Profiles {
@@ -82,7 +49,7 @@ impl Profiles {
 
     /// Those that some pod can get.
     pub fn open(&self) -> impl Iterator<Item = &Arc<Profile>> {
-        let default_is_hidden = self.others.iter().any(|it| it.matches("*"));
+        let default_is_hidden = self.others.iter().any(|it| it.options.matches("*"));
         let named = self.others.iter().filter(|it| !it.options.namespaces.is_empty());
         let reachable = (!default_is_hidden).then_some(&self.default).into_iter().chain(named);
         reachable.filter(|profile| profile.options.allows_pods)
@@ -90,36 +57,19 @@ impl Profiles {
 
     /// Those that a pod of `namespace` may have. It gets the first, unless it names another.
     pub fn of(&self, namespace: &str) -> Vec<&Arc<Profile>> {
-        let matching = Vec::from_iter(self.others.iter().filter(|it| it.matches(namespace)));
+        let matching =
+            Vec::from_iter(self.others.iter().filter(|it| it.options.matches(namespace)));
         if matching.is_empty() { vec![&self.default] } else { matching }
     }
 
-    /// The profile of a pod that passes its guards. `manifest` is `None` if the Pod cannot be read.
-    pub fn choose(
-        &self,
-        namespace: &str,
-        manifest: Option<&Manifest>,
-        has_initdata: bool,
-    ) -> Result<Arc<Profile>, Refusal> {
-        let matching = self.of(namespace);
-        let names = || Vec::from_iter(matching.iter().map(|it| it.name())).join(", ");
-        if manifest.is_none() && matching.len() > 1 {
-            let why = format!("the pod's annotation may choose between the profiles {}", names());
-            return Err(Refusal::PodUnread(why));
-        }
-        let asked = manifest.and_then(|manifest| manifest.annotation(ANNOTATION));
-        let is_asked_for =
-            |it: &&&Arc<Profile>| asked.is_none_or(|name| name.eq_ignore_ascii_case(it.name()));
-        let profile = matching.iter().find(is_asked_for).ok_or_else(|| Refusal::NotItsProfile {
-            asked: shorten(asked.unwrap_or_default(), 80),
-            namespace: namespace.to_owned(),
-            allowed: names(),
-        })?;
-        let admitted = profile.admit(manifest, has_initdata);
-        if let Err(Refusal::Broken(..)) = admitted {
-            self.turned_away.notify_one();
-        }
-        admitted.map(|()| Arc::clone(profile))
+    /// Why `profile` takes no pods, if it does not. Asking has it checked again soon.
+    pub fn refusal_by(&self, profile: &Profile) -> Option<String> {
+        let Problem { message, .. } = profile.problem().filter(|it| it.refuses_pods)?;
+        self.turned_away.notify_one();
+        Some(format!(
+            "the profile {} takes no pods until its preflight passes: {message}",
+            profile.name()
+        ))
     }
 
     /// Returns once a pod has been refused because its profile is broken.
@@ -132,8 +82,9 @@ impl Profiles {
         let warning = |(index, profile): (usize, &Arc<Profile>)| {
             let (name, patterns) = (profile.name(), &profile.options.namespaces);
             // As text, a pattern matches another exactly when all that it stands for does.
-            let is_taken =
-                |it: &String| self.others[..index].iter().any(|earlier| earlier.matches(it));
+            let is_taken = |it: &String| {
+                self.others[..index].iter().any(|earlier| earlier.options.matches(it))
+            };
             if patterns.is_empty() {
                 Some(format!("no namespace can reach the profile {name}: give it `namespaces`"))
             } else {
@@ -147,23 +98,19 @@ impl Profiles {
             }
         };
         let hidden = self.others.iter().enumerate().filter_map(warning);
-        hidden.chain(self.escapes()).collect()
-    }
-
-    /// A guard binds the pods of its profile, and a pod may choose a later one that matches too.
-    fn escapes(&self) -> impl Iterator<Item = String> {
-        self.others.iter().enumerate().filter_map(|(index, profile)| {
-            let (guard, later) = self.others[index + 1..].iter().find_map(|later| {
-                let guard = profile.options.guard_lacking_in(&later.options)?;
-                (profile.covers_any_of(later) || later.covers_any_of(profile))
-                    .then_some((guard, later.name()))
-            })?;
-            Some(format!(
-                "a pod of the profile {} can escape its {guard} by naming the profile {later} in \
-                 the annotation {ANNOTATION}; set that in {later} too, or keep their namespaces apart",
+        let incomplete = self.all().filter(|profile| {
+            let Options { guest, allowed_differences, .. } = &profile.options;
+            guest.initdata.as_ref().is_some_and(|it| !it.has_aa_config())
+                && !allowed_differences.contains(&Code::InitdataIncomplete)
+        });
+        let incomplete = incomplete.map(|profile| {
+            format!(
+                "the INITDATA of the profile {} has no \"aa.toml\" under [data], so pods that bring \
+                 none of their own are refused; add \"aa.toml\" = \"\" there",
                 profile.name()
-            ))
-        })
+            )
+        });
+        hidden.chain(incomplete).collect()
     }
 
     /// Runs and logs the first preflight of every profile. Returns how many requests it took.
@@ -232,40 +179,11 @@ impl Profile {
         self.options.tag_labels.iter().filter_map(tag).collect()
     }
 
-    fn matches(&self, namespace: &str) -> bool {
-        self.options.namespaces.iter().any(|pattern| wildcard::matches(pattern, namespace))
-    }
-
-    fn covers_any_of(&self, other: &Self) -> bool {
-        other.options.namespaces.iter().any(|pattern| self.matches(pattern))
-    }
-
     pub fn problem(&self) -> Option<Problem> {
         self.preflights.lock().problem()
     }
 
     fn has_passed(&self) -> bool {
         self.preflights.lock().is_clear()
-    }
-
-    fn admit(&self, manifest: Option<&Manifest>, has_initdata: bool) -> Result<(), Refusal> {
-        let (options, name) = (&self.options, self.name().to_owned());
-        if !options.allows_pods {
-            return Err(Refusal::NotAllowed(name));
-        }
-        if has_initdata && !options.allows_pod_initdata {
-            return Err(Refusal::OwnInitdata(name));
-        }
-        match manifest.map(|manifest| manifest.spec.vms_counted() > 0) {
-            _ if !options.requires_vm_resource => {}
-            None => {
-                let why = format!("the profile {name} has REQUIRE_VM_RESOURCE=true");
-                return Err(Refusal::PodUnread(why));
-            }
-            Some(false) => return Err(Refusal::NoVmResource(name)),
-            Some(true) => {}
-        }
-        let problem = self.problem().filter(|it| it.refuses_pods);
-        problem.map_or(Ok(()), |it| Err(Refusal::Broken(name, it.message)))
     }
 }

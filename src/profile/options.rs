@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
-use crate::{azure, guest};
+use crate::pod::Code;
+use crate::{azure, guest, wildcard};
 
 /// The name of the daemon's own settings.
 pub const DEFAULT: &str = "default";
+/// Picks among the profiles of the pod's namespace.
+pub const ANNOTATION: &str = "peerpod-azure/profile";
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -25,23 +28,34 @@ pub struct Options {
     pub allows_pods: bool,
     pub allows_pod_initdata: bool,
     pub requires_vm_resource: bool,
+    /// The refusals that become warnings.
+    pub allowed_differences: Vec<Code>,
     /// The pod labels that become tags.
     pub tag_labels: Vec<String>,
 }
 
 impl Options {
-    /// A guard of this profile that a pod would be rid of under `other`.
-    pub(super) fn guard_lacking_in(&self, other: &Self) -> Option<&'static str> {
-        let guards = |it: &Self| {
-            [
-                ("PEERPODS_ALLOWED=false", !it.allows_pods),
-                ("ALLOW_POD_INITDATA=false", !it.allows_pod_initdata),
-                ("REQUIRE_VM_RESOURCE=true", it.requires_vm_resource),
-                ("AZURE_ALLOWED_IMAGES", !it.azure.allowed_images.is_empty()),
-            ]
-        };
-        let mut both = guards(self).into_iter().zip(guards(other));
-        let lacking = both.find(|((_, is_ours), (_, is_theirs))| *is_ours && !is_theirs);
-        lacking.filter(|_| other.allows_pods).map(|((name, _), _)| name)
+    pub(super) fn matches(&self, namespace: &str) -> bool {
+        self.namespaces.iter().any(|pattern| wildcard::matches(pattern, namespace))
+    }
+
+    /// A setting of this profile that keeps a pod confidential, and that `other` does not share.
+    pub fn protection_lacking_in(&self, other: &Self) -> Option<&'static str> {
+        let lacks = |has: fn(&Self) -> bool| has(self) && !has(other);
+        // Where pods may bring their own, the operator's initdata is only a default.
+        let has_other_policy = !self.allows_pod_initdata
+            && self.guest.initdata.is_some()
+            && self.guest.initdata != other.guest.initdata;
+        [
+            ("confidential VMs", lacks(|it| it.azure.confidential)),
+            ("Trusted Launch", lacks(|it| it.azure.trusted_launch || it.azure.confidential)),
+            ("secure boot", lacks(|it| it.azure.secure_boot)),
+            ("disk encryption set", lacks(|it| it.azure.disk_encryption_set.is_some())),
+            ("verified TLS", lacks(|it| it.guest.tls.verifies_guests())),
+            ("ERASE_USER_DATA", lacks(|it| it.erase_user_data)),
+            ("INITDATA", has_other_policy),
+        ]
+        .into_iter()
+        .find_map(|(name, is_lacking)| is_lacking.then_some(name))
     }
 }

@@ -13,7 +13,7 @@ use crate::proto::hypervisor::{
     StopVmResponse, VersionResponse,
 };
 use crate::proto::podvminfo::{GetInfoRequest, GetInfoResponse};
-use crate::sandbox::{Error, Sandboxes};
+use crate::sandbox::{self, Error, Sandboxes};
 
 #[derive(Clone)]
 pub(super) struct Service {
@@ -78,16 +78,17 @@ fn parse(id: &str) -> Result<SandboxId, Status> {
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
         // The text goes on to the runtime's log and to the pod's events.
-        match error.map(|text| printable::escape(&text, &[])) {
-            Error::Invalid(text) => Self::invalid_argument(text),
-            Error::NotFound(text) => Self::not_found(text),
-            Error::AlreadyExists(text) => Self::already_exists(text),
-            Error::Blocked(text) => Self::failed_precondition(text),
-            Error::Exhausted(text) => Self::resource_exhausted(text),
-            Error::Unavailable(text) => Self::unavailable(text),
-            Error::TimedOut(text) => Self::deadline_exceeded(text),
-            Error::Cancelled(text) => Self::cancelled(text),
-            Error::Internal(text) => Self::internal(text),
+        let text = printable::escape(&error.to_string(), &[]);
+        match error.status() {
+            sandbox::Status::Invalid => Self::invalid_argument(text),
+            sandbox::Status::NotFound => Self::not_found(text),
+            sandbox::Status::AlreadyExists => Self::already_exists(text),
+            sandbox::Status::Blocked => Self::failed_precondition(text),
+            sandbox::Status::Exhausted => Self::resource_exhausted(text),
+            sandbox::Status::Unavailable => Self::unavailable(text),
+            sandbox::Status::TimedOut => Self::deadline_exceeded(text),
+            sandbox::Status::Cancelled => Self::cancelled(text),
+            sandbox::Status::Internal => Self::internal(text),
         }
     }
 }

@@ -1,12 +1,31 @@
 //! Why a call about a sandbox failed. The text ends up in the pod's events.
 
-use crate::azure::{NoFit, Shortage};
-use crate::profile::Refusal;
-use crate::{guest, journal, tunnel, vms, volumes};
+use crate::admission::Finding;
+use crate::azure::{self, NoFit, Shortage};
+use crate::pod::Code;
+use crate::{cluster, guest, journal, tunnel, vms};
 
-/// One variant for each status code that a caller may see.
+/// What a caller is told, beside the text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    Invalid,
+    NotFound,
+    AlreadyExists,
+    Blocked,
+    Exhausted,
+    Unavailable,
+    TimedOut,
+    Cancelled,
+    Internal,
+}
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
+    /// By admission. There is at least one finding.
+    #[error("{}", Vec::from_iter(.0.iter().map(ToString::to_string)).join(". "))]
+    Refused(Vec<Finding>),
+    #[error("{text}")]
+    Azure { cause: azure::Error, text: String },
     /// The request is at fault.
     #[error("{0}")]
     Invalid(String),
@@ -32,19 +51,78 @@ pub enum Error {
     Internal(String),
 }
 
+impl Status {
+    pub(super) fn of(code: Code) -> Self {
+        match code {
+            Code::PodUnreadable => Self::Unavailable,
+            Code::NamespaceNotAllowed | Code::DirectVolume => Self::Blocked,
+            _ => Self::Invalid,
+        }
+    }
+
+    /// The code of a failure that has none of admission's or Azure's.
+    pub(super) fn code(self) -> &'static str {
+        match self {
+            Self::Invalid | Self::NotFound | Self::AlreadyExists => "InvalidRequest",
+            Self::Blocked => "Blocked",
+            Self::Exhausted => "Exhausted",
+            Self::Unavailable => "Unavailable",
+            Self::TimedOut => "TimedOut",
+            Self::Cancelled => "Cancelled",
+            Self::Internal => "Internal",
+        }
+    }
+}
+
 impl Error {
-    /// The same kind of error, reworded.
+    pub fn status(&self) -> Status {
+        match self {
+            Self::Refused(findings) => {
+                findings.first().map_or(Status::Invalid, |it| Status::of(it.code))
+            }
+            Self::Azure { cause, .. } => match cause.verdict().shortage {
+                Some(Shortage::Mismatch) => Status::Blocked,
+                Some(_) => Status::Exhausted,
+                None if cause.is_transient() => Status::Unavailable,
+                None => Status::Blocked,
+            },
+            Self::Invalid(_) => Status::Invalid,
+            Self::NotFound(_) => Status::NotFound,
+            Self::AlreadyExists(_) => Status::AlreadyExists,
+            Self::Blocked(_) => Status::Blocked,
+            Self::Exhausted(_) => Status::Exhausted,
+            Self::Unavailable(_) => Status::Unavailable,
+            Self::TimedOut(_) => Status::TimedOut,
+            Self::Cancelled(_) => Status::Cancelled,
+            Self::Internal(_) => Status::Internal,
+        }
+    }
+
+    /// The cause under which `status` groups a failed start: Azure's own code, if it gave one.
+    pub(super) fn code(&self) -> &str {
+        let refusal = match self {
+            Self::Azure { cause, .. } => cause.refusal(),
+            _ => None,
+        };
+        let code = refusal.map(|it| it.fault.code.as_str()).filter(|code| !code.is_empty());
+        code.unwrap_or(self.status().code())
+    }
+
+    /// The same kind of error, reworded. Findings keep their words.
     pub fn map(mut self, reword: impl FnOnce(String) -> String) -> Self {
-        let (Self::Invalid(text)
-        | Self::NotFound(text)
-        | Self::AlreadyExists(text)
-        | Self::Blocked(text)
-        | Self::Exhausted(text)
-        | Self::Unavailable(text)
-        | Self::TimedOut(text)
-        | Self::Cancelled(text)
-        | Self::Internal(text)) = &mut self;
-        *text = reword(std::mem::take(text));
+        match &mut self {
+            Self::Refused(_) => {}
+            Self::Azure { text, .. }
+            | Self::Invalid(text)
+            | Self::NotFound(text)
+            | Self::AlreadyExists(text)
+            | Self::Blocked(text)
+            | Self::Exhausted(text)
+            | Self::Unavailable(text)
+            | Self::TimedOut(text)
+            | Self::Cancelled(text)
+            | Self::Internal(text) => *text = reword(std::mem::take(text)),
+        }
         self
     }
 }
@@ -62,27 +140,18 @@ impl From<tunnel::Error> for Error {
 
 impl From<guest::Error> for Error {
     fn from(error: guest::Error) -> Self {
-        let text = error.to_string();
-        if error.is_bad_input() { Self::Invalid(text) } else { Self::Internal(text) }
-    }
-}
-
-impl From<volumes::Error> for Error {
-    fn from(error: volumes::Error) -> Self {
-        Self::Blocked(error.to_string())
-    }
-}
-
-impl From<Refusal> for Error {
-    fn from(refusal: Refusal) -> Self {
-        let text = refusal.to_string();
-        match refusal {
-            Refusal::PodUnread(_) => Self::Unavailable(text),
-            Refusal::NotAllowed(_) | Refusal::Broken(..) => Self::Blocked(text),
-            Refusal::NotItsProfile { .. } | Refusal::OwnInitdata(_) | Refusal::NoVmResource(_) => {
-                Self::Invalid(text)
-            }
+        match error {
+            guest::Error::TooLarge(_) => Self::Invalid(error.to_string()),
+            guest::Error::Certificates(_) => Self::Internal(error.to_string()),
         }
+    }
+}
+
+impl From<cluster::Error> for Error {
+    fn from(error: cluster::Error) -> Self {
+        Self::Unavailable(format!(
+            "cannot read what the pod needs, and kubelet will try again: {error}"
+        ))
     }
 }
 
@@ -115,18 +184,12 @@ impl From<journal::Error> for Error {
     }
 }
 
-impl From<crate::azure::Error> for Error {
-    fn from(error: crate::azure::Error) -> Self {
-        let verdict = error.verdict();
-        let text = match verdict.advice {
-            Some(advice) => format!("{error}; {advice}"),
-            None => error.to_string(),
+impl From<azure::Error> for Error {
+    fn from(cause: azure::Error) -> Self {
+        let text = match cause.verdict().advice {
+            Some(advice) => format!("{cause}; {advice}"),
+            None => cause.to_string(),
         };
-        match verdict.shortage {
-            Some(Shortage::Mismatch) => Self::Blocked(text),
-            Some(_) => Self::Exhausted(text),
-            None if error.is_transient() => Self::Unavailable(text),
-            None => Self::Blocked(text),
-        }
+        Self::Azure { cause, text }
     }
 }

@@ -20,6 +20,8 @@ use tracing::{error, info, warn};
 
 use super::absence::Absence;
 use super::error::Error;
+use super::findings;
+use super::gather::Sources;
 use super::handle::{Holdings, Phase, Sandbox};
 use super::liveness::{Liveness, stop_predecessors};
 use super::options::Options;
@@ -142,8 +144,8 @@ impl Life {
             Ok(_) => "ready",
             Err(Error::Cancelled(_)) => "abandoned",
             Err(error) => {
-                self.reporter
-                    .report(Event::Failed, &format!("profile {}: {error}", plan.profile.name()));
+                let message = format!("profile {}: {error}", plan.profile.name());
+                self.reporter.report_with_code(Event::Failed, error.code(), &message);
                 "failed"
             }
         };
@@ -154,12 +156,13 @@ impl Life {
     async fn prepare(&mut self, request: Request) -> Result<Plan, Error> {
         let Services { options, profiles, cluster, tunnels, pool, registry, .. } = &*self.services;
         let direct_volumes_dir = &options.direct_volumes_dir;
-        let planner =
-            Planner { profiles, cluster: cluster.as_ref(), tunnels, pool, direct_volumes_dir };
+        let sources = Sources { cluster: cluster.as_ref(), tunnels, direct_volumes_dir };
+        let planner = Planner { sources, profiles, pool };
+        let other_pods = || registry.pods_besides(&self.sandbox.pod);
         let plan = tokio::select! {
             biased;
             ending = self.unwanted() => return Err(ending),
-            plan = planner.plan(self.record.owner.clone(), request) => plan?,
+            plan = planner.plan(self.record.owner.clone(), request, other_pods) => plan?,
         };
         // A namespace has room for one tunnel, and stopping either sandbox would cut it.
         if let Some(other) = registry.user_of(&plan.netns) {
@@ -172,8 +175,8 @@ impl Life {
         self.record.tunnel = Some(plan.tunnel());
         self.publish(plan.pod_uid.clone());
         self.services.journal.hold(&self.sandbox.id, self.record.write(&plan.volumes))?;
-        for warning in plan.warnings() {
-            self.reporter.report(Event::Warning, &warning);
+        for warning in &plan.warnings {
+            findings::report_warning(&self.reporter, warning);
         }
 
         // Upstream's end-to-end tests find a pod's VM by this line, down to the form of its date.
@@ -224,7 +227,11 @@ impl Life {
             relay: &self.relay,
             reporter: &self.reporter,
         };
-        watch.run(self.unwanted(), late_failure).await
+        let (tunnels, interval) = (&self.services.tunnels, watch.vms.options().sweep_interval);
+        tokio::select! {
+            ending = watch.run(self.unwanted(), late_failure) => ending,
+            never = findings::watch_network(tunnels, watch.tunnel, interval, &self.reporter) => match never {},
+        }
     }
 
     /// Waits until the sandbox is told to stop, or its pod has gone without a word.

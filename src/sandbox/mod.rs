@@ -5,6 +5,8 @@
 
 mod absence;
 mod error;
+mod findings;
+mod gather;
 mod handle;
 mod life;
 mod liveness;
@@ -12,7 +14,6 @@ mod options;
 mod plan;
 mod record;
 mod recover;
-mod refusal;
 mod registry;
 mod request;
 mod start;
@@ -31,7 +32,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, warn};
 
-pub use self::error::Error;
+pub use self::error::{Error, Status};
 use self::handle::{Phase, Sandbox};
 pub use self::life::Services;
 use self::life::{LEAST_GRACE, Life};
@@ -79,7 +80,7 @@ impl Sandboxes {
                 metrics().starts_of(profile.name(), outcome);
             }
         }
-        refusal::count_from_zero();
+        findings::count_from_zero();
         let this = Self {
             services: Arc::new(services),
             lives: Arc::default(),
@@ -111,7 +112,11 @@ impl Sandboxes {
     ) -> Result<PathBuf, Error> {
         let created = async { self.accept(id, Request::parse(&annotations, netns)?).await };
         created.await.inspect_err(|error| {
-            refusal::report(error, Request::pod(&annotations).ok(), self.services.cluster.as_ref());
+            findings::report_refusal(
+                error,
+                Request::pod(&annotations).ok(),
+                self.services.cluster.as_ref(),
+            );
         })
     }
 

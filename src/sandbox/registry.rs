@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::handle::{Phase, Sandbox};
-use crate::pod::SandboxId;
+use crate::pod::{PodName, SandboxId};
 use crate::tunnel::Netns;
 
 const MAX_FINISHED: usize = 256;
@@ -42,6 +42,12 @@ impl Registry {
 
     pub(super) fn select(&self, chosen: impl Fn(&Sandbox) -> bool) -> Vec<Arc<Sandbox>> {
         self.live.lock().values().filter(|sandbox| chosen(sandbox)).cloned().collect()
+    }
+
+    /// How many other pods have been admitted, and not stopped.
+    pub(super) fn pods_besides(&self, pod: &PodName) -> usize {
+        self.select(|it| it.pod != *pod && (Phase::Created..=Phase::Running).contains(&it.phase()))
+            .len()
     }
 
     pub(super) fn user_of(&self, netns: &Netns) -> Option<Arc<Sandbox>> {

@@ -19,7 +19,7 @@ pub struct Metrics {
     pub sandboxes: Family<Label, Gauge>,
     pub start_seconds: Family<Labels<2>, Histogram, fn() -> Histogram>,
     starts: Family<Labels<2>, Counter>,
-    pub refused_creates: Family<Label, Counter>,
+    pub refused_creates: Family<[(&'static str, &'static str); 2], Counter>,
     pub vm_seconds: Family<Labels<3>, Counter<f64, AtomicU64>>,
     pub warm_vms: Family<Labels<2>, Gauge>,
     pub warm_hits: Family<Labels<1>, Counter>,
@@ -72,7 +72,7 @@ impl Metrics {
             refused_creates: add(
                 r,
                 "refused_creates",
-                "CreateVM calls that were refused, by reason",
+                "CreateVM calls that were refused, once for each code",
             ),
             vm_seconds: add(r, "vm_seconds", "Time that pod VMs have existed"),
             warm_vms: add(r, "warm_vms", "VMs in the pool, by state"),

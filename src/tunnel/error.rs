@@ -7,11 +7,9 @@ use nix::errno::Errno;
 
 use crate::pod::Mac;
 
-const USE_VETH: &str = "have the CNI make an ordinary veth pair";
-
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("the pod's network namespace {path:?} {flaw}")]
+    #[error("the pod's network namespace {path:?} {flaw}: {}", flaw.fix())]
     Unusable { path: PathBuf, flaw: Flaw },
     #[error("the pod's network namespace {0:?} is gone")]
     Gone(PathBuf),
@@ -37,38 +35,31 @@ pub enum Error {
 }
 
 /// Why a path cannot serve as a peer pod's network.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Flaw {
-    #[error("is not an absolute path: a peer pod needs a network of its own, not hostNetwork")]
+    #[error("is not an absolute path")]
     NotAbsolute,
-    #[error(
-        "does not exist: mount the node's /run/netns into the daemon's container, with \
-         HostToContainer propagation"
-    )]
+    #[error("does not exist")]
     Missing,
-    #[error(
-        "is not a network namespace: if it is one on the node, mount /run/netns into the daemon's \
-         container with HostToContainer propagation"
-    )]
+    #[error("is not a network namespace")]
     NotANamespace,
-    #[error("is the node's own: a peer pod cannot use hostNetwork")]
+    #[error("is the node's own")]
     NodesOwn,
-    #[error("has no IPv4 default route: check the CNI's configuration")]
+    #[error("has no IPv4 default route")]
     NoDefaultRoute,
-    #[error("has no IPv4 address on {0}: a peer pod needs exactly one")]
+    #[error("has no IPv4 address on {0}")]
     NoAddress(String),
-    #[error("has several IPv4 addresses on {0}: a peer pod needs exactly one")]
+    #[error("has several IPv4 addresses on {0}")]
     SeveralAddresses(String),
     #[error("has its default route on {0}, which is not an Ethernet interface")]
     NotEthernet(String),
-    #[error("has the MAC address {1} on {0}, which the pod's VM cannot take: {USE_VETH}")]
+    #[error("has the MAC address {1} on {0}, which the pod's VM cannot take")]
     UnusableMac(String, Mac),
     #[error(
-        "has one MAC address at both ends of {0}, so the pod's VM would drop all that it is sent: \
-         {USE_VETH}"
+        "has one MAC address at both ends of {0}, so the pod's VM would drop all that it is sent"
     )]
     SharedMac(String),
-    #[error("has ARP off on {0}, so the pod's VM could not find its gateway: {USE_VETH}")]
+    #[error("has ARP off on {0}, so the pod's VM could not find its gateway")]
     ArpOff(String),
 }
 
@@ -85,6 +76,21 @@ impl Error {
 }
 
 impl Flaw {
+    pub fn fix(&self) -> &'static str {
+        match self {
+            Self::NotAbsolute | Self::NodesOwn => "a peer pod cannot use hostNetwork",
+            Self::Missing | Self::NotANamespace => {
+                "mount the node's /run/netns into the daemon's container, with HostToContainer \
+                 propagation"
+            }
+            Self::NoDefaultRoute => "check the CNI's configuration",
+            Self::NoAddress(_) | Self::SeveralAddresses(_) => "a peer pod needs exactly one",
+            Self::NotEthernet(_) | Self::UnusableMac(..) | Self::SharedMac(_) | Self::ArpOff(_) => {
+                "have the CNI make an ordinary veth pair"
+            }
+        }
+    }
+
     pub(super) fn at(self, path: impl Into<PathBuf>) -> Error {
         Error::Unusable { path: path.into(), flaw: self }
     }

@@ -4,8 +4,8 @@
 //! socket is in the node's, and two filters that swap frames between that link and the pod's
 //! interface. It outlives the daemon, and it goes when the namespace goes.
 
-mod caveats;
 mod conntrack;
+mod differences;
 mod error;
 mod firewall;
 mod inspect;
@@ -26,7 +26,8 @@ use std::sync::Arc;
 use ipnet::Ipv4Net;
 use tokio::sync::Mutex;
 
-pub use error::Error;
+pub use differences::Differences;
+pub use error::{Error, Flaw};
 pub use netns::Netns;
 pub use probe::check;
 pub use reserved::Reserved;
@@ -55,8 +56,7 @@ pub struct Options {
 pub struct Inspection {
     pub netns: Netns,
     pub network: PodNetwork,
-    /// What the VM cannot reproduce, though the pod may work without it.
-    pub caveats: Vec<String>,
+    pub differences: Differences,
 }
 
 /// The node's tunnels. Every call is safe to repeat, to overlap and to abandon.
@@ -102,7 +102,17 @@ impl Tunnels {
             let (netns, _) = Netns::enter_pod(&path)?;
             let pod = Netlink::open()?;
             let (network, link) = inspect::pod_network(&options, node, &pod, &path).await?;
-            Ok(Inspection { netns, network, caveats: caveats::find(&pod, &link).await })
+            Ok(Inspection { netns, network, differences: differences::find(&pod, &link).await })
+        })
+        .await
+    }
+
+    /// What the namespace of a running pod holds by now.
+    pub async fn differences(&self, netns: &Netns, interface: &str) -> Result<Differences, Error> {
+        let (interface, path) = (interface.to_owned(), netns.path.clone());
+        self.change(netns, async move |ends| {
+            let link = ends.pod.link_named(&interface).await?.ok_or(Error::Gone(path))?;
+            Ok(differences::find(ends.pod, &link).await)
         })
         .await
     }

@@ -53,6 +53,7 @@ pub struct Link {
     pub mac: Option<Mac>,
     /// `None` unless it is a VXLAN link.
     pub vxlan: Option<Vxlan>,
+    pub is_up: bool,
     pub has_arp_off: bool,
     /// The index of a veth's other end, in that end's namespace.
     pub peer: Option<u32>,
@@ -141,7 +142,8 @@ impl From<LinkMessage> for Link {
     fn from(message: LinkMessage) -> Self {
         let is_ethernet = message.header.link_layer_type == LinkLayerType::Ether;
         let has_arp_off = message.header.flags.contains(LinkFlags::Noarp);
-        let mut link = Self { index: message.header.index, has_arp_off, ..Self::default() };
+        let is_up = message.header.flags.contains(LinkFlags::Up);
+        let mut link = Self { index: message.header.index, is_up, has_arp_off, ..Self::default() };
         for attribute in message.attributes {
             match attribute {
                 LinkAttribute::IfName(name) => link.name = name,

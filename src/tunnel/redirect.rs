@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use futures_util::StreamExt;
 use nix::errno::Errno;
-use nix::libc::ETH_P_ALL;
+use nix::libc::{ETH_P_ALL, ETH_P_IP};
 use rtnetlink::packet_core::{NLM_F_ACK, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
 use rtnetlink::packet_route::RouteNetlinkMessage;
 use rtnetlink::packet_route::tc::{
@@ -21,19 +21,21 @@ const INGRESS: TcHandle = TcHandle { major: 0xffff, minor: TcHandle::MIN_INGRESS
 const DELETED_LINK: u32 = 0;
 
 /// The filters of one priority.
-pub struct Filter {
-    pub kind: String,
+struct Filter {
+    kind: String,
+    sees_ipv4: bool,
     redirects_to: Option<u32>,
 }
 
 /// A link's ingress filters, by priority.
-pub async fn filters(pod: &Netlink, link: &Link) -> Result<BTreeMap<u16, Filter>, Error> {
+async fn filters(pod: &Netlink, link: &Link) -> Result<BTreeMap<u16, Filter>, Error> {
     let replies = pod.0.traffic_filter(link.index.cast_signed()).get().ingress().execute();
     let mut filters = BTreeMap::new();
     for message in collect("list the pod's filters", replies, Some).await? {
-        let priority = TcHandle::from(message.header.info).major;
-        let filter =
-            filters.entry(priority).or_insert(Filter { kind: String::new(), redirects_to: None });
+        let TcHandle { major: priority, minor: protocol } = message.header.info.into();
+        let sees_ipv4 = [ETH_P_ALL, ETH_P_IP].contains(&u16::from_be(protocol).into());
+        let unread = Filter { kind: String::new(), sees_ipv4, redirects_to: None };
+        let filter = filters.entry(priority).or_insert(unread);
         for attribute in message.attributes {
             match attribute {
                 TcAttribute::Kind(kind) => filter.kind = kind,
@@ -47,6 +49,26 @@ pub async fn filters(pod: &Netlink, link: &Link) -> Result<BTreeMap<u16, Filter>
     Ok(filters)
 }
 
+/// The priority and kind of each filter for IPv4 that comes after the redirect to `to`, and so sees
+/// no frame. Where there is no redirect yet, those that it would come before.
+pub async fn later_filters(
+    pod: &Netlink,
+    from: &Link,
+    to: Option<&Link>,
+) -> Result<Vec<(u16, String)>, Error> {
+    let mut filters = filters(pod, from).await?;
+    filters.retain(|_, filter| filter.redirects_to != Some(DELETED_LINK));
+    let is_ours = |filter: &Filter| to.is_some_and(|to| filter.redirects_to == Some(to.index));
+    let ours = filters.iter().find_map(|(priority, filter)| is_ours(filter).then_some(*priority));
+    let ours = ours.unwrap_or_else(|| first_free(&filters));
+    let later = filters.into_iter().filter(|(priority, it)| *priority > ours && it.sees_ipv4);
+    Ok(later.map(|(priority, filter)| (priority, filter.kind)).collect())
+}
+
+fn first_free(filters: &BTreeMap<u16, Filter>) -> u16 {
+    (1..u16::MAX).find(|free| !filters.contains_key(free)).unwrap_or(u16::MAX)
+}
+
 /// It goes as early as it can, since a filter before it could let a frame pass to the idle stack.
 pub async fn add(pod: &Netlink, from: &Link, to: &Link) -> Result<(), Error> {
     remove(pod, from, Some(to)).await?;
@@ -54,8 +76,7 @@ pub async fn add(pod: &Netlink, from: &Link, to: &Link) -> Result<(), Error> {
     let added = pod.0.qdisc().add(index).ingress().execute().await;
     tolerate(added, &[Errno::EEXIST]).map_err(refused("add an ingress qdisc in the pod"))?;
 
-    let taken = filters(pod, from).await?;
-    let priority = (1..u16::MAX).find(|free| !taken.contains_key(free)).unwrap_or(u16::MAX);
+    let priority = first_free(&filters(pod, from).await?);
     let filter = (pod.0.traffic_filter(index).add().ingress())
         .priority(priority)
         .protocol((ETH_P_ALL as u16).to_be())

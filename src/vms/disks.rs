@@ -9,22 +9,10 @@ use super::error::Error;
 use super::ledger::Ledger;
 use crate::azure::{Azure, Demand, Disk, DiskStatus, ResourceId, Zone, same_region};
 use crate::clock;
-use crate::pod::Volume;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(3);
 /// For a caller that sets no deadline.
 const WAIT_LIMIT: Duration = Duration::from_secs(600);
-
-pub fn disk_of(volume: &Volume) -> Result<Disk, Error> {
-    match volume.disk_id.parse::<ResourceId>() {
-        Ok(id) if id.is_a("Microsoft.Compute/disks") => Ok(Disk { lun: volume.lun, id }),
-        _ => Err(Error::Disk(format!(
-            "the volume at {} names {:?}, which is not the id of an Azure managed disk; check its \
-             PersistentVolume",
-            volume.target_path, volume.disk_id
-        ))),
-    }
-}
 
 /// Waits until no VM holds any of the disks, and returns the demand with what they add to it.
 pub(super) async fn wait_until_free(

@@ -53,7 +53,6 @@ pub use self::boot::{Answer, BootError, Booted, Guest, LateFailure, NO_ADDRESS, 
 pub use self::by_hand::{delete_by_hand, delete_strays};
 pub use self::cluster_sweep::find_orphans;
 use self::deleter::Deleter;
-pub use self::disks::disk_of;
 pub use self::entry::Entry;
 use self::entry::PeerPod;
 pub use self::error::Error;

@@ -125,6 +125,7 @@ fn a_pods_own_image_is_checked_and_takes_no_size_from_other_pods() {
         add_purchase_plan(&sim).await;
         let (nvme, scsi) = ("Standard_D2as_v6", "Standard_D4as_v5");
         let serve = sim.serve().envs(&[ORDINARY, (SIZE, nvme), ("AZURE_INSTANCE_SIZES", scsi)]);
+        let serve = serve.env("AZURE_ALLOWED_IMAGES", "*");
         let mut daemon = serve.start().await;
         let paid = sim.pod("paid").await.annotate("image", PAID);
         assert_contains(paid.create().await.unwrap_err().message(), "purchase plan");

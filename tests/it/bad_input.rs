@@ -110,7 +110,7 @@ fn initdata_that_is_invalid_or_too_large() {
         for (initdata, reason) in [
             ("not TOML".to_owned(), "cc_init_data"),
             (format!("{head} 'md5'\n[data]"), "algorithm"),
-            (format!("{head} 'sha256'\n[data]\na = '{noise}'"), "apf.json"),
+            (format!("{head} 'sha256'\n[data]\n'aa.toml' = '{noise}'"), "apf.json"),
         ] {
             let pod = sim.pod("web").await.annotate("cc_init_data", &initdata);
             assert_refused(&pod, reason).await;
@@ -186,22 +186,5 @@ fn silent_callers_of_the_metrics_port_hold_few_descriptors_and_are_cut_off() {
             assert_eq!(caller.read(&mut [0]).await.unwrap(), 0);
         }
         assert_eq!(daemon.metrics().await.sum("peerpod_ready", &[]), 1.0);
-    });
-}
-
-#[test]
-fn initdata_that_would_hang_the_guest_draws_a_warning_before_the_vm_is_bought() {
-    rig::run(async |sim| {
-        let cluster = rig::Kubernetes::start().await;
-        let daemon = sim.serve().env("KUBECONFIG", &cluster.kubeconfig).start().await;
-        let initdata = |file| format!("algorithm = 'sha256'\n[data]\n'{file}' = ''\n");
-        let sound = sim.pod("web").await.annotate("cc_init_data", &initdata("aa.toml"));
-        sound.create().await.unwrap();
-        assert!(!daemon.log().contains("aa.toml"));
-
-        let pod = sim.pod("web").await.annotate("cc_init_data", &initdata("policy.rego"));
-        pod.create().await.unwrap();
-        cluster.event("PeerPodWarning", "aa.toml").await;
-        assert!(sim.requests("vm.put").await.is_empty());
     });
 }

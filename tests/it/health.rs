@@ -202,19 +202,3 @@ fn azures_own_troubles_are_not_ill_health() {
         assert!(!daemon.log().contains("cannot start pods"));
     });
 }
-
-#[test]
-fn a_refused_create_vm_is_counted_and_reaches_the_pods_events() {
-    rig::run(async |sim| {
-        let cluster = Kubernetes::start().await;
-        let daemon = sim.serve().env("KUBECONFIG", &cluster.kubeconfig).start().await;
-        sim.pod("web").await.annotate("machine_type", "Standard_Huge").create().await.unwrap_err();
-        assert_contains(
-            &cluster.event("PeerPodVMFailed", "Standard_Huge").await,
-            "Standard_DC2as_v5",
-        );
-        let refused =
-            daemon.metrics().await.sum("peerpod_refused_creates_total", &[("reason", "invalid")]);
-        assert_eq!(refused, 1.0);
-    });
-}

@@ -1,4 +1,4 @@
-//! Networks as other CNIs make them: each works, or its pod is refused first, or its owner is told.
+//! Networks as other CNIs make them: each works, or its pod is refused first.
 
 use std::net::{IpAddr, Ipv4Addr};
 
@@ -46,64 +46,98 @@ fn route() -> RouteMessageBuilder<Ipv4Addr> {
     RouteMessageBuilder::<Ipv4Addr>::new()
 }
 
+async fn add_blackhole(inside: &Handle) {
+    let hole = route().destination_prefix([10, 9, 0, 0].into(), 16).kind(RouteType::BlackHole);
+    inside.route().add(hole.build()).execute().await.unwrap();
+}
+
 #[test]
-fn what_the_vm_cannot_reproduce_is_named_before_it_is_bought() {
+fn what_the_pod_would_run_past_is_refused_and_named() {
     let cases = [
-        "net1 (198.51.100.2)",
-        "eth0 (10.244.0.2)",
-        "fd00::2",
-        "10.99.0.0/16 table 100",
-        "10.9.0.0/16 (blackhole)",
+        ("SecondNetwork", "net1 (198.51.100.2)"),
+        ("SecondNetwork", "eth0 (10.244.0.2)"),
+        ("NetworkRules", "10.99.0.0/16 table 100"),
+        ("NetworkRules", "10.99.0.0/16 prohibit"),
+        ("NetworkRules", "10.9.0.0/16 (blackhole)"),
+        ("NetworkRules", "u32 at priority 7"),
     ];
-    rig::run_each(&cases, async |sim, &named| {
-        let ((cluster, _daemon), pod) = (serve(&sim).await, sim.pod("web").await);
+    rig::run_each(&cases, async |sim, &(code, named)| {
+        let (_daemon, pod) = (sim.serve().start().await, sim.pod("web").await);
         let inside = pod.netlink();
-        match cases.iter().position(|case| *case == named).unwrap() {
+        let rule = || inside.rule().add().v4().destination_prefix([10, 99, 0, 0].into(), 16);
+        match cases.iter().position(|case| case.1 == named).unwrap() {
             0 => add_network(&inside, "net1").await,
             1 => {
                 add_network(&inside, "ovn-udn1").await;
                 let default = route().gateway([198, 51, 100, 1].into()).build();
                 inside.route().add(default).replace().execute().await.unwrap();
             }
-            2 => add_ipv6(&pod, "fd00::2").await,
-            3 => {
-                let rule = inside.rule().add().v4().destination_prefix([10, 99, 0, 0].into(), 16);
-                rule.table_id(100).action(RuleAction::ToTable).execute().await.unwrap();
-            }
-            _ => {
-                let hole =
-                    route().destination_prefix([10, 9, 0, 0].into(), 16).kind(RouteType::BlackHole);
-                inside.route().add(hole.build()).execute().await.unwrap();
-            }
+            2 => rule().table_id(100).action(RuleAction::ToTable).execute().await.unwrap(),
+            3 => rule().action(RuleAction::Prohibit).execute().await.unwrap(),
+            4 => add_blackhole(&inside).await,
+            _ => add_filter(&inside, "clsact", 7, 0x0800).await,
         }
-        pod.create().await.unwrap();
-        cluster.event(WARNING, named).await;
-        pod.start().await.unwrap();
+        let refusal = pod.create().await.unwrap_err();
+        assert_contains(refusal.message(), &format!("{code}: "));
+        assert_contains(refusal.message(), named);
     });
 }
 
 #[test]
-fn firewall_rules_that_the_tunnel_bypasses_are_named() {
+fn an_ipv6_address_and_a_rule_that_comes_later_draw_warnings() {
+    rig::run(async |sim| {
+        let cluster = Kubernetes::start().await;
+        let serve = sim.serve().env("KUBECONFIG", &cluster.kubeconfig);
+        let (_daemon, pod) =
+            (serve.env("SWEEP_INTERVAL", "200ms").start().await, sim.pod("web").await);
+        add_ipv6(&pod, "fd00::2").await;
+        let _agent = pod.run().await;
+        cluster.event(WARNING, "Ipv6: ").await;
+        add_blackhole(&pod.netlink()).await;
+        cluster.event(WARNING, "10.9.0.0/16 (blackhole)").await;
+        pod.assert_reachable().await;
+    });
+}
+
+/// Adds a rule with nothing but that verdict to a new chain of that name.
+fn add_nftables_rule(chain: &str, verdict: u32) {
     use netlink_packet_netfilter::nftables::*;
     use netlink_packet_netfilter::none::ControlMessage::{BatchBegin, BatchEnd};
+    use rtnetlink::packet_core::DefaultNla;
+
+    let attribute = |kind: u16, value: &[u8]| {
+        let header = [(4 + value.len() as u16).to_ne_bytes(), kind.to_ne_bytes()].concat();
+        [&header, value, &[0; 3][..value.len().wrapping_neg() % 4]].concat()
+    };
+    let verdict = attribute(2, &attribute(2, &attribute(1, &verdict.to_be_bytes())));
+    let data = [attribute(1, &[0; 4]), verdict].concat();
+    let immediate = attribute(1, &[attribute(1, b"immediate\0"), attribute(2, &data)].concat());
+
+    let (table, chain) = (|| "filter".to_owned(), || chain.to_owned());
+    let expressions = RuleAttribute::Other(DefaultNla::new(4, immediate));
+    let rule = vec![RuleAttribute::Table(table()), RuleAttribute::Chain(chain()), expressions];
+    let chain = vec![ChainAttribute::Table(table()), ChainAttribute::Name(chain())];
+    let table = vec![TableAttribute::Name(table())];
+    let batch = vec![
+        BatchBegin.into(),
+        NfTablesMessage::NewTable(TableMessage { attributes: table }).into(),
+        NfTablesMessage::NewChain(ChainMessage { attributes: chain }).into(),
+        NfTablesMessage::NewRule(RuleMessage { attributes: rule }).into(),
+        BatchEnd.into(),
+    ];
+    rig::netfilter(batch, NLM_F_CREATE);
+}
+
+#[test]
+fn only_a_firewall_rule_that_would_stop_a_packet_refuses_the_pod() {
     rig::run(async |sim| {
-        let ((cluster, _daemon), pod) = (serve(&sim).await, sim.pod("web").await);
+        let (_daemon, pod) = (sim.serve().start().await, sim.pod("web").await);
         pod.inside(|| {
-            let (table, chain) = (|| "nat".to_owned(), || "ISTIO_OUTPUT".to_owned());
-            let rule = vec![RuleAttribute::Table(table()), RuleAttribute::Chain(chain())];
-            let chain = vec![ChainAttribute::Table(table()), ChainAttribute::Name(chain())];
-            let table = vec![TableAttribute::Name(table())];
-            let batch = vec![
-                BatchBegin.into(),
-                NfTablesMessage::NewTable(TableMessage { attributes: table }).into(),
-                NfTablesMessage::NewChain(ChainMessage { attributes: chain }).into(),
-                NfTablesMessage::NewRule(RuleMessage { attributes: rule }).into(),
-                BatchEnd.into(),
-            ];
-            rig::netfilter(batch, NLM_F_CREATE)
+            add_nftables_rule("ACCEPTS", 1);
+            add_nftables_rule("DROPS", 0);
         });
-        pod.create().await.unwrap();
-        cluster.event(WARNING, "nat ISTIO_OUTPUT").await;
+        let refusal = pod.create().await.unwrap_err();
+        assert_contains(refusal.message(), "as it is: nftables or iptables-nft filter DROPS;");
     });
 }
 
@@ -184,6 +218,14 @@ async fn add_qdisc(inside: &Handle, link: u32, kind: &str) {
     inside.clone().request(request).unwrap().count().await;
 }
 
+/// A filter on `eth0` that sends one protocol's frames to `lo`.
+async fn add_filter(inside: &Handle, qdisc: &str, priority: u16, protocol: u16) {
+    let (eth0, lo) = (link_index(inside, "eth0").await, link_index(inside, "lo").await);
+    add_qdisc(inside, eth0, qdisc).await;
+    let filter = inside.traffic_filter(eth0.cast_signed()).add().ingress().priority(priority);
+    filter.protocol(protocol.to_be()).redirect(lo).unwrap().execute().await.unwrap();
+}
+
 async fn priorities(inside: &Handle, link: u32) -> Vec<u32> {
     let filters = inside.traffic_filter(link.cast_signed()).get().ingress().execute();
     let mut found: Vec<_> = filters.map_ok(|it| it.header.info >> 16).try_collect().await.unwrap();
@@ -195,17 +237,14 @@ async fn priorities(inside: &Handle, link: u32) -> Vec<u32> {
 fn another_programs_qdisc_and_filter_are_kept() {
     let cases = [("clsact", 1, 2), ("clsact", 7, 1), ("ingress", 1, 2), ("ingress", 7, 1)];
     rig::run_each(&cases, async |sim, &(kind, theirs, ours)| {
-        let ((cluster, _daemon), pod) = (serve(&sim).await, sim.pod("web").await);
+        const LLDP: u16 = 0x88cc;
+        let (_daemon, pod) = (sim.serve().start().await, sim.pod("web").await);
         let inside = pod.netlink();
-        let (eth0, lo) = (link_index(&inside, "eth0").await, link_index(&inside, "lo").await);
-        add_qdisc(&inside, eth0, kind).await;
-        let lldp = 0x88cc_u16.to_be();
-        let filter = inside.traffic_filter(eth0.cast_signed()).add().ingress().priority(theirs);
-        filter.protocol(lldp).redirect(lo).unwrap().execute().await.unwrap();
+        let eth0 = link_index(&inside, "eth0").await;
+        add_filter(&inside, kind, theirs, LLDP).await;
 
         let _agent = pod.run().await;
         pod.assert_reachable().await;
-        cluster.event(WARNING, &format!("u32 at priority {theirs}")).await;
         assert_eq!(
             priorities(&inside, eth0).await,
             [theirs.min(ours), theirs.max(ours)].map(u32::from)

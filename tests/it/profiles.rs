@@ -71,7 +71,7 @@ fn every_mistake_is_reported_at_once_with_its_profile_and_key() {
       - {name: a, namespace: [a], settings: {AZURE_SOPT: true, AZURE_REGION: westus, AZURE_CLIENT_SECRET: hunter2}}
       - {name: a, namespaces: [Pay_ments], settings: {DISABLECVM: ture, TAGS: {list: 'a,b=c'}}}
       - {name: default}
-      - {name: b, settings: {AZURE_TRUSTED_LAUNCH: true, TAGS_FROM_LABELS: [peerpod-node], AZURE_ALLOWED_IMAGES: []}}
+      - {name: b, settings: {AZURE_TRUSTED_LAUNCH: true, TAGS_FROM_LABELS: [peerpod-node], ALLOW_DIFFERENCES: [NoSize]}}
       - {name: c, settings: {TAGS_FROM_LABELS: [Team, team]}}";
     rig::run(async |sim| {
         let output = check(&sim, file, &[]).await;
@@ -87,7 +87,7 @@ fn every_mistake_is_reported_at_once_with_its_profile_and_key() {
             r#"profile number 3: "name""#,
             "profile b: AZURE_TRUSTED_LAUNCH",
             "profile b: TAGS_FROM_LABELS",
-            "profile b: AZURE_ALLOWED_IMAGES",
+            "profile b: ALLOW_DIFFERENCES",
             "labels that differ as tags",
         ];
         for line in expected {
@@ -114,18 +114,11 @@ fn a_slip_in_the_yaml_is_named_with_its_line() {
 }
 
 #[test]
-fn check_warns_of_a_guard_that_the_annotation_can_shed() {
+fn check_says_when_a_namespace_may_run_no_peer_pods() {
+    let file = "profiles: [{name: a, namespaces: [a], settings: {PEERPODS_ALLOWED: false}}]";
     rig::run(async |sim| {
-        let file = |later| {
-            format!(
-                "profiles: [{{name: a, namespaces: [a], settings: {{PEERPODS_ALLOWED: false}}}}, \
-                 {{name: rest, namespaces: ['{later}']}}]"
-            )
-        };
-        let output = check(&sim, &file("*"), &["--namespace", "a"]).await;
+        let output = check(&sim, file, &["--namespace", "a"]).await;
         assert_contains(&output.stdout, "gets the profile a, which refuses peer pods");
-        assert_contains(&output.stderr, "its PEERPODS_ALLOWED=false by naming the profile rest");
-        assert!(!check(&sim, &file("b*"), &[]).await.stderr.contains("warning"));
     });
 }
 
@@ -260,47 +253,21 @@ fn a_broken_profile_refuses_its_own_pods_until_it_is_mended() {
 }
 
 #[test]
-fn a_pod_chooses_only_among_its_namespaces_profiles_and_only_if_it_can_be_read() {
-    let file = "profiles: [{name: theirs, namespaces: [other]}, {name: first, namespaces: [default]}, {name: second, namespaces: ['*']}]";
+fn a_pod_gets_the_profile_that_it_names_under_the_guards_of_its_first() {
+    let file = "profiles:
+      - {name: first, namespaces: [default], settings: {ALLOW_POD_INITDATA: false}}
+      - {name: second, namespaces: ['*']}";
     rig::run(async |sim| {
         let cluster = Kubernetes::start().await;
         let _daemon = with(sim.serve(), file).env("KUBECONFIG", &cluster.kubeconfig).start().await;
-        for (asked, given) in
-            [("", Some("first")), ("second", Some("second")), ("theirs", None), ("default", None)]
-        {
-            put_pod(&cluster, json!({"annotations": {"peerpod-azure/profile": asked}}), "1");
-            let pod = sim.pod("web").await;
-            match pod.try_run().await {
-                Ok(_) => assert_eq!(Some(&*pod.vm().await.tags["peerpod-profile"]), given),
-                Err(refusal) => assert_eq!((refusal.code(), given), (Code::InvalidArgument, None)),
-            }
-        }
-        cluster.event("PeerPodVMFailed", "name one of: first, second").await;
+        put_pod(&cluster, json!({"annotations": {"peerpod-azure/profile": "second"}}), "1");
+        let escaping = sim.pod("web").await.annotate("cc_init_data", "algorithm = 'sha256'");
+        assert_eq!(escaping.create().await.unwrap_err().code(), Code::InvalidArgument);
+        cluster.event("PeerPodVMFailed", "its profile first has ALLOW_POD_INITDATA=false").await;
 
-        cluster.answer_for_pod("web", 503, json!({}));
-        assert_eq!(sim.pod("web").await.create().await.unwrap_err().code(), Code::Unavailable);
-        pod_in(&sim, "with-one-profile").await.run().await;
-    });
-}
-
-#[test]
-fn each_guard_refuses_with_an_event_that_names_it() {
-    let guards =
-        [("PEERPODS_ALLOWED", false), ("ALLOW_POD_INITDATA", false), ("REQUIRE_VM_RESOURCE", true)];
-    rig::run_each(&guards, async |sim, (guard, value)| {
-        let cluster = Kubernetes::start().await;
-        let file = format!(
-            "profiles: [{{name: a, namespaces: [default], settings: {{{guard}: {value}}}}}]"
-        );
-        let _daemon = with(sim.serve(), &file).env("KUBECONFIG", &cluster.kubeconfig).start().await;
-        put_pod(&cluster, json!({}), "0");
-        let pod = sim.pod("web").await.annotate("cc_init_data", "algorithm = 'sha256'");
-        assert_contains(pod.create().await.unwrap_err().message(), guard);
-        cluster.event("PeerPodVMFailed", guard).await;
-
-        put_pod(&cluster, json!({}), "1");
-        assert_eq!(sim.pod("web").await.create().await.is_ok(), *guard != "PEERPODS_ALLOWED");
-        pod_in(&sim, "other").await.create().await.unwrap();
+        let pod = sim.pod("web").await;
+        pod.run().await;
+        assert_eq!(pod.vm().await.tags["peerpod-profile"], "second");
     });
 }
 

@@ -15,7 +15,8 @@ use crate::rig::{self, Condition, Pod, assert_contains, eventually};
 fn a_whole_life_at_trace_level_logs_no_secret() {
     rig::run(async |sim| {
         let mut daemon = sim.serve().env("RUST_LOG", "trace").start().await;
-        let initdata = "algorithm = 'sha256'\nversion = '0.1.0'\n[data]\nkey = 'attested-secret'";
+        let initdata =
+            "algorithm = 'sha256'\nversion = '0.1.0'\n[data]\n'aa.toml' = 'attested-secret'";
         let pod = sim.pod("web").await.annotate("cc_init_data", initdata);
         let agent = pod.run().await;
         agent.echo(b"container-secret").await.unwrap();

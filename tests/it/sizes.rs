@@ -36,7 +36,7 @@ async fn asked(sim: &Sim) -> Vec<String> {
 }
 
 #[test]
-fn a_pod_gets_the_smallest_size_that_fits_from_either_list() {
+fn a_pod_gets_the_default_or_else_the_smallest_size_that_fits_from_either_list() {
     rig::run_each(&[json!([]), json!(["Microsoft.Compute/skus/read"])], async |sim, denied| {
         sim.scenario(json!({"denied": denied, "page_size": 4})).await;
         let (cpus, memory) = ("Standard_F8s_v2", "Standard_E4as_v5");
@@ -52,7 +52,7 @@ fn a_pod_gets_the_smallest_size_that_fits_from_either_list() {
             (&[("default_vcpus", "8"), ("default_memory", "8192")][..], cpus),
             (&[("default_vcpus", "2.1")], cpus),
             (&[("default_memory", "20000")], memory),
-            (&[("default_vcpus", "1"), ("default_memory", "2048")], twin),
+            (&[("default_vcpus", "1"), ("default_memory", "2048")], default),
             (&[("machine_type", "standard_e4as_v5")], memory),
             (&[], default),
         ] {

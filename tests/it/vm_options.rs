@@ -106,6 +106,7 @@ fn a_purchase_plan_is_sent_only_with_its_own_image() {
             "profiles: [{{name: a, namespaces: [a], settings: {{AZURE_IMAGE_ID: {free}}}}}]"
         );
         let serve = sim.serve().env_file("PROFILES_FILE", &profiles);
+        let serve = serve.env("AZURE_ALLOWED_IMAGES", free);
         let _daemon = serve.env("AZURE_IMAGE_PLAN", "acme:podvm:gold").start().await;
         sim.pod("paid").await.run().await;
         sim.pod("annotated").await.annotate("image", free).run().await;

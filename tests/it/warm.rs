@@ -95,7 +95,8 @@ fn pods_that_come_at_once_each_get_a_vm_of_their_own() {
 fn a_pod_that_needs_another_request_starts_cold_and_is_told_why() {
     rig::run(async |sim| {
         let sizes = "Standard_DC2as_v5,Standard_DC4as_v5";
-        let daemon = with_pool(&serve(&sim, 1).env("AZURE_INSTANCE_SIZES", sizes), 1).await;
+        let settings = [("AZURE_INSTANCE_SIZES", sizes), ("AZURE_ALLOWED_IMAGES", "*")];
+        let daemon = with_pool(&serve(&sim, 1).envs(&settings), 1).await;
         let initdata = "algorithm = 'sha256'\nversion = '0.1.0'\n[data]\n'aa.toml' = ''";
         let image = sim.setting("AZURE_IMAGE_ID").replace("1.0.0", "latest");
         for (pod, reason, words) in [

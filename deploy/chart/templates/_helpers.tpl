@@ -74,9 +74,6 @@ AZURE_CLIENT_ID: {{ quote . }}
 {{- end }}
 {{- end }}
 {{- range $name, $value := .Values.settings }}
-{{- if and (eq $name "AZURE_ALLOWED_IMAGES") (kindIs "slice" $value) (not $value) }}
-{{- fail "settings.AZURE_ALLOWED_IMAGES is an empty list: give at least one prefix, or remove it to allow any image" }}
-{{- end }}
 {{- /* SUBNET_ID is empty where AZURE_SUBNET_ID stands for it. */}}
 {{- if not (or (kindIs "invalid" $value) (and (eq $name "SUBNET_ID") (not $value))) }}
 {{ $name }}: {{ include "peerpod.text" $value | quote }}

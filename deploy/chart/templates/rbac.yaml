@@ -41,9 +41,14 @@ rules:
   - apiGroups: [""]
     resources: [serviceaccounts, secrets]
     verbs: [get]
+  # Refuse a pod that would run past its namespace's quota.
+  - apiGroups: [""]
+    resources: [resourcequotas]
+    verbs: [list]
+  # A repeated event adds to the count of the first.
   - apiGroups: [""]
     resources: [events]
-    verbs: [create]
+    verbs: [create, patch]
   # Its UID identifies the cluster.
   - apiGroups: [""]
     resources: [namespaces]

@@ -88,13 +88,16 @@ fn split_entry(entries: &[u8]) -> Option<(&[u8], &[u8])> {
 
 fn effect(target: &[u8]) -> Option<String> {
     const DROP: i32 = -1;
+    const QUEUE: i32 = -4;
     match CStr::from_bytes_until_nul(target.get(2..)?).ok()?.to_bytes() {
         // The head of a chain, or the table's end.
         b"ERROR" => None,
         // A verdict.
-        b"" => {
-            (i32::from_ne_bytes(*target.get(32..)?.first_chunk()?) == DROP).then(|| "DROP".into())
-        }
+        b"" => match i32::from_ne_bytes(*target.get(32..)?.first_chunk()?) {
+            DROP => Some("DROP".into()),
+            QUEUE => Some("QUEUE".into()),
+            _ => None,
+        },
         name => Some(String::from_utf8_lossy(name).into_owned()),
     }
 }

@@ -1,4 +1,4 @@
-//! nftables, which `iptables-nft` uses too.
+//! nftables, which `iptables-nft` uses too. The numbers are those of `nf_tables.h`.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -12,61 +12,105 @@ use rtnetlink::sys::protocols::NETLINK_NETFILTER;
 
 use crate::tunnel::netfilter;
 
-/// A rule's and a chain's attributes, by their numbers in `nf_tables.h`.
 const TABLE: u16 = 1;
 const RULE_CHAIN: u16 = 2;
+const RULE_EXPRESSIONS: u16 = 4;
 const CHAIN_NAME: u16 = 3;
 const CHAIN_POLICY: u16 = 5;
-const POLICY_DROP: &[u8] = &[0; 4];
+const EXPRESSION_NAME: u16 = 1;
+const EXPRESSION_DATA: u16 = 2;
+/// From an `immediate` expression's data down to its verdict.
+const VERDICT: [u16; 3] = [2, 2, 1];
+/// A `payload` with this attribute writes to the packet, and a `lookup` with this one is a map.
+const PAYLOAD_SOURCE: u16 = 5;
+const LOOKUP_DESTINATION: u16 = 3;
+const DROP: i32 = 0;
+const ACCEPT: i32 = 1;
+/// They select, count or mark packets. A mark acts only through some other rule.
+const PASSIVE: [&str; 10] =
+    ["bitwise", "byteorder", "cmp", "counter", "ct", "limit", "log", "match", "meta", "range"];
 /// Enough to name a few, however many there are.
-const MAX_READ: usize = 1024;
+const MAX_FOUND: usize = 64;
 
+/// The chains that can stop, divert or change a packet.
 pub fn rules() -> io::Result<BTreeSet<String>> {
-    let rules = dump(NfTablesMessage::GetRule(RuleMessage { attributes: Vec::new() }))?;
-    let chains = dump(NfTablesMessage::GetChain(ChainMessage { attributes: Vec::new() }))?;
-    let dropping = chains
-        .iter()
-        .filter(|chain| attribute(chain, CHAIN_POLICY).as_deref() == Some(POLICY_DROP));
-    let places =
-        rules.iter().map(|rule| (rule, RULE_CHAIN)).chain(dropping.map(|it| (it, CHAIN_NAME)));
-    let describe = |(object, chain): (&Vec<u8>, u16)| {
-        let text = |kind| {
-            String::from_utf8_lossy(&attribute(object, kind).unwrap_or_default()).into_owned()
-        };
-        format!("nftables or iptables-nft {} {}", text(TABLE), text(chain)).replace('\0', "")
+    let place = |object: &[u8], chain| {
+        let [table, chain] = [TABLE, chain].map(|kind| text(object, kind));
+        format!("nftables or iptables-nft {table} {chain}")
     };
-    Ok(places.map(describe).collect())
+    let rules = NfTablesMessage::GetRule(RuleMessage { attributes: Vec::new() });
+    let mut found = dump(rules, |rule| acts(rule).then(|| place(rule, RULE_CHAIN)))?;
+    let chains = NfTablesMessage::GetChain(ChainMessage { attributes: Vec::new() });
+    found.extend(dump(chains, |chain| {
+        (number(chain, &[CHAIN_POLICY]) == Some(DROP)).then(|| place(chain, CHAIN_NAME))
+    })?);
+    Ok(found)
 }
 
-/// The attributes of each object that applies to IPv4. They are left undecoded, since the library
-/// fails on a rule that has an expression which it does not know.
-fn dump(request: NfTablesMessage) -> io::Result<Vec<Vec<u8>>> {
+/// Whether a rule may do more than let a packet go on. One that is not understood may.
+fn acts(rule: &[u8]) -> bool {
+    let expressions = attribute(rule, RULE_EXPRESSIONS).filter(|list| !list.is_empty());
+    let Some(expressions) = expressions else { return true };
+    NlasIterator::new(&expressions[..]).any(|expression| {
+        let Ok(expression) = expression else { return true };
+        let data = attribute(expression.value(), EXPRESSION_DATA).unwrap_or_default();
+        match &*text(expression.value(), EXPRESSION_NAME) {
+            // The negative verdicts move between rules and chains.
+            "immediate" => number(&data, &VERDICT).is_some_and(|it| it >= 0 && it != ACCEPT),
+            "payload" => attribute(&data, PAYLOAD_SOURCE).is_some(),
+            "lookup" => attribute(&data, LOOKUP_DESTINATION).is_some(),
+            name => !PASSIVE.contains(&name),
+        }
+    })
+}
+
+/// What `describe` says of the attributes of each object that applies to IPv4. They are left
+/// undecoded, so that an expression which the library does not know hides no rule.
+fn dump(
+    request: NfTablesMessage,
+    describe: impl Fn(&[u8]) -> Option<String>,
+) -> io::Result<BTreeSet<String>> {
     let header = NetfilterHeader::new(NetfilterProtoFamily::Unspec, 0, 0);
     let socket = Socket::new(NETLINK_NETFILTER)?;
     socket.send(&netfilter::request(header, request, NLM_F_DUMP), 0)?;
 
-    let mut objects = Vec::new();
-    while objects.len() < MAX_READ {
+    let mut found = BTreeSet::new();
+    while found.len() < MAX_FOUND {
         let (datagram, _) = socket.recv_from_full()?;
         let mut rest = &datagram[..];
         while !rest.is_empty() {
             let message = NetlinkBuffer::new_checked(rest).map_err(io::Error::other)?;
-            // A kernel without nftables refuses, and has no such rules.
+            let Some((head, attributes)) = message.payload().split_first_chunk::<4>() else {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            };
             if matches!(message.message_type(), NLMSG_DONE | NLMSG_ERROR) {
-                return Ok(objects);
+                return match i32::from_ne_bytes(*head).saturating_neg() {
+                    // A kernel without nftables refuses so, and has no such rules.
+                    0 | libc::EINVAL | libc::EOPNOTSUPP => Ok(found),
+                    errno => Err(io::Error::from_raw_os_error(errno)),
+                };
             }
-            if let Some(([family, ..], attributes)) = message.payload().split_first_chunk::<4>()
-                && i32::from(*family) != libc::NFPROTO_IPV6
-            {
-                objects.push(attributes.to_vec());
+            if i32::from(head[0]) != libc::NFPROTO_IPV6 {
+                found.extend(describe(attributes));
             }
             rest = rest.get((message.length() as usize).next_multiple_of(4)..).unwrap_or_default();
         }
     }
-    Ok(objects)
+    Ok(found)
 }
 
 fn attribute(attributes: &[u8], kind: u16) -> Option<Vec<u8>> {
     let found = NlasIterator::new(attributes).map_while(Result::ok).find(|it| it.kind() == kind)?;
     Some(found.value().to_vec())
+}
+
+fn text(attributes: &[u8], kind: u16) -> String {
+    String::from_utf8_lossy(&attribute(attributes, kind).unwrap_or_default()).replace('\0', "")
+}
+
+/// The number at the end of a path through nested attributes.
+fn number(attributes: &[u8], path: &[u16]) -> Option<i32> {
+    let value =
+        path.iter().try_fold(attributes.to_vec(), |outer, &kind| attribute(&outer, kind))?;
+    Some(i32::from_be_bytes(value.try_into().ok()?))
 }

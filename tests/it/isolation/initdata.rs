@@ -28,7 +28,7 @@ fn expensive() -> [(String, &'static str); 4] {
 }
 
 fn policy(text: &str) -> String {
-    format!("{HEAD}[data]\n'policy.rego' = '''\n{text}'''")
+    format!("{HEAD}[data]\n'aa.toml' = ''\n'policy.rego' = '''\n{text}'''")
 }
 
 fn encoded(toml: &str) -> String {

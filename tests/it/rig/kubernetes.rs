@@ -47,7 +47,7 @@ impl State {
         self.requests.push((method, path.into(), serde_json::from_str(body).unwrap_or_default()));
         match self.answers.get(path) {
             Some((status, body)) => (*status, Json(body)).into_response(),
-            None if path.contains("/peerpods") || path.ends_with("/events") => {
+            None if path.contains("/peerpods") || path.contains("/events") => {
                 Json(object("accepted")).into_response()
             }
             None => StatusCode::FORBIDDEN.into_response(),

@@ -117,13 +117,14 @@ fn repeated_refusals_switch_the_pool_off_and_pods_own_faults_do_not() {
             for _ in 0..3 {
                 number += 1;
                 let pod = sim.pod(&format!("web-{number}")).await;
+                cluster.put_pod(&pod.name, &pod.id, json!({}));
                 pod.create_pause(&pod.run().await).await.unwrap_err();
                 pod.stop().await.unwrap();
             }
         }
         daemon.wait_for_log("the pool is switched off").await;
         sim.assert_nothing_left().await;
-        sim.pod("later").await.run_with_pause().await;
+        sim.pod("web").await.run_with_pause().await;
         assert_eq!(misses(&daemon, "switched_off").await, 1.0);
         assert_eq!(daemon.metrics().await.sum("peerpod_warm_refusals_total", &[]), 3.0);
 

@@ -58,7 +58,7 @@ fn a_pod_claims_none_while_an_earlier_vm_that_has_its_name_stays() {
         sim.set_condition("web", Condition::PortClosed).await;
         let serve = serve(&sim, 1).envs(&[("KEEP_FAILED_VMS", "1h"), ("PROXY_TIMEOUT", "6s")]);
         let daemon = serve.start().await;
-        let initdata = "algorithm = 'sha256'\nversion = '0.1.0'\n[data]";
+        let initdata = "algorithm = 'sha256'\nversion = '0.1.0'\n[data]\n'aa.toml' = ''";
         let cold = sim.pod("web").await.annotate("cc_init_data", initdata);
         assert!(cold.try_run().await.is_err());
         sim.set_condition("web", Condition::Healthy).await;

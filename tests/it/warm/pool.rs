@@ -52,7 +52,7 @@ fn a_warm_vm_gives_its_quota_to_a_pod() {
 fn warm_vms_count_against_the_guard_on_cost_and_never_against_pods() {
     rig::run(async |sim| {
         let daemon = with_pool(&serve(&sim, 5).env("PEERPODS_LIMIT_PER_NODE", 1), 2).await;
-        let initdata = "algorithm = 'sha256'\nversion = '0.1.0'\n[data]";
+        let initdata = "algorithm = 'sha256'\nversion = '0.1.0'\n[data]\n'aa.toml' = ''";
         let mut agents = Vec::new();
         for (name, warm) in [("first", 1), ("second", 0)] {
             agents.push(sim.pod(name).await.annotate("cc_init_data", initdata).run().await);

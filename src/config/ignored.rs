@@ -1,10 +1,10 @@
-//! Variables that are nearly settings, and would be ignored in silence.
+//! Variables that are nearly settings, or once were, and would be ignored in silence.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
-use super::settings;
 use super::table::ALL;
+use super::{retired, settings};
 
 /// What Kubernetes, Terraform and Azure's own tools set.
 const OTHERS: [&str; 5] = ["KUBERNETES_", "ARM_", "AZURE_CORE_", "AZURE_DEFAULTS_", "AZUREPS_"];
@@ -12,10 +12,13 @@ const OTHERS: [&str; 5] = ["KUBERNETES_", "ARM_", "AZURE_CORE_", "AZURE_DEFAULTS
 const MAX_NAME: usize = 64;
 
 /// A warning for each, with the right name.
-pub fn misspelt(environment: impl Iterator<Item = (OsString, OsString)>) -> Vec<String> {
+pub fn ignored(environment: impl Iterator<Item = (OsString, OsString)>) -> Vec<String> {
     let text = |it: OsString| it.to_string_lossy().into_owned();
     let set: BTreeMap<_, _> = environment.map(|(name, value)| (text(name), text(value))).collect();
     let warning = |(name, value): (&String, &String)| {
+        if let Some(warning) = retired::warning(name, value) {
+            return Some(warning);
+        }
         let is_service_link = value.starts_with("tcp://") || value.starts_with("udp://");
         let is_others = is_service_link || OTHERS.iter().any(|prefix| name.starts_with(prefix));
         if is_others || name.len() > MAX_NAME || known().any(|it| it == name) {
@@ -73,7 +76,7 @@ mod tests {
     use super::*;
 
     fn warnings(variables: &[(&str, &str)]) -> Vec<String> {
-        misspelt(variables.iter().map(|(name, value)| (name.into(), value.into())))
+        ignored(variables.iter().map(|(name, value)| (name.into(), value.into())))
     }
 
     #[test]
@@ -93,6 +96,17 @@ mod tests {
             let [warning] = &warnings(&[(typed, "1")])[..] else { panic!("{typed}") };
             assert!(warning.ends_with(&format!("did you mean {right}?")), "{warning}");
         }
+    }
+
+    #[test]
+    fn upstreams_older_settings_are_named_unless_they_are_off() {
+        let found = warnings(&[
+            ("AA_KBC_PARAMS", "cc_kbc::http://kbs:8080"),
+            ("DISABLE_CLOUD_CONFIG", "false"),
+            ("SECURE_COMMS", "false"),
+            ("SECURE_COMMS_INBOUNDS", ""),
+        ]);
+        assert!(matches!(&found[..], [only] if only.contains("AA_KBC_PARAMS")), "{found:?}");
     }
 
     #[test]

@@ -1,83 +1,41 @@
-//! `check`: the daemon's preflight by itself, and where each setting came from.
-
-use std::process::ExitCode;
+//! The preflight of each profile, and where each setting came from.
 
 use anstyle::{AnsiColor, Style};
 use serde_json::{Value, json};
 
-use super::Flags;
-use super::output::{self, Format, Output, Table};
 use crate::azure::preflight::{self, Check, Report, Verdict};
-use crate::config::{self, HIDDEN, Origin, Source};
+use crate::cli::output::{self, Table};
+use crate::config::{HIDDEN, Origin, Source};
 use crate::profile::{ANNOTATION, Profile, Profiles};
 
-#[derive(clap::Args)]
-#[command(after_help = "Examples:
-  peerpod-azure check
-  peerpod-azure check --cloud-config azure.json --imageid /CommunityGalleries/G/Images/I/Versions/V
-  peerpod-azure check --output json | jq '.checks[] | select(.verdict != \"pass\")'")]
-pub struct Args {
-    /// Only the profiles that a pod of this namespace may get
-    #[arg(short, long, value_name = "NAME")]
-    namespace: Option<String>,
-    #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    flags: Flags<config::Check>,
-}
-
 /// One profile's part of the output.
-struct Section<'a> {
+pub struct Section<'a> {
     profile: &'a Profile,
     origins: &'a [Origin],
     report: Report,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    super::warn_of_misspelt_settings();
-    let (config::Check(config), origins) = args.flags.load_with_origins().await?;
-    super::begin(&config.process);
-    let (named, mut all_origins): (_, Vec<_>) =
-        config.profiles.into_iter().map(|it| (it.options, it.origins)).unzip();
-    all_origins.insert(0, origins);
-    let profiles = Profiles::new(config.default_profile, named)?;
-    for warning in profiles.warnings() {
-        output::note(&format!("warning: {warning}"));
-    }
-
-    let namespace = args.namespace.as_deref().map(config::clean);
+/// `origins` has those of each profile, in order.
+pub async fn check<'a>(
+    profiles: &'a Profiles,
+    origins: &'a [Vec<Origin>],
+    namespace: Option<&str>,
+) -> Vec<Section<'a>> {
     let matching = namespace.map(|namespace| profiles.of(namespace));
     let is_shown =
         |name| matching.as_ref().is_none_or(|all| all.iter().any(|it| it.name() == name));
-    let shown =
-        Vec::from_iter(profiles.all().zip(&all_origins).filter(|(it, _)| is_shown(it.name())));
+    let shown = Vec::from_iter(profiles.all().zip(origins).filter(|(it, _)| is_shown(it.name())));
     let reports = preflight::run(&Vec::from_iter(shown.iter().map(|(it, _)| &it.azure))).await;
     let sections = shown.into_iter().zip(reports);
-    let sections = Vec::from_iter(sections.map(|((profile, origins), report)| Section {
-        profile,
-        origins,
-        report,
-    }));
-
-    let passed = sections.iter().all(Section::has_passed);
-    match args.output.format {
-        Format::Table => print_sections(&sections, namespace)?,
-        Format::Json => {
-            let mut document = sections.first().map(Section::json).unwrap_or_default();
-            document["passed"] = passed.into();
-            document["profiles"] = sections.iter().map(Section::json).collect();
-            output::print_json(&document)?;
-        }
-    }
-    Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    sections.map(|((profile, origins), report)| Section { profile, origins, report }).collect()
 }
 
 impl Section<'_> {
-    fn has_passed(&self) -> bool {
+    pub fn has_passed(&self) -> bool {
         self.report.count(Verdict::Failure) == 0
     }
 
-    fn json(&self) -> Value {
+    pub fn json(&self) -> Value {
         let setting = |origin: &Origin| {
             let source = origin.source.to_string();
             json!({"name": origin.name, "value": value(origin), "source": source})
@@ -92,7 +50,7 @@ impl Section<'_> {
     }
 }
 
-fn print_sections(sections: &[Section], namespace: Option<&str>) -> std::io::Result<()> {
+pub fn print(sections: &[Section], namespace: Option<&str>) -> std::io::Result<()> {
     for (index, Section { profile, origins, report }) in sections.iter().enumerate() {
         let (name, patterns) = (profile.name(), profile.options.namespaces.join(", "));
         let name = match profile.options.allows_pods {

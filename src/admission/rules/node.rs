@@ -1,0 +1,71 @@
+//! Rules about what a pod asks of its node. None of the node is in the VM.
+
+use crate::admission::annotations::{GPU_RESOURCE, GPUS};
+use crate::admission::facts::Facts;
+use crate::admission::finding::{Objection, named, objection};
+use crate::pod::VM_RESOURCE;
+
+const WORKING_RESOURCES: [&str; 4] = ["cpu", "memory", "ephemeral-storage", VM_RESOURCE];
+/// The types of `hostPath` that the shim leaves out of its copy.
+const SPECIAL_FILES: [&str; 3] = ["Socket", "CharDevice", "BlockDevice"];
+const APP_ARMOR_ANNOTATION: &str = "container.apparmor.security.beta.kubernetes.io/";
+
+pub fn host_namespace(pod: &Facts) -> Option<Objection> {
+    let spec = pod.spec()?;
+    let fields = [
+        ("hostNetwork", spec.host_network),
+        ("hostPID", spec.host_pid),
+        ("hostIPC", spec.host_ipc),
+    ];
+    let fields = named(fields.into_iter().filter_map(|(name, is_set)| is_set.then_some(name)))?;
+    objection(
+        format!("the pod has {fields}, and a VM shares no namespace with its node"),
+        "remove that, or run this pod on the node",
+    )
+}
+
+pub fn node_device(pod: &Facts) -> Option<Objection> {
+    let spec = pod.spec()?;
+    // Only the annotation gives a container the VM's GPUs.
+    let has_vm_gpus = pod.passed.amount(GPUS) > 0;
+    let lists = spec.all_containers().map(|it| &it.resources).chain([&spec.resources]);
+    let resources = lists.flat_map(|it| it.requests.iter().chain(&it.limits));
+    let resources = resources.filter(|(name, amount)| {
+        let works =
+            WORKING_RESOURCES.contains(&name.as_str()) || *name == GPU_RESOURCE && has_vm_gpus;
+        !works && !amount.is_zero()
+    });
+    let special_files = spec.mounts().filter_map(|(.., volume)| {
+        let kind = &volume.source.get("hostPath")?.r#type;
+        SPECIAL_FILES.contains(&kind.as_str()).then(|| format!("the {kind} {}", volume.name))
+    });
+    let devices = named(
+        (resources.map(|(name, _)| name.clone()))
+            .chain(spec.resource_claims.iter().map(|it| format!("the resource claim {}", it.name)))
+            .chain(special_files),
+    )?;
+    objection(
+        format!("the pod asks its node for {devices}, which its VM would not get"),
+        format!(
+            "remove that, or run this pod on the node. For a VM with GPUs, set the annotation {GPUS}"
+        ),
+    )
+}
+
+/// `RuntimeDefault` shields the node's kernel, as the VM does. A pod's own profile may do more.
+pub fn security_profile(pod: &Facts) -> Option<Objection> {
+    let manifest = pod.manifest.as_ref()?;
+    let contexts = manifest.spec.all_containers().map(|it| &it.security_context);
+    let profiles = (contexts.chain([&manifest.spec.security_context]))
+        .flat_map(|it| [("seccomp", &it.seccomp_profile), ("AppArmor", &it.app_armor_profile)])
+        .filter_map(|(kind, profile)| (profile.r#type == "Localhost").then_some(kind));
+    let annotated = manifest.metadata.annotations.iter().filter_map(|(key, value)| {
+        (key.starts_with(APP_ARMOR_ANNOTATION) && value.starts_with("localhost/"))
+            .then_some("AppArmor")
+    });
+    let kinds = named(profiles.chain(annotated))?;
+    objection(
+        format!("the pod has a Localhost profile for {kinds}, which its VM would not enforce"),
+        "use RuntimeDefault, or run this pod on the node",
+    )
+}

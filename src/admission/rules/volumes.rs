@@ -1,0 +1,134 @@
+//! Rules about a pod's volumes. A VM shares no file system with its node, so the shim copies into
+//! the VM's memory every volume that is not a disk of the VM.
+
+use std::collections::{BTreeMap, HashSet};
+
+use crate::admission::facts::Facts;
+use crate::admission::finding::{Objection, named, objection};
+use crate::pod::{PodVolume, Source};
+
+/// The kinds whose content is the pod's own, or that no container can write to.
+const WORKING_KINDS: [&str; 6] =
+    ["emptyDir", "configMap", "secret", "projected", "downwardAPI", "image"];
+
+pub fn broken(pod: &Facts) -> Option<Objection> {
+    let error = pod.storage.broken.as_ref()?;
+    objection(error.to_string(), error.fix())
+}
+
+pub fn copied(pod: &Facts) -> Option<Objection> {
+    let storage = &pod.storage;
+    let writable = pod.spec()?.mounts().filter(|(_, mount, volume)| {
+        !mount.read_only && !volume.source.values().any(|source| source.read_only)
+    });
+    let copied = writable.map(|(.., volume)| volume).filter(|volume| {
+        !WORKING_KINDS.contains(&volume.kind()) && !storage.direct.contains(&volume.name)
+    });
+    let volumes = named(copied.map(|volume| match storage.undecided.get(&volume.name) {
+        Some(claim) => format!("{} (the claim {claim}, unless it is a direct volume)", volume.name),
+        None => format!("{} ({})", volume.name, volume.kind()),
+    }))?;
+    objection(
+        format!(
+            "the VM would get a copy of the volume {volumes} in its memory, and every write to \
+             that would be lost"
+        ),
+        "mount it with `readOnly: true`, or use an emptyDir for scratch data and a direct volume \
+         for data that must last",
+    )
+}
+
+pub fn encrypted(pod: &Facts) -> Option<Objection> {
+    let volumes = named(&pod.storage.encrypted)?;
+    objection(
+        format!(
+            "the direct volume {volumes} has encrypt-type, and the pod VM image formats such a \
+             disk again in each new VM"
+        ),
+        "use a volume without encrypt-type",
+    )
+}
+
+pub fn block(pod: &Facts) -> Option<Objection> {
+    let devices = pod.spec()?.all_containers().flat_map(|it| &it.volume_devices);
+    let volumes = named(devices.map(|it| &it.name))?;
+    objection(
+        format!("the volume {volumes} is under volumeDevices, and a VM gets no device of its node"),
+        "mount a direct volume with `volumeMode: Filesystem`",
+    )
+}
+
+/// Kubelet takes a sub-path from the node's own, empty directory, and the VM is told of one mount
+/// point for each container.
+pub fn sub_path(pod: &Facts) -> Option<Objection> {
+    let mut seen = HashSet::new();
+    let direct = pod.spec()?.mounts().filter(|(_, it, _)| pod.storage.direct.contains(&it.name));
+    let partial = direct.filter(|&(container, mount, _)| {
+        mount.has_sub_path() || !seen.insert((&container.name, &mount.name))
+    });
+    let volumes = named(partial.map(|(_, mount, _)| &mount.name))?;
+    objection(
+        format!(
+            "the direct volume {volumes} is mounted with a subPath or twice in one container, which \
+             would leave a directory without its disk"
+        ),
+        "mount the whole volume, once in each container",
+    )
+}
+
+pub fn propagation(pod: &Facts) -> Option<Objection> {
+    let propagating = pod.spec()?.mounts().filter(|(_, mount, volume)| {
+        mount.mount_propagation.as_ref().is_some_and(|mode| mode != "None")
+            && volume.kind() != "emptyDir"
+    });
+    let volumes = named(propagating.map(|(_, mount, _)| &mount.name))?;
+    objection(
+        format!(
+            "the volume {volumes} has mountPropagation, and no mount passes between node and VM"
+        ),
+        "remove that, or run this pod on the node",
+    )
+}
+
+pub fn owner(pod: &Facts) -> Option<Objection> {
+    pod.spec()?.security_context.fs_group?;
+    let volumes = named(&pod.storage.direct)?;
+    objection(
+        format!("fsGroup does not apply to the direct volume {volumes}, so writes may be denied"),
+        "have an init container that runs as root change its owner",
+    )
+}
+
+pub fn empty_dir_sub_path(pod: &Facts) -> Option<Objection> {
+    let partial = pod.spec()?.mounts().filter(|(_, mount, _)| mount.has_sub_path());
+    let volumes = partial.map(|(.., volume)| volume).filter(|it| it.kind() == "emptyDir");
+    let volumes = named(volumes.map(|it| &it.name))?;
+    objection(
+        format!(
+            "a subPath of the emptyDir {volumes} is a separate, empty directory, without what other \
+             mounts of that volume hold"
+        ),
+        "mount the whole volume",
+    )
+}
+
+pub fn nested_items(pod: &Facts) -> Option<Objection> {
+    fn is_nested(source: &Source) -> bool {
+        let parts = source.sources.iter().flat_map(|part| part.values());
+        source.path.contains('/') || source.items.iter().chain(parts).any(is_nested)
+    }
+    let has_nested = |volume: &&PodVolume| {
+        WORKING_KINDS.contains(&volume.kind()) && volume.source.values().any(is_nested)
+    };
+    // Kubernetes never updates a sub-path.
+    let whole = pod.spec()?.mounts().filter(|(_, mount, _)| !mount.has_sub_path());
+    let volumes = BTreeMap::from_iter(whole.map(|(.., volume)| (&volume.name, volume)));
+    let volumes = named(volumes.into_values().filter(has_nested).map(|it| &it.name))?;
+    objection(
+        format!(
+            "the volume {volumes} has a file in a subdirectory, which vanishes when the volume is \
+             next updated"
+        ),
+        "give each item a path without a `/`",
+    )
+}

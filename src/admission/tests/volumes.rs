@@ -1,0 +1,133 @@
+use super::*;
+use crate::admission::Storage;
+use crate::pod::Volume;
+
+fn published(name: &str) -> Volume {
+    Volume {
+        lun: 0,
+        target_path: format!("/var/lib/kubelet/pods/u/volumes/kubernetes.io~csi/{name}/mount"),
+        disk_id: String::new(),
+        fs_type: "ext4".into(),
+        encrypt_type: None,
+        key_id: None,
+    }
+}
+
+/// On a node that has these direct volumes for it.
+fn on_node(spec: &str, direct: &[Volume]) -> Facts {
+    let mut pod = pod_with_spec(spec);
+    pod.storage = Storage::on_node("web", pod.spec(), direct);
+    pod
+}
+
+fn mounting(source: &str, mount: &str) -> String {
+    format!(
+        "volumes: [{{name: data, {source}}}], containers: [{{volumeMounts: [{{name: data, {mount}}}]}}]"
+    )
+}
+
+const CLAIM: &str = "persistentVolumeClaim: {claimName: c}";
+
+#[test]
+fn a_writable_mount_of_anything_that_outlives_the_pod_is_refused() {
+    for source in [
+        CLAIM,
+        "ephemeral: {volumeClaimTemplate: {spec: {}}}",
+        "nfs: {server: a, path: /b}",
+        "hostPath: {path: /var/log}",
+        "csi: {driver: file.csi.azure.com}",
+        "azureDisk: {diskName: a}",
+        "ofTheFuture: {}",
+    ] {
+        let kind = source.split(':').next().unwrap();
+        let writable = on_node(&mounting(source, ""), &[]);
+        assert_refused(&findings(&writable), Code::CopiedVolume, &format!("data ({kind})"));
+        assert_clean(&findings(&on_node(&mounting(source, "readOnly: true"), &[])));
+    }
+    let by_init =
+        "volumes: [{name: data, hostPath: {}}], initContainers: [{volumeMounts: [{name: data}]}],
+        containers: [{volumeMounts: [{name: data, readOnly: true}]}]";
+    assert_refused(&findings(&on_node(by_init, &[])), Code::CopiedVolume, "data");
+}
+
+#[test]
+fn volumes_that_lose_nothing_start() {
+    for source in [
+        "",
+        "emptyDir: {medium: Memory}",
+        "configMap: {name: a, items: [{key: a, path: a}]}",
+        "secret: {secretName: a}",
+        "projected: {sources: [{serviceAccountToken: {path: token}}]}",
+        "downwardAPI: {}",
+        "image: {reference: a/b}",
+        "csi: {driver: secrets-store.csi.k8s.io, readOnly: true}",
+        "persistentVolumeClaim: {claimName: c, readOnly: true}",
+    ] {
+        assert_clean(&findings(&on_node(&mounting(source, ""), &[])));
+    }
+    assert_clean(&findings(&on_node("volumes: [{name: unused, hostPath: {}}]", &[])));
+    assert_clean(&findings(&on_node(&mounting(CLAIM, ""), &[published("pvc-1")])));
+    assert_clean(&findings(&on_node(&mounting("csi: {}", ""), &[published("data")])));
+}
+
+#[test]
+fn a_direct_volume_does_not_vouch_for_another_claim() {
+    let mounts = "containers: [{volumeMounts: [{name: a}, {name: b}]}]";
+    let claims = format!("volumes: [{{name: a, {CLAIM}}}, {{name: b, ephemeral: {{}}}}], {mounts}");
+    let mut pod = on_node(&claims, &[published("pvc-1")]);
+    assert_refused(
+        &findings(&pod),
+        Code::CopiedVolume,
+        "b (the claim web-b, unless it is a direct",
+    );
+    pod.storage.decide("a", true);
+    pod.storage.decide("b", false);
+    assert_refused(&findings(&pod), Code::CopiedVolume, "the volume b (ephemeral) in");
+
+    let inline = format!("volumes: [{{name: a, csi: {{}}}}, {{name: b, {CLAIM}}}], {mounts}");
+    let pod = on_node(&inline, &[published("a")]);
+    assert_refused(&findings(&pod), Code::CopiedVolume, "the volume b (persistentVolumeClaim) in");
+}
+
+#[test]
+fn an_encrypted_direct_volume_is_refused_with_or_without_the_pod() {
+    let volume = Volume { encrypt_type: Some("luks2".into()), ..published("pvc-1") };
+    let storage = Storage::on_node("web", None, std::slice::from_ref(&volume));
+    for pod in [on_node(&mounting(CLAIM, ""), &[volume]), Facts { storage, ..Facts::default() }] {
+        assert_refused(&findings(&pod), Code::EncryptedVolume, "pvc-1");
+    }
+}
+
+#[test]
+fn mounts_that_a_vm_cannot_make_are_refused() {
+    let direct = [published("pvc-1")];
+    let twice = format!(
+        "volumes: [{{name: data, {CLAIM}}}], containers: [{{volumeMounts: [{{name: data}}, {{name: data}}]}}]"
+    );
+    for (spec, code) in [
+        ("containers: [{volumeDevices: [{name: data}]}]".to_owned(), Code::BlockVolume),
+        (mounting(CLAIM, "subPath: a"), Code::VolumeSubPath),
+        (mounting(CLAIM, "subPathExpr: $(A)"), Code::VolumeSubPath),
+        (twice, Code::VolumeSubPath),
+        (mounting(CLAIM, "mountPropagation: HostToContainer"), Code::MountPropagation),
+    ] {
+        assert_refused(&findings(&on_node(&spec, &direct)), code, "volume data");
+    }
+    assert_clean(&findings(&on_node(&mounting(CLAIM, "mountPropagation: None"), &direct)));
+    assert_clean(&findings(&on_node(&mounting(CLAIM, "subPath: a, readOnly: true"), &[])));
+}
+
+#[test]
+fn what_fails_in_the_open_draws_a_warning() {
+    let group = format!("securityContext: {{fsGroup: 1}}, {}", mounting(CLAIM, ""));
+    assert_warned(&findings(&on_node(&group, &[published("pvc-1")])), Code::VolumeOwner, "data");
+    let nested = "configMap: {items: [{path: a/b}]}";
+    for (source, mount, code) in [
+        ("emptyDir: {}", "subPath: a", Code::EmptyDirSubPath),
+        (nested, "", Code::NestedItems),
+        ("projected: {sources: [{serviceAccountToken: {path: a/token}}]}", "", Code::NestedItems),
+    ] {
+        assert_warned(&findings(&on_node(&mounting(source, mount), &[])), code, "data");
+    }
+    assert_clean(&findings(&on_node(&mounting(nested, "subPath: a/b"), &[])));
+}

@@ -1,0 +1,26 @@
+//! Which RuntimeClasses make a pod a peer pod.
+
+use k8s_openapi::api::node::v1;
+use kube::api::ObjectMeta;
+use serde::Deserialize;
+
+use super::Cluster;
+use super::error::Error;
+use super::objects::view_of;
+
+/// The name under which kata-deploy gives containerd the remote shim.
+const HANDLER: &str = "kata-remote";
+
+#[derive(Clone, Debug, Deserialize)]
+struct RuntimeClass {
+    metadata: ObjectMeta,
+    handler: String,
+}
+view_of!(RuntimeClass, v1::RuntimeClass);
+
+impl Cluster {
+    pub async fn remote_runtime_classes(&self) -> Result<Vec<String>, Error> {
+        let name = |class: RuntimeClass| class.metadata.name.filter(|_| class.handler == HANDLER);
+        Ok(self.api.all().list("", name).await?.into_iter().flatten().collect())
+    }
+}
