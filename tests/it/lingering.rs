@@ -79,7 +79,8 @@ fn each_new_pod_gets_the_newest_relay_and_each_old_relay_leaves_with_its_last_po
         for generation in 0..4 {
             let relay = sim.start_relay_at_scale(10).await;
             let own = relay.relay_socket().await.unwrap();
-            assert_eq!(fs::canonicalize(RELAY_SOCKET).unwrap(), own);
+            let has_taken_over = async || fs::canonicalize(RELAY_SOCKET).is_ok_and(|it| it == own);
+            eventually("it has RELAY_SOCKET", has_taken_over).await;
             assert_eq!(fs::metadata(own).unwrap().permissions().mode() & 0o777, 0o600);
             // The oldest ones get it again and again, as from a kubelet that restarts.
             for (old, _) in &generations {
@@ -218,7 +219,7 @@ fn an_older_relay_that_dies_loses_its_own_pods_and_no_others() {
         old.kill().await;
         eventually("one VM is left", async || sim.inventory().await.vms.len() == 1).await;
         let _newest = sim.start_relay().await;
-        assert!(!socket.exists());
+        eventually("the dead relay's socket is removed", async || !socket.exists()).await;
         stays.assert_flowing().await;
         stays.finish().await;
         sim.assert_nothing_left().await;
