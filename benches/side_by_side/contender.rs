@@ -71,7 +71,7 @@ impl Contender {
         }
     }
 
-    /// Starts it as its chart does: ours with the relay apart.
+    /// Starts it as its chart does: ours with a separate relay.
     pub async fn deploy(&self, sim: &Sim) -> Deployment {
         // A first start, ended at once, tells what starting costs.
         let start_up = self.start(sim, 0).await.cpu_seconds().await;

@@ -1,4 +1,4 @@
-//! The messages that Kata's shims send, written apart from the daemon's proto files so that a
+//! The messages that Kata's shims send, written separately from the daemon's proto files so that a
 //! wrong field number in those shows.
 
 use std::collections::BTreeMap;

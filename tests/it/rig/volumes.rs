@@ -42,7 +42,7 @@ pub async fn pod_with_disk(sim: &Sim, name: &str) -> (Pod, String, String) {
     (pod, source, id)
 }
 
-/// Creates a container whose author claims a volume of their own, and returns what the guest is told.
+/// Creates a container whose author names a volume of their own, and returns what the guest is told.
 pub async fn cloud_volumes(pod: &Pod, agent: &Agent, mounts: &[(&str, &str)]) -> Value {
     let mount = |&(to, from): &(&str, &str)| Mount { destination: to.into(), source: from.into() };
     let spec = Spec {
