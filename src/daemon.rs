@@ -16,9 +16,10 @@ use tracing::{error, info, warn};
 
 use self::tasks::{Tasks, Until};
 use crate::cluster::Cluster;
-use crate::health::{self, Monitor};
+use crate::health::{self, Monitor, NodeChecks};
 use crate::journal::Journal;
 use crate::pool::{self, Pool};
+use crate::problem::{GRACE, Outcomes, Reason};
 use crate::profile::Profiles;
 use crate::relay::Relay;
 use crate::sandbox::{self, Recovered, Sandboxes};
@@ -28,6 +29,7 @@ use crate::vms::{self, Vms};
 use crate::{clock, config, rpc};
 
 const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(30);
+const TAKEOVER_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 /// Just within the chart's grace period. A StopVM that waits for disks may use all that is left.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(118);
 
@@ -95,7 +97,14 @@ impl Daemon {
         let relay = config.sandbox.relay_socket.as_ref().map_or_else(Relay::in_process, Relay::at);
         let preflight_requests = profiles.check().await;
 
-        let journal = Arc::new(take_journal(&config.sandbox, &profiles, &health).await?);
+        let checks = NodeChecks {
+            pods_dir: config.sandbox.pods_dir.clone(),
+            tunnel: config.tunnel.clone(),
+            relay: relay.clone(),
+        };
+        let (outcomes, reported) = Outcomes::channel();
+
+        let journal = Arc::new(take_journal(&checks, &profiles, &health).await?);
         tasks.restarting("journal", Until::Exit, &journal, Journal::retry_failed_writes);
         let Recovered { sandboxes, vms, namespaces } =
             Recovered::read(&journal, config.vms.keep_failed_vms)?;
@@ -108,6 +117,7 @@ impl Daemon {
             journal: journal.clone(),
             relay: relay.clone(),
             tunnels: tunnels.clone(),
+            outcomes: outcomes.clone(),
         };
         let (vms, deleter) = Vms::new(for_vms, vms);
         let vms = Arc::new(vms);
@@ -130,10 +140,11 @@ impl Daemon {
             profiles: profiles.clone(),
             cluster: cluster.clone(),
             journal,
-            relay: relay.clone(),
+            relay,
             tunnels,
             vms: vms.clone(),
             pool: pool.clone(),
+            outcomes,
             registry: Default::default(),
         };
         let sandboxes = Sandboxes::resume(for_sandboxes, sandboxes, tasks.draining().clone());
@@ -144,7 +155,7 @@ impl Daemon {
             sandboxes: sandboxes.clone(),
             vms,
             pool: pool.clone(),
-            relay,
+            checks,
             cluster: cluster.clone(),
             health: health.clone(),
         };
@@ -152,6 +163,7 @@ impl Daemon {
         let (server, listener) = rpc::Server::bind(&config.socket, sandboxes.clone()).await?;
         monitor.publish();
         tasks.vital("hypervisor_socket", listener);
+        tasks.vital("outcomes", monitor.clone().listen(reported));
         tasks.restarting("pool", Until::Drain, &pool, Pool::maintain);
         let tidier = Arc::new(sandboxes.clone());
         tasks.restarting("relay_strays", Until::Drain, &tidier, Sandboxes::tidy_relay);
@@ -196,24 +208,41 @@ fn warn_of(profiles: &Profiles) {
     }
 }
 
-/// Takes the journal, if need be from the daemon that this one replaces.
+/// Takes the journal, if need be from the daemon that this one replaces. That one is told to leave
+/// only once this one is ready, so a problem here stalls the rollout, and the old daemon serves on.
 async fn take_journal(
-    options: &sandbox::Options,
+    checks: &NodeChecks,
     profiles: &Profiles,
     health: &Health,
 ) -> Result<Journal> {
-    if let Some(journal) = Journal::try_open(&options.pods_dir)? {
-        return Ok(journal);
+    let mut reported = None;
+    loop {
+        if let Some(journal) = Journal::try_open(&checks.pods_dir)? {
+            return Ok(journal);
+        }
+        let problem = match profiles.problem() {
+            Some(outage) if outage.reason == Reason::LoginUnavailable => outage,
+            // Also when Azure cannot be reached, since a wrong proxy or certificate looks the same.
+            Some(problem) => bail!("{}", problem.message),
+            None => match checks.all().await {
+                Some(problem) => problem,
+                None => break,
+            },
+        };
+        if reported.replace(problem.reason) != Some(problem.reason) {
+            warn!("not taking over from the other daemon yet: {}", problem.message);
+        }
+        health.set_unready(problem.message);
+        if problem.reason == Reason::LoginUnavailable {
+            clock::sleep(GRACE).await;
+            profiles.check().await;
+        } else {
+            clock::sleep(TAKEOVER_CHECK_INTERVAL).await;
+        }
     }
-    // The rollout stalls, and the daemon with the good settings keeps serving. In an outage too,
-    // since a wrong proxy or certificate looks the same.
-    if let Some(problem) = profiles.problem() {
-        bail!("{}", problem.message);
-    }
-    // The old daemon is told to leave only once the new one is ready.
     health.set_ready();
     info!("waiting for the journal's lock, which another daemon holds");
-    Ok(Journal::open(&options.pods_dir).await?)
+    Ok(Journal::open(&checks.pods_dir).await?)
 }
 
 /// Fails if the preflight has, and no sandbox or VM needs a daemon.

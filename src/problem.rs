@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use crate::clock;
@@ -24,7 +25,15 @@ pub enum Reason {
     RoleMissing,
     PreflightFailed,
     AzureUnreachable,
+    /// Entra answers that it is in trouble, and there is no token to go on with.
+    LoginUnavailable,
     RelayDown,
+    JournalUnwritable,
+    TunnelUnusable,
+    RuntimeHandlerMissing,
+    StartsFailing,
+    ScopeLocked,
+    DeletionsFailing,
 }
 
 impl Reason {
@@ -35,12 +44,66 @@ impl Reason {
             Self::RoleMissing => "RoleMissing",
             Self::PreflightFailed => "PreflightFailed",
             Self::AzureUnreachable => "AzureUnreachable",
+            Self::LoginUnavailable => "LoginUnavailable",
             Self::RelayDown => "RelayDown",
+            Self::JournalUnwritable => "JournalUnwritable",
+            Self::TunnelUnusable => "TunnelUnusable",
+            Self::RuntimeHandlerMissing => "RuntimeHandlerMissing",
+            Self::StartsFailing => "StartsFailing",
+            Self::ScopeLocked => "ScopeLocked",
+            Self::DeletionsFailing => "DeletionsFailing",
         }
     }
 
     pub fn because(self, message: impl ToString) -> Problem {
         Problem { reason: self, message: message.to_string(), refuses_pods: false }
+    }
+}
+
+/// What became of a start or a deletion. A shortage and a transient fault are not reported: they
+/// say nothing of the node.
+#[derive(Clone, Debug)]
+pub enum Outcome {
+    /// A pod has started, warm or cold.
+    Started,
+    /// Azure has given a VM of this profile, and its guest has answered.
+    Booted(String),
+    StartFailed {
+        blame: Blame,
+        /// Tells one kind of failure from another. It is from a fixed set.
+        code: &'static str,
+        problem: Problem,
+    },
+    DeleteAccepted,
+    DeleteRefused {
+        vm: String,
+        problem: Problem,
+    },
+}
+
+/// Whose starts a failure stands in the way of.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Blame {
+    Node,
+    /// The login or the resource group, which all profiles share.
+    Account,
+    Profile(String),
+    /// Something that the pod has brought along may be the cause.
+    Pod,
+}
+
+/// Where outcomes are reported. The default one has no listener.
+#[derive(Clone, Default)]
+pub struct Outcomes(Option<mpsc::UnboundedSender<Outcome>>);
+
+impl Outcomes {
+    pub fn channel() -> (Self, mpsc::UnboundedReceiver<Outcome>) {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        (Self(Some(sender)), receiver)
+    }
+
+    pub fn report(&self, outcome: Outcome) {
+        let _ = self.0.as_ref().map(|listener| listener.send(outcome));
     }
 }
 

@@ -11,7 +11,6 @@ use serde::de::DeserializeOwned;
 use tracing::{debug, warn};
 use url::Url;
 
-use super::alarms::Alarms;
 use super::error::root_cause;
 use super::login::Tokens;
 use super::request::Target;
@@ -36,7 +35,7 @@ const MAX_REFUSAL: usize = 256 << 10;
 pub struct Arm {
     shared: Arc<Inner>,
     is_background: bool,
-    /// Set for a health check, whose requests are counted and raise no alarm.
+    /// Set for a health check, whose requests are counted.
     checks: Option<Arc<AtomicU32>>,
 }
 
@@ -45,7 +44,6 @@ struct Inner {
     http: reqwest::Client,
     tokens: Tokens,
     gate: Gate,
-    alarms: Alarms,
 }
 
 impl Arm {
@@ -72,7 +70,6 @@ impl Arm {
             http,
             tokens: Tokens::new(account.clone(), Arc::new(for_login)),
             gate: Gate::default(),
-            alarms: Alarms::default(),
         });
         Ok(Self { shared, is_background: false, checks: None })
     }
@@ -85,10 +82,6 @@ impl Arm {
     /// The same client, for a check that adds its requests to `count`.
     pub(super) fn for_checks(&self, count: &Arc<AtomicU32>) -> Self {
         Self { checks: Some(count.clone()), ..self.clone() }
-    }
-
-    pub fn alarms(&self) -> &Alarms {
-        &self.shared.alarms
     }
 
     /// Gets a new token, to learn whether the login works.
@@ -111,9 +104,8 @@ impl Arm {
             }
         })
         .await;
-        match &self.checks {
-            Some(count) => _ = count.fetch_add(1, Ordering::Relaxed),
-            None => self.shared.alarms.note(&request, outcome.as_ref().err()),
+        if let Some(count) = &self.checks {
+            count.fetch_add(1, Ordering::Relaxed);
         }
         outcome
     }

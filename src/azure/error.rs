@@ -17,7 +17,7 @@ const MAX_WORD: usize = 1000;
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot log in to Azure with {login}: {cause}; {fix}")]
-    Login { login: String, cause: String, fix: &'static str, transient: bool },
+    Login { login: String, cause: String, fix: &'static str, fault: LoginFault },
 
     #[error(
         "{call}: no answer from Azure: {cause}; check the node's route to Azure, HTTPS_PROXY and \
@@ -38,6 +38,14 @@ pub enum Error {
         "{call}: the answer points to {origin}, which is not the ARM endpoint, so it is not followed"
     )]
     ForeignOrigin { call: String, origin: String },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LoginFault {
+    Refused,
+    Unreachable,
+    /// It was answered with 408, 429 or 5xx.
+    Outage,
 }
 
 /// Azure's "no", to a request or at the end of its operation.
@@ -101,13 +109,23 @@ impl Error {
         self.status() == Some(StatusCode::FORBIDDEN)
     }
 
+    /// Whether a lock on the resource group or the subscription, rather than on one resource, is
+    /// in the way. Only the message says which scopes are locked.
+    pub fn is_group_locked(&self) -> bool {
+        let lock = self.refusal().and_then(|refusal| refusal.fault.find("ScopeLocked"));
+        lock.is_some_and(|lock| {
+            let scopes = lock.message.split_once("locked:").map_or("", |(_, scopes)| scopes);
+            scopes.split(',').any(|scope| !scope.to_ascii_lowercase().contains("/providers/"))
+        })
+    }
+
     /// Whether the same call may well succeed later.
     pub fn is_transient(&self) -> bool {
         match self {
-            Self::Login { transient, .. } => *transient,
+            Self::Login { fault, .. } => *fault != LoginFault::Refused,
             Self::Unanswered { .. } => true,
             Self::Refused(_) => match self.status().map(u16::from) {
-                Some(408 | 429 | 500 | 502..=504) => true,
+                Some(408 | 429 | 500..) => true,
                 Some(404) => !self.is_not_found(),
                 _ => self.has_code("AnotherOperationInProgress"),
             },
@@ -123,6 +141,15 @@ impl Error {
             Self::Refused(_) => matches!(self.status().map(u16::from), Some(408 | 500..)),
             Self::Unreadable { .. } => true,
         }
+    }
+}
+
+#[cfg(test)]
+impl Error {
+    pub fn example(status: u16, code: &str, message: &str) -> Self {
+        let fault = Fault { code: code.into(), message: message.into(), ..Fault::default() };
+        let status = status.try_into().ok();
+        Refusal { call: "call".into(), status, fault, request_id: None, retry_after: None }.into()
     }
 }
 

@@ -20,7 +20,7 @@ use tokio::sync::OnceCell;
 use tokio::time::Instant;
 use tracing::warn;
 
-use super::error::{root_cause, within};
+use super::error::{LoginFault, root_cause, within};
 use super::login_transport::LoginTransport;
 use super::{Account, Error, Login};
 use crate::clock;
@@ -197,16 +197,19 @@ impl Tokens {
     fn explain(&self, error: &azure_core::Error) -> Error {
         let chain = std::iter::successors(Some(error as &dyn std::error::Error), |e| e.source());
         let mut cause = root_cause(error);
-        let mut transient = false;
+        let mut fault = LoginFault::Refused;
         for error in chain.filter_map(|error| error.downcast_ref::<azure_core::Error>()) {
             match error.kind() {
-                ErrorKind::Connection | ErrorKind::Io => transient = true,
+                ErrorKind::Connection | ErrorKind::Io => fault = LoginFault::Unreachable,
                 ErrorKind::HttpResponse { status, .. } => {
-                    transient = matches!(u16::from(*status), 408 | 429 | 500..);
+                    let is_outage = matches!(u16::from(*status), 408 | 429 | 500..);
+                    fault = if is_outage { LoginFault::Outage } else { LoginFault::Refused };
                 }
                 // Entra's usual message has line breaks, on which the library's parser trips. It
                 // quotes the message in its complaint. With no such quote, Entra did not answer.
-                ErrorKind::DataConversion => transient = !cause.contains("AADSTS"),
+                ErrorKind::DataConversion if !cause.contains("AADSTS") => {
+                    fault = LoginFault::Unreachable
+                }
                 _ => {}
             }
         }
@@ -215,7 +218,10 @@ impl Tokens {
         }
         let cause = shorten(&self.transport.redact(cause), MAX_CAUSE);
         let fix = match self.account.login {
-            _ if transient => {
+            _ if fault == LoginFault::Outage => {
+                "wait for Entra to recover; see Azure's status page"
+            }
+            _ if fault == LoginFault::Unreachable => {
                 "check the route to the login endpoint, HTTPS_PROXY and SSL_CERT_FILE"
             }
             Login::ClientSecret { .. } => {
@@ -231,7 +237,7 @@ impl Tokens {
             Login::ManagedIdentity { .. } => "check that the identity is assigned to this node",
             Login::AzureCli { .. } => "run `az login`",
         };
-        Error::Login { login: self.account.login.to_string(), cause, fix, transient }
+        Error::Login { login: self.account.login.to_string(), cause, fix, fault }
     }
 }
 

@@ -52,6 +52,11 @@ impl HttpClient for LoginTransport {
         }
         let (status, headers, mut chunks) =
             self.client.execute_request(request).await?.deconstruct();
+        // The status decides. The library would go by whether it can parse the body.
+        if matches!(u16::from(status), 408 | 429 | 500..) {
+            let kind = ErrorKind::HttpResponse { status, error_code: None, raw_response: None };
+            return Err(Error::with_message(kind, format!("the answer was HTTP {status}")));
+        }
         let unusable = |why| Err(Error::with_message(ErrorKind::Other, why));
         let mut body = Vec::new();
         while let Some(chunk) = chunks.try_next().await? {

@@ -4,7 +4,6 @@
 //! own, which one unexpected value cannot fail.
 
 mod agreement;
-mod alarms;
 mod client;
 mod disk;
 mod error;

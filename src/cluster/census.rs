@@ -1,6 +1,6 @@
 //! Which pods exist where no daemon does: the proof that a sweep needs to delete another node's VM.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use super::node::Node;
@@ -31,13 +31,9 @@ impl Census {
             .is_none_or(|dead| dead.pods.contains_key(pod) || !dead.is_deleted && may_be_static())
     }
 
-    /// False only on proof that `node` is deleted or down, and has no peer pod left but those that
-    /// are `known` beside its name.
-    pub fn has_peer_pod_besides(&self, known: &HashSet<(String, PodName)>, node: &str) -> bool {
-        let is_known = |pod: &PodName| known.contains(&(node.to_owned(), pod.clone()));
-        self.0.get(node).is_none_or(|dead| {
-            dead.pods.iter().any(|(pod, may_be_peer_pod)| *may_be_peer_pod && !is_known(pod))
-        })
+    /// False only on proof that `node` is deleted or down, and has no peer pod left.
+    pub fn has_peer_pod(&self, node: &str) -> bool {
+        self.0.get(node).is_none_or(|dead| dead.pods.values().any(|may_be_one| *may_be_one))
     }
 }
 

@@ -1,34 +1,40 @@
 //! Whether this node could start a pod now, and telling those who go by that.
 //!
-//! It is learnt from three sources: the relay's answers, the failures of calls that are made anyway
-//! (`azure::alarms`), and a slow recheck. It shows in the probes, the metric and the cluster.
+//! [`judge`] decides, from how starts and deletions end and from checks of the node and of Azure.
+//! The monitor here gathers that, and shows the result in the probes, the metric and the cluster.
 
+mod judge;
+mod node_checks;
 mod relays;
 mod schedule;
+#[cfg(test)]
+mod tests;
 
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use parking_lot::Mutex;
-use tokio::sync::watch;
-use tokio::time::sleep_until;
+use tokio::sync::{Notify, mpsc, watch};
+use tokio::time::{Instant, sleep_until};
 use tracing::{error, info};
 
-use self::schedule::{Depth, Schedule};
+use self::judge::{Check, Judge};
+pub use self::node_checks::NodeChecks;
+use self::schedule::{Cause, Depth, Schedule};
 use crate::azure::preflight;
 use crate::clock;
 use crate::cluster::{Cluster, NodeReport, RelayReport, Standing};
 use crate::pool::Pool;
-use crate::problem::{Debounce, Problem, Reason};
+use crate::problem::{Blame, Outcome, Problem, Reason};
 use crate::profile::Profiles;
-use crate::relay::Relay;
 use crate::sandbox::Sandboxes;
 use crate::telemetry::Health;
 use crate::vms::Vms;
 
 const TICK: Duration = Duration::from_secs(5);
+/// Between two trials of the journal and the tunnel, while both pass and no start fails.
+const TRIAL_INTERVAL: Duration = Duration::from_secs(120);
 /// The report is an annotation, which has a size limit.
 const MAX_WARNINGS: usize = 10;
 
@@ -38,38 +44,37 @@ pub struct Services {
     pub sandboxes: Sandboxes,
     pub vms: Arc<Vms>,
     pub pool: Arc<Pool>,
-    pub relay: Relay,
+    pub checks: NodeChecks,
     pub cluster: Option<Cluster>,
     pub health: Health,
 }
 
 pub struct Monitor {
     services: Services,
-    /// What the first preflight cost, which sets the pace of the later ones.
-    preflight_requests: u32,
-    /// Of the login and its role on the resource group.
-    access: Mutex<Debounce>,
-    relay: Mutex<Debounce>,
+    judge: Mutex<Judge>,
+    schedule: Mutex<Schedule>,
+    alarm: Notify,
+    next_trial: Mutex<Instant>,
     relays: Mutex<Vec<RelayReport>>,
     standing: watch::Sender<Standing>,
 }
 
-/// What sets a recheck off.
-#[derive(Clone, Copy, PartialEq)]
-enum Cause {
-    Time,
-    Alarm,
-    /// Its profile is broken, and may have been mended since.
-    RefusedPod,
-}
-
 impl Monitor {
-    /// The profiles must have had their first preflight.
+    /// The profiles must have had their first preflight, whose cost sets the pace of the later ones.
     pub async fn new(services: Services, preflight_requests: u32) -> Self {
-        let (access, relay, relays, standing) = Default::default();
-        let monitor = Self { services, preflight_requests, access, relay, relays, standing };
-        let problem = monitor.ask_relay().await;
-        *monitor.relay.lock() = Debounce::certain(problem);
+        let monitor = Self {
+            services,
+            judge: Mutex::default(),
+            schedule: Mutex::new(Schedule::new(preflight_requests)),
+            alarm: Notify::new(),
+            next_trial: Mutex::new(Instant::now() + clock::scaled(TRIAL_INTERVAL)),
+            relays: Mutex::default(),
+            standing: watch::Sender::default(),
+        };
+        let (own, relay) =
+            tokio::join!(monitor.services.checks.journal_and_tunnel(), monitor.ask_relays());
+        monitor.judge.lock().begin_with(Check::JournalAndTunnel, own);
+        monitor.judge.lock().begin_with(Check::Relay, relay);
         monitor
     }
 
@@ -79,83 +84,115 @@ impl Monitor {
         cluster.advertise(&self.standing).await
     }
 
+    /// Takes in how starts and deletions end. The next tick publishes what follows from that.
+    pub async fn listen(self: Arc<Self>, mut outcomes: mpsc::UnboundedReceiver<Outcome>) {
+        while let Some(outcome) = outcomes.recv().await {
+            match &outcome {
+                Outcome::StartFailed { blame: Blame::Node, .. } => {
+                    *self.next_trial.lock() = Instant::now();
+                }
+                Outcome::StartFailed { blame, code, .. } => self.raise(code, *blame == Blame::Pod),
+                Outcome::DeleteRefused { .. } => self.raise("DeleteRefused", false),
+                Outcome::Started | Outcome::Booted(_) | Outcome::DeleteAccepted => {}
+            }
+            self.judge.lock().note(outcome);
+        }
+    }
+
+    fn raise(&self, code: &'static str, may_be_pods_own: bool) {
+        self.schedule.lock().raise((code, may_be_pods_own));
+        self.alarm.notify_one();
+    }
+
     pub async fn watch_node(&self) -> Infallible {
+        let Services { sandboxes, vms, checks, .. } = &self.services;
+        let note = |check, found| self.judge.lock().note_check(check, |it| it.note(found));
         loop {
             clock::sleep(TICK).await;
-            let problem = self.ask_relay().await;
-            self.relay.lock().note(problem);
+            let is_due = *self.next_trial.lock() <= Instant::now();
+            if is_due || !self.judge.lock().is_clear(Check::JournalAndTunnel) {
+                *self.next_trial.lock() = Instant::now() + clock::scaled(TRIAL_INTERVAL);
+                note(Check::JournalAndTunnel, checks.journal_and_tunnel().await);
+            }
+            note(Check::Relay, self.ask_relays().await);
+            let stuck = vms.stuck_at_limit(sandboxes.live());
+            note(Check::Limit, stuck.map(|why| Reason::DeletionsFailing.because(why)));
             self.publish();
         }
     }
 
-    async fn ask_relay(&self) -> Option<Problem> {
-        let survey = self.services.relay.survey().await;
-        let fix = "see the log of this node's newest peerpod-azure-relay pod, or delete that pod";
-        *self.relays.lock() =
-            relays::describe(survey.relays, |id| self.services.sandboxes.pod_of(id));
-        survey.problem.map(|error| Reason::RelayDown.because(format!("{error}; {fix}")))
+    async fn ask_relays(&self) -> Option<Problem> {
+        let Services { sandboxes, checks, .. } = &self.services;
+        let survey = checks.relay.survey().await;
+        *self.relays.lock() = relays::describe(survey.relays, |id| sandboxes.pod_of(id));
+        survey.problem.map(node_checks::relay_down)
     }
 
     pub async fn watch_azure(&self) -> Infallible {
-        let mut schedule = Schedule::new(self.preflight_requests);
-        let azure = &self.services.profiles.default().azure;
         loop {
             let was_troubled = self.is_troubled();
-            let cause = self.next_recheck(&schedule, was_troubled).await;
-
-            let had_no_access = !self.access.lock().is_clear();
-            let access = preflight::access(&azure.in_background()).await;
-            access.add_to(&mut self.access.lock());
-            schedule.note(Depth::Access, access.requests);
-            if self.access.lock().is_clear() {
-                if had_no_access {
-                    azure.arm.alarms().clear();
-                }
-                if cause == Cause::Alarm || schedule.is_preflight_due() {
-                    schedule.note(Depth::All, self.services.profiles.recheck(false).await);
-                } else if cause == Cause::RefusedPod || self.is_troubled() {
-                    schedule.note(Depth::Failed, self.services.profiles.recheck(true).await);
-                }
-            }
+            let cause = self.next_recheck(was_troubled).await;
+            let alarms =
+                if cause == Cause::Alarm { self.schedule.lock().take_alarms() } else { Vec::new() };
+            self.recheck(cause).await;
             if was_troubled {
-                // That trouble explains it, so it must not pass for a false alarm afterwards.
-                azure.arm.alarms().raised().now_or_never();
-            } else if cause == Cause::Alarm && !self.is_troubled() {
-                schedule.note_false_alarm();
+                // The known trouble explains these failures, so they must not count as false alarms.
+                self.schedule.lock().take_alarms();
+            } else if !self.is_troubled() {
+                self.schedule.lock().note_false_alarms(alarms);
             }
             self.publish();
+        }
+    }
+
+    async fn recheck(&self, cause: Cause) {
+        let profiles = &self.services.profiles;
+        let access = preflight::access(&profiles.default().azure.in_background()).await;
+        self.judge.lock().note_check(Check::Access, |debounce| access.add_to(debounce));
+        self.schedule.lock().note(Depth::Access, access.requests);
+        let is_troubled = self.is_troubled();
+        let depth = self.schedule.lock().depth(cause, is_troubled);
+        if depth == Depth::Access || !self.judge.lock().is_clear(Check::Access) {
+            return;
+        }
+        let broken = || profiles.all().filter(|profile| profile.problem().is_some()).count();
+        let broken_before = broken();
+        let requests = profiles.recheck(depth == Depth::Failed).await;
+        self.schedule.lock().note(depth, requests);
+        if broken() < broken_before {
+            self.judge.lock().note_repair();
         }
     }
 
     /// One broken profile among good ones is no trouble: it may stay so for months.
     fn is_troubled(&self) -> bool {
-        let has_access = self.access.lock().is_clear();
-        !has_access
-            || self.services.profiles.are_in_doubt()
-            || self.services.profiles.problem().is_some()
+        let profiles = &self.services.profiles;
+        let has_access = self.judge.lock().is_clear(Check::Access);
+        !has_access || profiles.are_in_doubt() || profiles.problem().is_some()
     }
 
-    async fn next_recheck(&self, schedule: &Schedule, is_troubled: bool) -> Cause {
+    async fn next_recheck(&self, is_troubled: bool) -> Cause {
+        let [due, soonest] =
+            [!is_troubled, false].map(|is_well| self.schedule.lock().next(is_well));
         let alarm = async {
-            sleep_until(schedule.heeds_alarms_from()).await;
-            self.services.profiles.default().azure.arm.alarms().raised().await;
+            while !self.schedule.lock().has_alarms() {
+                self.alarm.notified().await;
+            }
         };
         let refused_pod = async {
-            sleep_until(schedule.next(false)).await;
+            sleep_until(soonest).await;
             self.services.profiles.has_turned_a_pod_away().await;
         };
         tokio::select! {
-            () = sleep_until(schedule.next(!is_troubled)) => Cause::Time,
+            () = sleep_until(due) => Cause::Time,
             () = alarm, if !is_troubled => Cause::Alarm,
             () = refused_pod, if !is_troubled => Cause::RefusedPod,
         }
     }
 
     fn problem(&self) -> Option<Problem> {
-        let access = self.access.lock().problem();
-        let refused = || self.services.profiles.default().azure.arm.alarms().problem();
-        let relay = || self.relay.lock().problem();
-        access.or_else(|| self.services.profiles.problem()).or_else(refused).or_else(relay)
+        let profiles = self.services.profiles.open().map(|it| (it.name(), it.problem()));
+        self.judge.lock().problem(&Vec::from_iter(profiles))
     }
 
     /// Brings the probes and the metric up to date, and has the cluster told.

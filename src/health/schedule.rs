@@ -1,5 +1,6 @@
 //! When to ask Azure again. Every node does, so each wait is in proportion to what the check cost.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -15,7 +16,7 @@ const TROUBLED_PACE: Duration = Duration::from_secs(5);
 /// A pod that keeps failing by its own fault must not have the node rechecked each time.
 const AFTER_FALSE_ALARM: Duration = Duration::from_secs(3600);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Depth {
     /// The login and its role on the group, with which each recheck begins.
     Access,
@@ -24,11 +25,26 @@ pub enum Depth {
     All,
 }
 
+/// What sets a recheck off.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cause {
+    Time,
+    /// Something has failed in a way that a recheck might explain.
+    Alarm,
+    /// Its profile is broken, and may have been mended since.
+    RefusedPod,
+}
+
+/// A kind of failure: its code, and whether it may be the pod's own.
+pub type Alarm = (&'static str, bool);
+
 pub struct Schedule {
     access_due: Instant,
     preflight_due: Instant,
     troubled_due: Instant,
-    heeds_alarms_from: Instant,
+    raised: Vec<Alarm>,
+    /// Those that a recheck did not explain, and until when they are ignored. Other kinds are not.
+    false_alarms: HashMap<Alarm, Instant>,
 }
 
 /// Later by up to a tenth, so that nodes that started together drift apart.
@@ -43,7 +59,8 @@ impl Schedule {
             access_due: after(ACCESS_PACE),
             preflight_due: after(PREFLIGHT_PACE * requests),
             troubled_due: after(GRACE),
-            heeds_alarms_from: Instant::now(),
+            raised: Vec::new(),
+            false_alarms: HashMap::new(),
         }
     }
 
@@ -51,12 +68,30 @@ impl Schedule {
         if is_all_well { self.access_due } else { self.troubled_due }
     }
 
-    pub fn is_preflight_due(&self) -> bool {
-        self.preflight_due <= Instant::now()
+    pub fn raise(&mut self, alarm: Alarm) {
+        let is_ignored = self.false_alarms.get(&alarm).is_some_and(|until| Instant::now() < *until);
+        if !is_ignored && !self.raised.contains(&alarm) {
+            self.raised.push(alarm);
+        }
     }
 
-    pub fn heeds_alarms_from(&self) -> Instant {
-        self.heeds_alarms_from
+    pub fn take_alarms(&mut self) -> Vec<Alarm> {
+        std::mem::take(&mut self.raised)
+    }
+
+    pub fn has_alarms(&self) -> bool {
+        !self.raised.is_empty()
+    }
+
+    /// How far a recheck goes once it has found the login and its role in order.
+    pub fn depth(&self, cause: Cause, is_troubled: bool) -> Depth {
+        if cause == Cause::Alarm || self.preflight_due <= Instant::now() {
+            Depth::All
+        } else if cause == Cause::RefusedPod || is_troubled {
+            Depth::Failed
+        } else {
+            Depth::Access
+        }
     }
 
     pub fn note(&mut self, depth: Depth, requests: u32) {
@@ -68,8 +103,9 @@ impl Schedule {
         }
     }
 
-    pub fn note_false_alarm(&mut self) {
-        self.heeds_alarms_from = after(AFTER_FALSE_ALARM).max(self.preflight_due);
+    pub fn note_false_alarms(&mut self, alarms: Vec<Alarm>) {
+        let until = after(AFTER_FALSE_ALARM).max(self.preflight_due);
+        self.false_alarms.extend(alarms.into_iter().map(|alarm| (alarm, until)));
     }
 }
 
@@ -89,13 +125,34 @@ mod tests {
                 sleep_until(schedule.next(true)).await;
                 schedule.note(Depth::Access, access);
                 requests += access;
-                if schedule.is_preflight_due() {
+                if schedule.depth(Cause::Time, false) == Depth::All {
                     schedule.note(Depth::All, preflight);
                     requests += preflight;
                 }
             }
             assert!((15..=30).contains(&(requests / HOURS)), "{requests} for {preflight}");
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_false_alarm_silences_only_its_own_kind_and_only_for_a_while() {
+        let (mut schedule, own) = (Schedule::new(10), ("InvalidParameter", true));
+        schedule.note_false_alarms(vec![own]);
+        let others = [("InvalidParameter", false), ("InvalidResourceReference", true)];
+        [own].into_iter().chain(others).for_each(|alarm| schedule.raise(alarm));
+        assert_eq!(schedule.take_alarms(), others);
+        sleep_until(Instant::now() + 2 * AFTER_FALSE_ALARM).await;
+        schedule.raise(own);
+        assert_eq!(schedule.take_alarms(), [own]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_broken_profile_is_rechecked_only_while_pods_ask_for_it_or_no_other_works() {
+        let schedule = Schedule::new(10);
+        assert_eq!(schedule.depth(Cause::Time, false), Depth::Access);
+        assert_eq!(schedule.depth(Cause::RefusedPod, false), Depth::Failed);
+        assert_eq!(schedule.depth(Cause::Time, true), Depth::Failed);
+        assert_eq!(schedule.depth(Cause::Alarm, false), Depth::All);
     }
 
     #[tokio::test(start_paused = true)]

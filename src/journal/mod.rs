@@ -9,7 +9,7 @@ pub mod v1;
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::fs::{File, TryLockError};
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -25,6 +25,7 @@ use crate::pod::SandboxId;
 /// The longest `PODS_DIR` under which every agent socket's path fits the 107 bytes of a unix socket.
 pub const MAX_DIR_LEN: usize = 107 - SandboxId::MAX_LEN - AGENT_SOCKET.len() - "//".len();
 const LOCK: &str = ".lock";
+const PROBE: &str = ".probe";
 const NEXT_SWEEP: &str = ".next-sweep";
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -64,6 +65,13 @@ impl Journal {
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(cause)) => Err(at(dir)(cause)),
         }
+    }
+
+    /// Whether a record could be written under `dir` now. It needs no lock.
+    pub fn check(dir: &Path) -> Result<(), Error> {
+        let written = private_file(dir, PROBE).and_then(|mut file| file.write_all(&[0; 4096]));
+        let _ = std::fs::remove_file(dir.join(PROBE));
+        written.map_err(at(dir))
     }
 
     /// Takes the journal the moment that the other daemon lets go.

@@ -15,8 +15,6 @@ pub enum Miss {
     Network,
     #[error("the pod's last sandbox could not claim a VM of the pool")]
     FailedClaim,
-    #[error("an earlier VM of the pod is being kept, or could not be deleted yet")]
-    EarlierVm,
     #[error("no VM of the pool was ready")]
     Empty,
     #[error("the VMs that it took from the pool did not answer")]
@@ -25,7 +23,7 @@ pub enum Miss {
     Idle,
     #[error("the node is cordoned, and keeps no pool")]
     Cordoned,
-    #[error("the node or the profile is unhealthy, and keeps no pool")]
+    #[error("the node or the profile is unhealthy, and does not fill its pool")]
     Unhealthy,
     #[error(
         "the pool is switched off until the daemon restarts, after repeated refusals. The last was: {0}"
@@ -42,7 +40,6 @@ impl Miss {
             Self::Size => "size",
             Self::Network => "network",
             Self::FailedClaim => "failed_claim",
-            Self::EarlierVm => "earlier_vm",
             Self::Empty => "empty",
             Self::Dead => "dead",
             Self::Idle => "idle",

@@ -5,6 +5,7 @@
 
 mod boot;
 mod miss;
+mod plan;
 mod policy;
 mod stock;
 
@@ -18,11 +19,13 @@ use tracing::{info, warn};
 
 pub use self::boot::WarmVm;
 pub use self::miss::Miss;
+use self::plan::{Aim, Decision, Node};
 use self::policy::Pace;
+pub use self::stock::PoolRequest;
 use self::stock::Stock;
 use crate::clock;
 use crate::cluster::Cluster;
-use crate::pod::{PodName, PodNetwork};
+use crate::pod::PodName;
 use crate::profile::Profiles;
 use crate::relay::Relay;
 use crate::telemetry::{Health, metrics};
@@ -49,18 +52,9 @@ pub struct Pool {
 struct State {
     stocks: Vec<Stock>,
     pace: Pace,
-    /// Why the node keeps no pool, if it keeps none.
-    closed: Option<Miss>,
+    node: Node,
     /// The latest pods whose claim failed. Their next sandboxes start cold.
     failed_pods: VecDeque<(PodName, Option<String>)>,
-}
-
-/// A pod that would like a warm VM.
-pub struct PoolRequest<'a> {
-    pub order: &'a Order,
-    pub uid: Option<&'a str>,
-    pub network: &'a PodNetwork,
-    pub has_initdata: bool,
 }
 
 impl Pool {
@@ -73,7 +67,8 @@ impl Pool {
             drop(metrics().warm_hits.get_or_create(&labels));
             drop(metrics().warm_refusals.get_or_create(&labels));
         }
-        let state = State { stocks, pace: Pace::new(), closed: None, failed_pods: VecDeque::new() };
+        let state =
+            State { stocks, pace: Pace::new(), node: Node::InDoubt, failed_pods: VecDeque::new() };
         Self { services, state: Mutex::new(state) }
     }
 
@@ -86,54 +81,41 @@ impl Pool {
         loop {
             let has_relay = relay.check().await.is_ok();
             let is_cordoned = cluster.as_ref().map_or(Some(false), Cluster::is_cordoned);
-            let closed = match is_cordoned {
-                Some(true) => Some(Miss::Cordoned),
-                _ if !health.is_ready() => Some(Miss::Unhealthy),
-                _ => None,
+            let node = match is_cordoned {
+                Some(true) => Node::Closed(Miss::Cordoned),
+                _ if !health.is_ready() => Node::Unhealthy,
+                Some(false) if has_relay => Node::Open,
+                _ => Node::InDoubt,
             };
-            self.trim(closed);
-            if has_relay && is_cordoned.is_some() {
-                self.refill();
-            }
+            self.adjust(node);
             clock::sleep(TICK).await;
         }
     }
 
-    /// Gives up every warm VM. [`Self::maintain`] must have been dropped.
+    /// Gives up every warm VM. [`Self::maintain`] must have been stopped.
     pub fn close(&self) {
-        self.trim(Some(Miss::Unhealthy));
+        self.adjust(Node::Closed(Miss::Unhealthy));
         self.services.vms.give_up_all_unclaimed();
     }
 
-    fn trim(&self, closed: Option<Miss>) {
-        let state = &mut *self.state.lock();
-        if state.closed != closed && !state.stocks.is_empty() {
-            match &closed {
-                Some(why) => warn!("keeping no warm VMs: {why}"),
-                None => info!("keeping warm VMs again"),
-            }
-        }
-        state.closed = closed;
-        let mut room = self.services.vms.room_for_warm().eventually;
-        for stock in &mut state.stocks {
-            stock.trim(target(stock, &state.closed).unwrap_or(0).min(room));
-            room -= stock.len();
-        }
-    }
-
-    /// Asks for at most one VM, for the profile that has fewest.
-    fn refill(&self) {
+    /// Gives up the VMs that are too many, and asks for at most one.
+    fn adjust(&self, now: Node) {
         let Services { vms, tunnels, .. } = &self.services;
-        let State { stocks, pace, closed, .. } = &mut *self.state.lock();
-        let has_room = stocks.iter().map(Stock::len).sum::<usize>() < vms.room_for_warm().now;
-        if !pace.is_due() || !has_room || vms.is_pod_waiting() {
-            return;
+        let State { stocks, pace, node, .. } = &mut *self.state.lock();
+        match (&*node, &now) {
+            _ if *node == now || stocks.is_empty() => {}
+            (_, Node::Closed(why)) => warn!("keeping no warm VMs: {why}"),
+            (Node::Closed(_), _) => info!("keeping warm VMs again"),
+            _ => {}
         }
-        let is_short = |stock: &&mut Stock| {
-            stock.len() < target(stock, closed).unwrap_or(0) && stock.policy.lock().may_refill()
-        };
-        if let Some(stock) = stocks.iter_mut().filter(is_short).min_by_key(|stock| stock.len()) {
-            stock.add(vms.clone(), tunnels.clone());
+        *node = now;
+        let pools = Vec::from_iter(stocks.iter().map(|stock| (stock.len(), stock.aim(node))));
+        let Decision { keep, refill } = plan::decide(&pools, vms.room_for_warm());
+        for (stock, keep) in stocks.iter_mut().zip(keep) {
+            stock.trim(keep);
+        }
+        if let Some(index) = refill.filter(|_| pace.is_due() && !vms.is_pod_waiting()) {
+            stocks[index].add(vms.clone(), tunnels.clone());
             pace.note_refill();
         }
     }
@@ -141,41 +123,17 @@ impl Pool {
     /// Whether [`Self::take`] would give the pod a VM now.
     pub fn has_vm_for(&self, pod: &PoolRequest<'_>) -> bool {
         let state = self.state.lock();
-        let stock = state.stock_of(&pod.order.profile).map(|index| &state.stocks[index]);
-        stock.is_some_and(|stock| self.admit(&state, stock, pod).is_ok() && stock.find(pod).is_ok())
+        state.stock_of(&pod.order.profile).is_some_and(|index| state.find(index, pod).is_ok())
     }
 
     /// `None` if the pod's profile has no pool.
     pub fn take(&self, pod: &PoolRequest<'_>) -> Option<Result<WarmVm, Miss>> {
         let state = &mut *self.state.lock();
         let index = state.stock_of(&pod.order.profile)?;
-        let admitted = self.admit(state, &state.stocks[index], pod);
+        let found = state.find(index, pod);
         state.pace.note_pod();
         state.stocks[index].policy.lock().note_pod();
-        Some(admitted.and_then(|()| state.stocks[index].take(pod)))
-    }
-
-    /// All that speaks against the pod, but for its size.
-    fn admit(&self, state: &State, stock: &Stock, pod: &PoolRequest<'_>) -> Result<(), Miss> {
-        let Order { owner, image, disks, .. } = pod.order;
-        let has_failed = |(name, uid): &(PodName, Option<String>)| {
-            name == owner.holder.name() && uid.as_deref() == pod.uid
-        };
-        if pod.has_initdata {
-            Err(Miss::Initdata)
-        } else if !disks.is_empty() {
-            Err(Miss::Volumes)
-        } else if *image != stock.profile.azure.options.image {
-            Err(Miss::Image)
-        } else if crate::guest::claim(pod.network, None).is_none() {
-            Err(Miss::Network)
-        } else if state.failed_pods.iter().any(has_failed) {
-            Err(Miss::FailedClaim)
-        } else if self.services.vms.has_lingering_vm(owner.holder.name()) {
-            Err(Miss::EarlierVm)
-        } else {
-            target(stock, &state.closed).map(drop)
-        }
+        Some(found.and_then(|place| state.stocks[index].take(place)))
     }
 
     pub fn note_claim(&self, profile: &str) {
@@ -215,9 +173,24 @@ impl State {
     fn stock_of(&self, profile: &str) -> Option<usize> {
         self.stocks.iter().position(|stock| stock.profile.name() == profile)
     }
-}
 
-fn target(stock: &Stock, closed: &Option<Miss>) -> Result<usize, Miss> {
-    let unhealthy = stock.profile.problem().map(|_| Miss::Unhealthy);
-    closed.clone().or(unhealthy).map_or_else(|| stock.policy.lock().target(), Err)
+    /// The place, in one stock, of the VM that the pod would get.
+    fn find(&self, stock: usize, pod: &PoolRequest<'_>) -> Result<usize, Miss> {
+        let (stock, Order { owner, image, disks, .. }) = (&self.stocks[stock], pod.order);
+        let has_failed = |(name, uid): &(PodName, Option<String>)| {
+            name == owner.holder.name() && uid.as_deref() == pod.uid
+        };
+        let facts = plan::Pod {
+            has_initdata: pod.has_initdata,
+            has_disks: !disks.is_empty(),
+            has_other_image: *image != stock.profile.azure.options.image,
+            has_unusual_network: crate::guest::claim(pod.network, None).is_none(),
+            has_failed_a_claim: self.failed_pods.iter().any(has_failed),
+        };
+        let aim = stock.aim(&self.node);
+        match (plan::obstacle(&facts, &aim), stock.find(pod), aim) {
+            (Some(miss), ..) | (None, Err(Miss::Empty), Aim::Hold(_, miss)) => Err(miss),
+            (None, found, _) => found,
+        }
+    }
 }

@@ -8,17 +8,27 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, error_span, info, warn};
 
 use super::boot::{GaveWay, WarmVm, boot};
+use super::miss::Miss;
+use super::plan::{self, Aim, Node};
 use super::policy::Policy;
-use super::{Miss, PoolRequest};
 use crate::azure::Demand;
 use crate::clock;
+use crate::pod::PodNetwork;
 use crate::profile::Profile;
 use crate::telemetry::metrics;
 use crate::tunnel::Tunnels;
-use crate::vms::Vms;
+use crate::vms::{Order, Vms};
 
 /// So that a pool follows an image whose id means its latest version.
 const MAX_AGE: Duration = Duration::from_hours(24);
+
+/// A pod that would like a warm VM.
+pub struct PoolRequest<'a> {
+    pub order: &'a Order,
+    pub uid: Option<&'a str>,
+    pub network: &'a PodNetwork,
+    pub has_initdata: bool,
+}
 
 pub(super) struct Stock {
     pub profile: Arc<Profile>,
@@ -40,8 +50,13 @@ impl Stock {
         Self { profile, policy: Arc::new(Mutex::new(policy)), slots: Vec::new() }
     }
 
+    pub fn aim(&self, node: &Node) -> Aim {
+        plan::aim(node, self.profile.problem().as_ref(), &self.policy.lock())
+    }
+
+    /// Those that are ready or booting.
     pub fn len(&self) -> usize {
-        self.slots.len()
+        self.slots.iter().filter(|slot| !slot.task.is_finished()).count()
     }
 
     pub fn ready(&self) -> usize {
@@ -91,8 +106,8 @@ impl Stock {
         Err(miss)
     }
 
-    pub fn take(&mut self, pod: &PoolRequest<'_>) -> Result<WarmVm, Miss> {
-        let slot = self.slots.remove(self.find(pod)?);
+    pub fn take(&mut self, place: usize) -> Result<WarmVm, Miss> {
+        let slot = self.slots.remove(place);
         self.trim(usize::MAX);
         slot.ready.lock().take().ok_or(Miss::Empty)
     }

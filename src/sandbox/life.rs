@@ -35,6 +35,7 @@ use crate::clock;
 use crate::cluster::{Cluster, Event, Reporter};
 use crate::journal::{self, Journal};
 use crate::pool::Pool;
+use crate::problem::{Blame, Outcome, Outcomes, Reason};
 use crate::profile::Profiles;
 use crate::relay::Relay;
 use crate::telemetry::metrics;
@@ -54,6 +55,7 @@ pub struct Services {
     pub tunnels: Tunnels,
     pub vms: Arc<Vms>,
     pub pool: Arc<Pool>,
+    pub outcomes: Outcomes,
     pub registry: Registry,
 }
 
@@ -214,6 +216,7 @@ impl Life {
         stop_predecessors(&self.sandbox, registry).await;
         let late_failure = start.run(start.warm_or_cold(), cancelled).await?;
         journal.update(&self.sandbox.id, |record| record.running = true)?;
+        self.services.outcomes.report(Outcome::Started);
         Ok(late_failure)
     }
 
@@ -256,7 +259,7 @@ impl Life {
 
     /// Undoes every step. With no `ending` the task has panicked, which the hook has logged.
     async fn stop(&self, ending: Option<Error>) {
-        let Services { journal, vms, registry, .. } = &*self.services;
+        let Services { journal, vms, outcomes, registry, .. } = &*self.services;
         let (sandbox, id) = (&self.sandbox, &self.sandbox.id);
         let ending = ending.unwrap_or_else(|| {
             let why =
@@ -265,6 +268,10 @@ impl Life {
             Error::Internal(why.to_owned())
         });
         info!("stopping: {ending}");
+        if sandbox.phase() < Phase::Running && matches!(ending, Error::Internal(_)) {
+            let problem = Reason::StartsFailing.because(&ending);
+            outcomes.report(Outcome::StartFailed { blame: Blame::Node, code: "Internal", problem });
+        }
         // This is the promise: a daemon that finds the record so deletes every VM in it.
         log(journal.update(id, |record| record.running = false));
         vms.give_up(id);

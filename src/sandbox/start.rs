@@ -65,7 +65,7 @@ impl Start<'_> {
             _ => self.relay.diagnose(self.id()).await.unwrap_or_else(|| NO_DIAGNOSIS.to_owned()),
         };
         let why = format!("it had been silent for {silence:.0?} when {ending}: {cause}");
-        let silent = self.vms.supply().give_up_silent(&self.plan.order, &vm, why);
+        let silent = self.vms.supply().give_up_silent(&self.plan.order, self, &vm, why);
         Err(Error::TimedOut(silent.to_string()))
     }
 
@@ -212,6 +212,10 @@ impl vms::Guest for Start<'_> {
             Err(error @ AttachError::Failed(_)) => Err(Error::Internal(error.to_string())),
             Err(error @ AttachError::Relay(_)) => Err(Error::Unavailable(error.to_string())),
         }
+    }
+
+    fn has_own_initdata(&self) -> bool {
+        self.plan.pool_request().has_initdata
     }
 
     async fn hang_up(&self) -> Result<(), Error> {

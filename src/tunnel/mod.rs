@@ -17,6 +17,7 @@ mod redirect;
 mod reserved;
 mod routes;
 mod survey;
+mod trial;
 mod vxlan;
 
 use std::net::Ipv4Addr;
@@ -31,6 +32,7 @@ pub use error::{Error, Flaw};
 pub use netns::Netns;
 pub use probe::check;
 pub use reserved::Reserved;
+pub use trial::trial;
 
 use crate::pod::PodNetwork;
 use netlink::Netlink;

@@ -9,6 +9,7 @@ use futures_util::future::BoxFuture;
 use tokio::time::{Instant, timeout_at};
 
 use super::acquire::Acquisition;
+use super::blame::{self, Additions};
 use super::error::Error;
 use super::ledger::Ledger;
 use super::order::Order;
@@ -17,6 +18,7 @@ use super::state::Reason;
 use super::unavailable::UnavailablePlacements;
 use crate::azure::{self, Addresses, Holder, Parts, Placement, ResourceId};
 use crate::cluster::Reporter;
+use crate::problem::{Outcome, Outcomes};
 use crate::secret::Secret;
 
 pub const NO_ADDRESS: &str = "it got no address: Azure never showed its NIC; see its activity log, \
@@ -43,6 +45,11 @@ pub trait Guest {
         keys: &Self::Keys,
         limit: Duration,
     ) -> Result<Answer, Self::Error>;
+
+    /// Whether it boots with initdata that is not the operator's.
+    fn has_own_initdata(&self) -> bool {
+        false
+    }
 
     /// Undoes what was done for a VM that Azure has failed.
     async fn hang_up(&self) -> Result<(), Self::Error> {
@@ -88,22 +95,41 @@ pub struct Silent {
 pub struct Supply {
     ledger: Arc<Ledger>,
     keep_failed_vms: Duration,
+    outcomes: Outcomes,
     unavailable: UnavailablePlacements,
     /// Separate, because a pod can get the quota that the pool was refused: warm VMs give way to it.
     unavailable_for_pool: UnavailablePlacements,
 }
 
 impl Supply {
-    pub(super) fn new(ledger: Arc<Ledger>, keep_failed_vms: Duration) -> Self {
+    pub(super) fn new(ledger: Arc<Ledger>, keep_failed_vms: Duration, outcomes: Outcomes) -> Self {
         let (unavailable, unavailable_for_pool) = Default::default();
-        Self { ledger, keep_failed_vms, unavailable, unavailable_for_pool }
+        Self { ledger, keep_failed_vms, outcomes, unavailable, unavailable_for_pool }
     }
 
     /// Gets a VM, falling back when Azure is short, and waits until its guest answers. Whatever
     /// VM is left when this fails or is dropped is the caller's to give up.
-    ///
-    /// The short steps are boxed, so that their state is not held for the whole boot.
     pub async fn boot<G: Guest>(
+        &self,
+        order: &Order,
+        guest: &G,
+        reporter: &Reporter,
+        progress: &Progress,
+    ) -> Result<Booted<G::Keys>, BootError<G::Error>> {
+        let booted = self.try_each(order, guest, reporter, progress).await;
+        let outcome = match &booted {
+            Ok(_) => Some(Outcome::Booted(order.profile.clone())),
+            Err(BootError::NoVm(Error::Azure(error))) => {
+                blame::of_refusal(&order.profile, additions(order, guest), error)
+            }
+            Err(_) => None,
+        };
+        outcome.into_iter().for_each(|outcome| self.outcomes.report(outcome));
+        booted
+    }
+
+    /// The short steps are boxed, so that their state is not held for the whole boot.
+    async fn try_each<G: Guest>(
         &self,
         order: &Order,
         guest: &G,
@@ -127,7 +153,7 @@ impl Supply {
             let deadline = guest.accepted(&id, acquisition.placement(), &parts);
 
             let reach = async {
-                let silent = |why| BootError::Silent(self.give_up_silent(order, &id, why));
+                let silent = |why| BootError::Silent(self.give_up_silent(order, guest, &id, why));
                 let addresses = Box::pin(order.azure.arm.wait_for_addresses(&id, &parts));
                 let addresses = timeout_at(deadline, addresses).await;
                 let addresses = addresses.map_err(|_| silent(NO_ADDRESS.to_owned()))?;
@@ -157,12 +183,29 @@ impl Supply {
     }
 
     /// Gives up a VM whose guest never answered, so that its serial log is saved before it goes.
-    pub fn give_up_silent(&self, order: &Order, vm: &ResourceId, why: String) -> Silent {
+    pub fn give_up_silent(
+        &self,
+        order: &Order,
+        guest: &impl Guest,
+        vm: &ResourceId,
+        why: String,
+    ) -> Silent {
         // A VM that is kept would also keep the pod's disks from its replacement.
         let may_keep = order.disks.is_empty() && matches!(order.owner.holder, Holder::Pod(_));
         let kept_for = if may_keep { self.keep_failed_vms } else { Duration::ZERO };
         self.ledger.give_up(&order.owner.sandbox, Reason::NeverAnswered { keep_for: kept_for });
-        Silent { vm: vm.clone(), why, kept_for }
+        let silent = Silent { vm: vm.clone(), why, kept_for };
+        self.outcomes.report(blame::of_silence(&order.profile, additions(order, guest), &silent));
+        silent
+    }
+}
+
+fn additions(order: &Order, guest: &impl Guest) -> Additions {
+    Additions {
+        image: order.image != order.azure.options.image,
+        disks: !order.disks.is_empty(),
+        initdata: guest.has_own_initdata(),
+        tags: !order.tags.is_empty(),
     }
 }
 

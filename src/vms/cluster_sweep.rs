@@ -1,6 +1,5 @@
 //! The sweep for the VMs of nodes that are deleted or dead. One daemon, elected by a Lease, runs it.
 
-use std::collections::HashSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -103,10 +102,6 @@ async fn find(
     let tagged = vms.into_iter().filter_map(|vm| vm.owner().map(|owner| (vm, owner)));
     let mut suspects: Vec<_> =
         tagged.filter(|(vm, owner)| is_deletable(vm, owner, Usage::Unused)).collect();
-    let with_own_vm: HashSet<_> = suspects
-        .iter()
-        .map(|(_, owner)| (owner.node.clone(), owner.holder.name().clone()))
-        .collect();
     if suspects.is_empty() {
         return Ok(suspects);
     }
@@ -114,8 +109,8 @@ async fn find(
     let census = cluster.census(&nodes, grace).await?;
     suspects.retain(|(vm, owner)| {
         let is_in_use = match &owner.holder {
-            // Any peer pod that no VM of this node names may have claimed it.
-            Holder::Pool => census.has_peer_pod_besides(&with_own_vm, &owner.node),
+            // Any of the node's peer pods may run on it, even one that an earlier VM is tagged for.
+            Holder::Pool => census.has_peer_pod(&owner.node),
             Holder::Pod(_) | Holder::Selftest => census.has_pod(owner.holder.name(), &owner.node),
         };
         is_deletable(vm, owner, if is_in_use { Usage::InUse } else { Usage::Unused })

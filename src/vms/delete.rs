@@ -27,6 +27,7 @@ pub enum Error {
 pub trait Tracker {
     fn state(&self) -> State;
     fn apply(&self, event: Event);
+    fn note_failure(&self, _error: &Error) {}
 }
 
 /// Makes attempts until the VM is gone. It does nothing to one that is wanted or kept.
@@ -35,7 +36,8 @@ pub async fn until_gone(cloud: &impl Cloud, vm: &impl Tracker) {
     for wait in clock::backoff(Duration::from_secs(2), Duration::from_secs(30)) {
         if let Err(error) = attempt(cloud, vm).await {
             warn!("{error}; the deletion will be tried again");
-            vm.apply(Event::DeleteFailed);
+            vm.note_failure(&error);
+            vm.apply(Event::DeleteFailed(error.to_string()));
         }
         if vm.state() == State::Gone {
             return;

@@ -9,6 +9,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep_until, timeout};
 use tracing::{Instrument, error_span, warn};
 
+use super::blame;
 use super::cloud::{AzureVm, Cloud, Limits};
 use super::delete::{self, Tracker};
 use super::entry::{Entry, Key, Origin};
@@ -17,6 +18,7 @@ use super::peer_pod;
 use super::state::{Event, State};
 use crate::azure::Arm;
 use crate::cluster::Cluster;
+use crate::problem::{Outcome, Outcomes};
 use crate::{clock, printable, task};
 
 const SERIAL_LOG_LIMIT: Duration = Duration::from_secs(10);
@@ -29,12 +31,18 @@ pub(super) struct Deleter {
     ledger: Arc<Ledger>,
     arm: Arm,
     cluster: Option<Cluster>,
+    outcomes: Outcomes,
     limits: Limits,
 }
 
 impl Deleter {
-    pub fn new(ledger: Arc<Ledger>, arm: Arm, cluster: Option<Cluster>) -> Self {
-        Self { ledger, arm, cluster, limits: Limits::new() }
+    pub fn new(
+        ledger: Arc<Ledger>,
+        arm: Arm,
+        cluster: Option<Cluster>,
+        outcomes: Outcomes,
+    ) -> Self {
+        Self { ledger, arm, cluster, outcomes, limits: Limits::new() }
     }
 
     pub async fn run(self, mut unwanted: UnboundedReceiver<Key>) -> Infallible {
@@ -68,7 +76,7 @@ impl Deleter {
         }
         let delete = async {
             self.keep(&cloud, key).await;
-            delete::until_gone(&cloud, &InLedger(&self.ledger, key)).await;
+            delete::until_gone(&cloud, &InLedger(self, key)).await;
         };
         tokio::join!(delete, peer_pod::release(&self.ledger, key, self.cluster.as_ref()));
         self.ledger.remove(key);
@@ -111,14 +119,25 @@ impl Deleter {
     }
 }
 
-struct InLedger<'a>(&'a Ledger, &'a Key);
+struct InLedger<'a>(&'a Deleter, &'a Key);
 
 impl Tracker for InLedger<'_> {
     fn state(&self) -> State {
-        self.0.get(self.1).map_or(State::Gone, |entry| entry.state)
+        self.0.ledger.get(self.1).map_or(State::Gone, |entry| entry.state)
     }
 
     fn apply(&self, event: Event) {
-        self.0.apply(self.1, event);
+        if matches!(event, Event::DeleteAccepted) {
+            self.0.outcomes.report(Outcome::DeleteAccepted);
+        }
+        self.0.ledger.apply(self.1, event);
+    }
+
+    fn note_failure(&self, error: &delete::Error) {
+        if let (delete::Error::Azure(error), State::Deleting(_)) = (error, self.state())
+            && let Some(outcome) = blame::of_deletion(self.1.id.name(), error)
+        {
+            self.0.outcomes.report(outcome);
+        }
     }
 }

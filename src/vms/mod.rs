@@ -15,6 +15,7 @@
 
 mod acquire;
 mod ages;
+pub mod blame;
 mod boot;
 mod by_hand;
 mod cloud;
@@ -64,14 +65,15 @@ pub use self::ownership::{ClusterId, Match};
 pub use self::progress::{Progress, Wait};
 pub use self::record::{empty_record, read_owner};
 pub use self::standalone::Standalone;
-use self::state::{Reason, State};
+use self::state::{Deletion, Reason, State};
 use self::sweep::Sweep;
-pub use self::warm::WarmRecord;
+pub use self::warm::{Room, WarmRecord};
 use crate::azure::{Azure, Holder, ResourceId};
 use crate::clock;
 use crate::cluster::Cluster;
 use crate::journal::Journal;
 use crate::pod::{PodName, SandboxId};
+use crate::problem::Outcomes;
 use crate::relay::Relay;
 use crate::tunnel::Tunnels;
 
@@ -94,6 +96,7 @@ pub struct Services {
     pub journal: Arc<Journal>,
     pub relay: Relay,
     pub tunnels: Tunnels,
+    pub outcomes: Outcomes,
 }
 
 /// This node's VMs.
@@ -112,13 +115,17 @@ pub struct Vms {
 #[derive(Debug, thiserror::Error)]
 #[error(
     "this node has {live} live VMs and {leaving} being deleted, which reaches twice \
-     PEERPODS_LIMIT_PER_NODE ({limit}); raise the limit, or see in the daemon's log why deletions \
-     do not finish"
+     PEERPODS_LIMIT_PER_NODE ({limit}); {}",
+    failure.as_ref().map_or(
+        "raise the limit, or see in the daemon's log why deletions do not finish".to_owned(),
+        |why| format!("deletions fail: {why}"),
+    )
 )]
 pub struct TooMany {
     live: usize,
     leaving: usize,
     limit: u32,
+    failure: Option<String>,
 }
 
 impl Vms {
@@ -128,7 +135,7 @@ impl Vms {
         services: Services,
         restored: Vec<(SandboxId, Vec<Entry>)>,
     ) -> (Self, impl Future<Output = Infallible>) {
-        let Services { options, azure, cluster, journal, relay, tunnels } = services;
+        let Services { options, azure, cluster, journal, relay, tunnels, outcomes } = services;
         let options = Arc::new(options);
         let identity = Arc::new(Identity::new(options.cluster_name.clone(), cluster.clone()));
         let (ledger, unwanted) = Ledger::new(Some(journal.clone()));
@@ -146,8 +153,9 @@ impl Vms {
             tunnels,
             requests: sweep::Requests::default(),
         };
-        let deleter = Deleter::new(ledger.clone(), azure.arm.clone(), cluster.clone());
-        let supply = Supply::new(ledger.clone(), options.keep_failed_vms);
+        let deleter =
+            Deleter::new(ledger.clone(), azure.arm.clone(), cluster.clone(), outcomes.clone());
+        let supply = Supply::new(ledger.clone(), options.keep_failed_vms, outcomes);
         let vms = Self { options, azure, cluster, journal, identity, ledger, supply, sweep };
         (vms, deleter.run(unwanted))
     }
@@ -181,20 +189,36 @@ impl Vms {
     /// Makes room for one more pod beside `live` others, if need be by ending keeps. The scheduler
     /// keeps to the limit, so twice that means that something is running away.
     pub fn admit(&self, live: usize) -> Result<(), TooMany> {
-        let Some(limit) = self.options.pod_limit else { return Ok(()) };
-        // Neither the VMs of a vanished node nor the pool's may use up this node's limit.
-        let is_ours = |it: &Entry| {
-            it.key.owner.node == self.options.node_name && *it.holder() != Holder::Pool
-        };
-        let leaving = self.ledger.count(|it| is_ours(it) && it.state.is_leaving());
-        let Some(room) = (2 * limit as usize).checked_sub(live + leaving + 1) else {
-            return Err(TooMany { live, leaving, limit });
-        };
+        let room = self.room_beside(live, |_| true)?;
         let kept = self.ledger.select(|entry| entry.state.is_kept());
         for key in search::oldest_kept(kept.iter(), kept.len().saturating_sub(room)) {
             self.ledger.give_way(&key);
         }
         Ok(())
+    }
+
+    /// Why no pod is admitted, if deletions that fail or are overdue account for that.
+    pub fn stuck_at_limit(&self, live: usize) -> Option<TooMany> {
+        let is_stuck = |it: &Deletion| it.failure.is_some() || is_overdue(it);
+        self.room_beside(live, is_stuck).err().filter(|error| error.leaving > 0)
+    }
+
+    /// How many VMs there is room for beside one more pod, `live` others, and the deletions that count.
+    fn room_beside(&self, live: usize, counts: fn(&Deletion) -> bool) -> Result<usize, TooMany> {
+        let Some(limit) = self.options.pod_limit else { return Ok(usize::MAX) };
+        // Neither the VMs of a vanished node nor the pool's may use up this node's limit.
+        let is_leaving = |it: &Entry| {
+            it.state.is_leaving()
+                && it.key.owner.node == self.options.node_name
+                && *it.holder() != Holder::Pool
+                && it.state.deletion().is_some_and(counts)
+        };
+        let leaving = self.ledger.count(is_leaving);
+        (2 * limit as usize).checked_sub(live + leaving + 1).ok_or_else(|| {
+            let deletions = self.ledger.select(is_leaving);
+            let failure = deletions.iter().find_map(|it| it.state.deletion()?.failure.clone());
+            TooMany { live, leaving, limit, failure }
+        })
     }
 
     /// From here on the journal says that every VM of the sandbox is to go.
@@ -224,10 +248,7 @@ impl Vms {
     }
 
     pub fn count(&self) -> Count {
-        let is_stuck = |it: &Entry| {
-            let pending = it.state.pending_deletion();
-            pending.is_some_and(|it| it.since.elapsed() >= clock::scaled(STUCK_AFTER))
-        };
+        let is_stuck = |it: &Entry| it.state.pending_deletion().is_some_and(is_overdue);
         Count {
             all: self.ledger.count(|_| true),
             warm: self.ledger.count(|it| matches!(it.state, State::Warm(_))),
@@ -260,7 +281,7 @@ impl Vms {
     /// Waits until each deletion has had the one try that a daemon owes it before exiting.
     pub async fn until_all_tried(&self) {
         let is_tried = |entry: &Entry| {
-            entry.state.deletion().is_some_and(|deletion| deletion.has_failed)
+            entry.state.deletion().is_some_and(|deletion| deletion.failure.is_some())
                 || entry.peer_pod == PeerPod::ReleaseTried
                     && Stage::DeleteAccepted.is_reached_by(&entry.state)
         };
@@ -271,6 +292,10 @@ impl Vms {
     pub async fn is_idle(&self) -> bool {
         !self.sweep.requests.has_suspects().await && !self.ledger.has(|_| true)
     }
+}
+
+fn is_overdue(deletion: &Deletion) -> bool {
+    deletion.since.elapsed() >= clock::scaled(STUCK_AFTER)
 }
 
 /// What can be waited for once a VM has been given up.

@@ -9,6 +9,7 @@ use super::deleter::Deleter;
 use super::ledger::Ledger;
 use super::state::State;
 use crate::azure::{Arm, ResourceId};
+use crate::problem::Outcomes;
 
 pub struct Standalone {
     pub supply: Supply,
@@ -20,8 +21,14 @@ impl Standalone {
     pub fn new(arm: Arm) -> (Self, impl Future<Output = Infallible>) {
         let (ledger, unwanted) = Ledger::new(None);
         let ledger = Arc::new(ledger);
-        let deleter = Deleter::new(ledger.clone(), arm, None).run(unwanted);
-        (Self { supply: Supply::new(ledger.clone(), Duration::ZERO), ledger }, deleter)
+        let deleter = Deleter::new(ledger.clone(), arm, None, Outcomes::default()).run(unwanted);
+        (
+            Self {
+                supply: Supply::new(ledger.clone(), Duration::ZERO, Outcomes::default()),
+                ledger,
+            },
+            deleter,
+        )
     }
 
     /// Waits until no PUT is unanswered. One that is dropped may still make its VM.

@@ -71,8 +71,8 @@ pub struct Deletion {
     pub wants_serial_log: bool,
     /// When it was given up, or stopped being kept.
     pub since: Instant,
-    /// A shutdown waits for one try, and leaves the rest to the next daemon.
-    pub has_failed: bool,
+    /// Why the latest try that failed did. A shutdown waits for one try, and no more.
+    pub failure: Option<String>,
 }
 
 /// Why a sandbox gives a VM up.
@@ -106,7 +106,7 @@ pub enum Event {
     /// A read found a VM of that name that is someone else's, with these parts.
     SeenAsAnothers(Parts),
     DeleteAccepted,
-    DeleteFailed,
+    DeleteFailed(String),
     /// ARM has said that the VM is not there.
     Absent,
     /// The parts are gone too, after a read of the VM that began at this time.
@@ -149,9 +149,11 @@ impl State {
                 Event::SeenAsAnothers(parts),
             ) => PartsLeft(it.without(&parts)),
             (Deleting(it), Event::DeleteAccepted) => DeleteAccepted(it),
-            (Deleting(it) | DeleteAccepted(it), Event::DeleteFailed) => Deleting(it.failed()),
-            (PartsLeft(it), Event::DeleteFailed) => PartsLeft(it.failed()),
-            (Watched(it), Event::DeleteFailed) => Watched(it.failed()),
+            (Deleting(it) | DeleteAccepted(it), Event::DeleteFailed(why)) => {
+                Deleting(it.failed(why))
+            }
+            (PartsLeft(it), Event::DeleteFailed(why)) => PartsLeft(it.failed(why)),
+            (Watched(it), Event::DeleteFailed(why)) => Watched(it.failed(why)),
             (Deleting(it) | DeleteAccepted(it), Event::Absent) => PartsLeft(it),
             (PartsLeft(it) | Watched(it), Event::PartsGone { read_at }) => match it.watch_until {
                 Some(until) if read_at < until => Watched(Deletion { parts: Vec::new(), ..it }),
@@ -238,7 +240,7 @@ impl Deletion {
             watch_until: None,
             wants_serial_log: false,
             since: Instant::now(),
-            has_failed: false,
+            failure: None,
         }
     }
 
@@ -247,8 +249,8 @@ impl Deletion {
         Self::at(Timestamp::now()).with(parts)
     }
 
-    fn failed(self) -> Self {
-        Self { has_failed: true, ..self }
+    fn failed(self, why: String) -> Self {
+        Self { failure: Some(why), ..self }
     }
 
     fn with(mut self, seen: Parts) -> Self {

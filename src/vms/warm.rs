@@ -11,7 +11,7 @@ use super::{ClusterId, Error, Order, Vms, peer_pod, record};
 use crate::azure::{Holder, Owner, ResourceId};
 use crate::cluster::Reporter;
 use crate::journal::{Journal, v1};
-use crate::pod::{PodName, SandboxId};
+use crate::pod::SandboxId;
 
 /// The record of one warm VM. Dropping it gives the VM up, unless a pod has claimed it.
 pub struct WarmRecord {
@@ -36,6 +36,7 @@ impl Drop for WarmRecord {
 }
 
 /// How many warm VMs the guard on runaway cost allows.
+#[derive(Clone, Copy)]
 pub struct Room {
     /// Now, beside the VMs that are being deleted.
     pub now: usize,
@@ -90,15 +91,6 @@ impl Vms {
         for entry in self.ledger.select(Entry::is_unclaimed) {
             self.give_up(&entry.key.owner.sandbox);
         }
-    }
-
-    /// Whether a VM whose tags name the pod is being kept, or resists its deletion. The cluster's
-    /// sweep would take that one for the pod's VM, and so the one that it claims for unclaimed.
-    pub fn has_lingering_vm(&self, pod: &PodName) -> bool {
-        self.ledger.has(|it| {
-            it.holder().name() == pod
-                && (it.state.is_kept() || it.state.deletion().is_some_and(|it| it.has_failed))
-        })
     }
 
     /// Whether a pod is waiting for Azure to accept its VM.

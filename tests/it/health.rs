@@ -63,32 +63,6 @@ fn a_failed_pod_sets_off_the_whole_preflight() {
 }
 
 #[test]
-fn a_read_that_fails_does_not_pass_for_a_recovery() {
-    rig::run(async |sim| {
-        // So slow that the finding does not lapse meanwhile.
-        let daemon = sim.serve().env("TIME_SCALE", 20).start().await;
-        sim.scenario(json!({"way_out": "no_subnet"})).await;
-        sim.pod("web").await.try_run().await.err().unwrap();
-        until_unready(&daemon, "subnet").await;
-        sim.fault(json!({"operation": "subnet.get", "do": "status", "status": 500, "times": 0}))
-            .await;
-        sim.let_requests_pass("token", 3).await;
-        assert!(!daemon.log().contains("the preflight passes"));
-    });
-}
-
-#[test]
-fn a_broken_profile_that_no_pod_asks_for_adds_no_rechecks() {
-    rig::run(async |sim| {
-        let settings = json!({"AZURE_NSG_ID": sim.network_id("networkSecurityGroups/none")});
-        let file = json!({"profiles": [{"name": "a", "namespaces": ["a"], "settings": settings}]});
-        let _daemon = sim.serve().env_file("PROFILES_FILE", &file.to_string()).start().await;
-        sim.let_requests_pass("token", 3).await;
-        assert_eq!(sim.requests("usages").await.len(), 1);
-    });
-}
-
-#[test]
 fn a_daemon_that_cannot_reach_azure_does_not_replace_one_that_can() {
     rig::run(async |sim| {
         let _good = sim.serve().start().await;

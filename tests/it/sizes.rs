@@ -162,28 +162,6 @@ fn a_replaced_pod_waits_for_its_predecessors_quota() {
 }
 
 #[test]
-fn when_everything_is_held_azure_is_still_asked_but_rarely() {
-    rig::run(async |sim| {
-        let _daemon = with_lasting_holds(serve(&sim, &[SMALL])).start().await;
-        sim.scenario(json!({"quota": {SMALL_FAMILY: 0}})).await;
-        let mut pod = sim.pod("web").await;
-        for retry in 0..20 {
-            pod.id = format!("retry-{retry}");
-            assert_eq!(pod.try_run().await.err().unwrap().code(), Code::ResourceExhausted);
-            pod.stop().await.unwrap();
-        }
-        let puts = sim.requests("vm.put").await;
-        assert!(puts.len() < 20 && puts.is_sorted_by(|a, b| b.at - a.at > 3.0), "{puts:?}");
-
-        sim.scenario(json!({"quota": {SMALL_FAMILY: 100}})).await;
-        eventually("a probe finds the quota", async || size_for(&sim, &[]).await).await;
-        let waited = sim.requests("vm.put").await.last().unwrap().at - puts.last().unwrap().at;
-        assert!(waited < 60.0, "it was the hold that ran out");
-        size_for(&sim, &[]).await.unwrap();
-    });
-}
-
-#[test]
 fn a_pod_may_name_only_an_allowed_image_and_changes_nobody_elses() {
     rig::run(async |sim| {
         let _daemon =

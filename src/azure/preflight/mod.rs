@@ -22,6 +22,7 @@ use self::report::Finding;
 pub use self::report::{Check, Report, Verdict};
 #[cfg(test)]
 pub(super) use self::sizes::Usage;
+use super::error::LoginFault;
 use super::image::Description;
 use super::network::model::Resource;
 use super::{Azure, Error, Options, Request, api};
@@ -118,11 +119,14 @@ impl Preflight<'_> {
         let login = &self.options.account.login;
         match in_time("the login", self.azure.arm.log_in()).await {
             Ok(()) => Finding::pass(format!("logged in with {login}")),
-            Err(Error::Login { cause, fix, transient, .. }) => {
+            Err(Error::Login { cause, fix, fault, .. }) => {
                 let failure = Finding::failure(format!("cannot log in with {login}: {cause}"), fix);
-                match transient {
-                    true => failure.survivable().unhealthy(Reason::AzureUnreachable),
-                    false => failure.unhealthy(Reason::LoginFailed),
+                match fault {
+                    LoginFault::Outage => failure.survivable().unhealthy(Reason::LoginUnavailable),
+                    LoginFault::Unreachable => {
+                        failure.survivable().unhealthy(Reason::AzureUnreachable)
+                    }
+                    LoginFault::Refused => failure.unhealthy(Reason::LoginFailed),
                 }
             }
             Err(error) => {

@@ -52,7 +52,7 @@ pub(super) async fn check(
 /// The first of `ways` that passes or, failing that, may do.
 fn first_that_works(ways: Vec<Finding>) -> Option<Finding> {
     let first = |verdict| ways.iter().position(|way| way.verdict == verdict);
-    let best = first(Verdict::Pass).or(first(Verdict::CouldNotCheck));
+    let best = first(Verdict::Pass).or(first(Verdict::Warning)).or(first(Verdict::CouldNotCheck));
     let (preferred, rest) = ways.split_at(best.unwrap_or(0));
     let best = rest.first()?;
     Some(match preferred.iter().find(|way| way.verdict == Verdict::Failure) {
@@ -112,6 +112,10 @@ async fn gateway(preflight: &Preflight<'_>, subnet: &Resource<Subnet>) -> Option
             );
             Finding::failure(format!("{name} does not exist"), fix)
         }),
+        Ok(gateway) if gateway.provisioning_state.eq_ignore_ascii_case("Updating") => {
+            let fix = "none is needed, unless it stays so: a gateway carries traffic meanwhile";
+            Finding::warning(format!("{name} is Updating"), fix)
+        }
         Ok(gateway) if !gateway.provisioning_state.eq_ignore_ascii_case("Succeeded") => {
             Finding::failure(
                 format!("{name} is {}, not Succeeded", gateway.provisioning_state),

@@ -151,3 +151,21 @@ impl Report {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::advance;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_read_that_fails_does_not_pass_for_a_recovery_until_much_later() {
+        let mut debounce = Debounce::certain(Some(Reason::PreflightFailed.because("no subnet")));
+        let cut_short = Report { was_cut_short: true, ..Report::default() };
+        for is_clear in [false, true] {
+            advance(Duration::from_secs(300)).await;
+            cut_short.add_to(&mut debounce);
+            assert_eq!(debounce.is_clear(), is_clear);
+        }
+    }
+}

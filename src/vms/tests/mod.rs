@@ -4,6 +4,7 @@
 //! DELETE, which the model checks, and every other one ends gone with all its parts.
 
 mod model;
+mod search;
 
 use std::cell::{Cell, RefCell};
 use std::time::Duration;

@@ -3,8 +3,8 @@
 use http::Method;
 use serde_json::{Value, json};
 
-use super::{is_warm, misses, serve, tagged_warm};
-use crate::rig::{self, CLUSTER_UID, Condition, Kubernetes, Sim, eventually};
+use super::{is_warm, tagged_warm};
+use crate::rig::{self, CLUSTER_UID, Kubernetes, Sim, eventually};
 
 const WARM: &str = "podvm-warm-1";
 
@@ -32,41 +32,13 @@ fn its_warm_vms_go_once_no_pod_can_have_claimed_them() {
     rig::run(async |sim| {
         let cluster = Kubernetes::start().await;
         seed(&sim, WARM, "gone", ["-", "warm"]).await;
+        // The pod's earlier VM, whose DELETE hangs, does not show that the pod claimed none.
+        seed(&sim, "podvm-web-earlier", "gone", ["default", "web"]).await;
         sweep(&sim, &cluster, json!({"runtimeClassName": "kata-remote"})).await;
         assert_eq!(tagged_warm(&sim).await, [WARM]);
+        sim.evict("podvm-web-earlier").await;
         sweep(&sim, &cluster, json!({})).await;
         sim.assert_nothing_left().await;
-    });
-}
-
-#[test]
-fn only_a_vm_on_its_own_node_shows_that_a_pod_has_claimed_none() {
-    rig::run(async |sim| {
-        let cluster = Kubernetes::start().await;
-        seed(&sim, WARM, "gone", ["-", "warm"]).await;
-        for (node, left) in [("node-1", 1), ("gone", 0)] {
-            seed(&sim, &format!("podvm-web-{node}"), node, ["default", "web"]).await;
-            sweep(&sim, &cluster, json!({"runtimeClassName": "kata-remote"})).await;
-            assert_eq!(tagged_warm(&sim).await.len(), left, "{node}");
-        }
-    });
-}
-
-#[test]
-fn a_pod_claims_none_while_an_earlier_vm_that_has_its_name_stays() {
-    rig::run(async |sim| {
-        sim.set_condition("web", Condition::PortClosed).await;
-        let serve = serve(&sim, 1).envs(&[("KEEP_FAILED_VMS", "1h"), ("PROXY_TIMEOUT", "6s")]);
-        let daemon = serve.start().await;
-        let initdata = "algorithm = 'sha256'\nversion = '0.1.0'\n[data]\n'aa.toml' = ''";
-        let cold = sim.pod("web").await.annotate("cc_init_data", initdata);
-        assert!(cold.try_run().await.is_err());
-        sim.set_condition("web", Condition::Healthy).await;
-        daemon.wait_for_pool(1).await;
-
-        assert!(!is_warm(&sim.pod("web").await.run_with_pause().await.1));
-        assert_eq!(misses(&daemon, "earlier_vm").await, 1.0);
-        assert!(is_warm(&sim.pod("other").await.run_with_pause().await.1));
     });
 }
 
