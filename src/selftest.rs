@@ -197,7 +197,8 @@ impl<'a, P: Progress> Selftest<'a, P> {
         let (arm, made) = (&self.azure().arm, self.made.take());
         let mut outcome = Ok(());
         for (id, parts) in &made {
-            let deleted = vms::delete_by_hand(arm, id, &self.order.owner, parts.clone()).await;
+            let deleted =
+                vms::delete_by_hand(arm, id, &self.order.owner, parts.clone(), None).await;
             let fix =
                 || format!("{0} is still on the bill: `peerpod-azure vm delete {0}`", id.name());
             outcome = outcome.and(deleted.map(drop).with_context(fix));

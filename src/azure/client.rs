@@ -1,7 +1,9 @@
 //! The one ARM client: tokens, retries and throttling.
 
+use std::convert::Infallible;
+use std::future::ready;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
 use backon::Retryable;
@@ -91,17 +93,37 @@ impl Arm {
 
     /// Sends a request, again after transient faults. Any status but 2xx is an error.
     pub async fn send(&self, request: Request) -> Result<Response, Error> {
+        let Ok(response) = self.send_if(request, |_| ready(Ok(Ok::<_, Infallible>(())))).await?;
+        Ok(response)
+    }
+
+    /// [`Self::send`], for a request that rests on something which may change. `check` comes last
+    /// before each try, and may withhold it. It is told whether the try has had to wait.
+    pub(super) async fn send_if<F, W>(
+        &self,
+        request: Request,
+        check: impl Fn(bool) -> F,
+    ) -> Result<Result<Response, W>, Error>
+    where
+        F: Future<Output = Result<Result<(), W>, Error>>,
+    {
         let request = if self.is_background { request.background() } else { request };
-        let url = self.url(&request)?;
-        let outcome = retry(request.repeatable, || async {
-            match self.send_once(&request, &url).await {
-                // The token ran out early or was revoked.
-                Err(error) if error.status() == Some(StatusCode::UNAUTHORIZED) => {
-                    self.shared.tokens.forget();
-                    self.send_once(&request, &url).await
-                }
-                outcome => outcome,
+        let (url, is_repeat) = (self.url(&request)?, AtomicBool::new(false));
+        let try_once = || async {
+            let has_waited = self.shared.gate.admit(&request).await;
+            match check(is_repeat.swap(true, Ordering::Relaxed) || has_waited).await? {
+                Ok(()) => self.send_once(&request, &url).await.map(Ok),
+                Err(withheld) => Ok(Err(withheld)),
             }
+        };
+        let outcome = retry(request.repeatable, || async {
+            match try_once().await {
+                Err(error) if error.status() == Some(StatusCode::UNAUTHORIZED) => {}
+                outcome => return outcome,
+            }
+            // The token ran out early or was revoked.
+            self.shared.tokens.forget();
+            try_once().await
         })
         .await;
         if let Some(count) = &self.checks {
@@ -147,7 +169,6 @@ impl Arm {
 
     async fn send_once(&self, request: &Request, url: &Url) -> Result<Response, Error> {
         let Inner { http, tokens, gate, .. } = &*self.shared;
-        gate.admit(request).await;
         let token = tokens.get().await?;
         let request_id = uuid::Uuid::new_v4().to_string();
         let mut builder = http

@@ -72,6 +72,14 @@ impl Azure {
         })
     }
 
+    async fn sizes(&self) -> sizes::Catalogue {
+        self.sizes.get(&self.arm, &self.options).await
+    }
+
+    async fn image_traits(&self, image: &Image) -> image::Traits {
+        self.images.traits(&self.arm, &self.options, image).await
+    }
+
     /// The same, for VMs that no pod waits for.
     pub fn in_background(&self) -> Self {
         Self { arm: self.arm.in_background(), ..self.clone() }

@@ -11,7 +11,6 @@ use url::Url;
 
 use super::Error;
 use super::error::{Fault, Refusal};
-use super::throttle::Priority;
 
 /// The API versions that we speak: those of the management crates' models.
 pub mod api {
@@ -25,6 +24,14 @@ pub mod api {
     pub const AUTHORIZATION: &str = "2022-04-01";
     pub const CLUSTERS: &str = "2024-05-01";
     pub const NETWORK: &str = "2024-03-01";
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Priority {
+    /// Creations, deletions and address reads.
+    Urgent,
+    /// Status polls, lists and checks.
+    Background,
 }
 
 #[derive(Clone)]

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use tracing::warn;
 
 use super::error::within;
-use super::{Azure, Error, Request, api, same_region};
+use super::{Arm, Error, Options, Request, api, same_region};
 use crate::clock;
 
 /// Sizes seldom change, and one region's list is over a megabyte.
@@ -62,17 +62,15 @@ impl Cache {
             latest: Mutex::default(),
         }
     }
-}
 
-impl Azure {
-    pub async fn sizes(&self) -> Catalogue {
-        let mut cache = self.sizes.latest.lock().await;
+    pub async fn get(&self, arm: &Arm, options: &Options) -> Catalogue {
+        let mut cache = self.latest.lock().await;
         if let Some((expiry, catalogue)) = &*cache
             && Instant::now() < *expiry
         {
             return catalogue.clone();
         }
-        let fetched = within(FETCH_LIMIT, "list sizes", self.fetch_sizes()).await;
+        let fetched = within(FETCH_LIMIT, "list sizes", self.fetch(arm, options)).await;
         let (keep, catalogue) = match (fetched, cache.as_ref()) {
             (Ok(sizes), _) => (KEEP_ANSWER, Ok(sizes)),
             (Err(error), Some((_, Ok(stale)))) => {
@@ -84,23 +82,21 @@ impl Azure {
         cache.insert((Instant::now() + clock::scaled(keep), catalogue)).1.clone()
     }
 
-    async fn fetch_sizes(&self) -> Catalogue {
-        let options = &self.options;
+    async fn fetch(&self, arm: &Arm, options: &Options) -> Catalogue {
         let (region, compute) = (&options.region, options.compute_path());
         let skus = Request::get("list_skus", format!("{compute}/skus"), api::SKUS)
             .query("$filter", format!("location eq '{region}'"));
-        let sizes: Vec<Size> = match self.arm.list::<Sku>(skus).await {
+        let sizes: Vec<Size> = match arm.list::<Sku>(skus).await {
             Ok(skus) => skus.into_iter().filter_map(|sku| sku.into_size(region)).collect(),
             // Roles on a resource group alone may not read the subscription's SKUs.
             Err(error) if error.is_forbidden() => {
                 let path = options.region_path() + "/vmSizes";
-                let sizes =
-                    self.arm.list::<VmSize>(Request::get("list_vm_sizes", path, api::COMPUTE));
+                let sizes = arm.list::<VmSize>(Request::get("list_vm_sizes", path, api::COMPUTE));
                 sizes.await?.into_iter().map(Size::from).collect()
             }
             Err(error) => return Err(error),
         };
-        let named = |size: &Size| self.sizes.names.contains(&size.name.to_ascii_lowercase());
+        let named = |size: &Size| self.names.contains(&size.name.to_ascii_lowercase());
         Ok(sizes.into_iter().filter(named).collect())
     }
 }

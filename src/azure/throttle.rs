@@ -14,8 +14,8 @@ use http::{HeaderMap, Method, StatusCode};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::Request;
 use super::error::Refusal;
+use super::request::{Priority, Request};
 use crate::clock;
 use crate::telemetry::metrics;
 
@@ -25,14 +25,6 @@ const DEFAULT_CLOSURE: Duration = Duration::from_secs(5);
 const REFILL: Duration = Duration::from_secs(1);
 /// How often the request at the head of a queue looks whether the lane has eased.
 const RECHECK: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Priority {
-    /// Creations, deletions and address reads.
-    Urgent,
-    /// Status polls, lists and checks.
-    Background,
-}
 
 #[derive(Default)]
 pub(super) struct Gate {
@@ -80,8 +72,8 @@ impl Lane {
 }
 
 impl Gate {
-    /// Waits until `request` may be sent.
-    pub async fn admit(&self, request: &Request) {
+    /// Waits until `request` may be sent. Returns whether it had to.
+    pub async fn admit(&self, request: &Request) -> bool {
         let (began, mut has_waited) = (Instant::now(), false);
         // One lane at a time, so that an operation's shut lane holds up no other operation.
         for lane in [request.label, kind(request)] {
@@ -97,6 +89,7 @@ impl Gate {
         if has_waited {
             metrics().arm_throttle_wait.inc_by(began.elapsed().as_secs_f64());
         }
+        has_waited
     }
 
     fn with<T>(&self, lane: &'static str, act: impl FnOnce(&mut Lane) -> T) -> T {

@@ -3,7 +3,6 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::CommandFactory;
 use clap_complete::Shell;
 
 #[derive(clap::Args)]
@@ -14,10 +13,9 @@ pub struct Args {
     shell: Shell,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: &Args, mut cli: clap::Command) -> anyhow::Result<ExitCode> {
     // The generator panics when it cannot write, so it gets a buffer and not a pipe.
     let mut script = Vec::new();
-    let mut cli = super::Cli::command();
     clap_complete::generate(args.shell, &mut cli, "peerpod-azure", &mut script);
     std::io::stdout().write_all(&script)?;
     Ok(ExitCode::SUCCESS)

@@ -10,6 +10,7 @@ mod flags;
 mod network;
 mod output;
 mod probe;
+mod process;
 mod relay;
 mod selftest;
 mod serve;
@@ -24,10 +25,10 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
-use tokio::signal::unix::{SignalKind, signal};
 
 use self::flags::{Flags, Kubeconfig};
-use crate::{clock, config, descriptors, telemetry};
+use self::process::{Usage, begin, told_to_stop, warn_of_ignored_settings};
+use crate::{config, telemetry};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -102,7 +103,7 @@ impl Command {
             Self::Demo(args) => demo::run(&args),
             #[cfg(feature = "sim")]
             Self::Simulate(args) => simulate::run(args),
-            Self::Completions(args) => completions::run(&args),
+            Self::Completions(args) => completions::run(&args, Cli::command()),
             Self::Version => {
                 output::print(&Cli::command().render_version())?;
                 Ok(ExitCode::SUCCESS)
@@ -123,47 +124,6 @@ pub fn main() -> ExitCode {
             ExitCode::from(2)
         } else {
             ExitCode::FAILURE
-        }
-    })
-}
-
-/// A mistake in the command line that clap cannot see.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct Usage(String);
-
-fn warn_of_ignored_settings() {
-    for warning in config::ignored(std::env::vars_os()) {
-        output::note(&format!("warning: {warning}"));
-    }
-}
-
-/// Starts the log, sets the clock's pace, and allows the process all the descriptors that it may have.
-fn begin(process: &config::Process) {
-    telemetry::init_logs(process.log_format, &process.log_filter);
-    if cfg!(feature = "sim") {
-        clock::set_scale(process.time_scale);
-    } else if process.time_scale != 1 {
-        tracing::warn!(
-            "TIME_SCALE is ignored: it is for the simulator, which this build does not have"
-        );
-    }
-    // A starting pod holds several.
-    if let Err(error) = descriptors::raise_limit() {
-        tracing::warn!(
-            "cannot raise the limit on open files: {error}; many pods at once may run into it"
-        );
-    }
-}
-
-/// Resolves on SIGTERM or SIGINT. A container's first process gets no signal that it does not handle.
-fn told_to_stop() -> anyhow::Result<impl Future<Output = ()>> {
-    let mut terminate = signal(SignalKind::terminate()).context("cannot handle SIGTERM")?;
-    let mut interrupt = signal(SignalKind::interrupt()).context("cannot handle SIGINT")?;
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
         }
     })
 }

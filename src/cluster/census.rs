@@ -49,7 +49,11 @@ impl Cluster {
             let is_down = node.has_been_down_for(grace);
             (node.metadata.name.unwrap_or_default(), is_down)
         };
-        let nodes = self.api.all::<Node>().list("", summarise).await?;
+        let selector = match Vec::from_iter(of_interest)[..] {
+            [node] if checked(node).is_ok() => format!("metadata.name={node}"),
+            _ => String::new(),
+        };
+        let nodes = self.api.all::<Node>().list(&selector, summarise).await?;
         let is_down: HashMap<String, bool> = nodes.into_iter().collect();
 
         let mut dead = HashMap::new();

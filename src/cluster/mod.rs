@@ -7,6 +7,7 @@ mod api;
 mod capacity;
 mod census;
 mod claims;
+mod context;
 mod docker_config;
 mod error;
 mod event_queue;
@@ -33,7 +34,9 @@ mod withdraw;
 use std::sync::Arc;
 
 pub use capacity::Standing;
+pub use census::Census;
 pub use claims::Backing;
+pub use context::has_context;
 pub use error::Error;
 pub use events::{Event, Reporter};
 pub use failures::Failure;

@@ -28,7 +28,6 @@ pub enum Check {
     Access,
     JournalAndTunnel,
     Relay,
-    RuntimeHandler,
     /// Stuck deletions have used up the guard on cost.
     Limit,
 }

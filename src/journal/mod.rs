@@ -45,6 +45,13 @@ struct Slot {
     is_stale: bool,
 }
 
+/// How long a node may go without a sweep, and the size of the list that called for that.
+pub struct SweepNote {
+    pub wait: Duration,
+    pub pages: u32,
+    pub nodes: u32,
+}
+
 /// What the journal has under a sandbox's id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
@@ -92,17 +99,26 @@ impl Journal {
 
     /// Tells later daemons how long they may go without a sweep. The note goes with the records, so
     /// after a reboot there is none. Failing to leave it only costs a sweep.
-    pub fn put_off_sweep(&self, by: Option<Duration>) {
+    pub fn put_off_sweep(&self, note: Option<SweepNote>) {
         let path = self.dir.join(NEXT_SWEEP);
-        let _ = match by.and_then(|by| jiff::Timestamp::now().checked_add(by).ok()) {
-            Some(due) => std::fs::write(path, due.to_string()),
+        let text = note.and_then(|SweepNote { wait, pages, nodes }| {
+            Some(format!("{} {pages} {nodes}", jiff::Timestamp::now().checked_add(wait).ok()?))
+        });
+        let _ = match text {
+            Some(text) => std::fs::write(path, text),
             None => std::fs::remove_file(path),
         };
     }
 
-    pub fn sweep_due_in(&self) -> Option<Duration> {
-        let due = std::fs::read_to_string(self.dir.join(NEXT_SWEEP)).ok()?.parse().ok()?;
-        jiff::Timestamp::now().duration_until(due).try_into().ok()
+    /// `None` if a sweep is due.
+    pub fn sweep_note(&self) -> Option<SweepNote> {
+        let text = std::fs::read_to_string(self.dir.join(NEXT_SWEEP)).ok()?;
+        let mut words = text.split_whitespace();
+        let wait = jiff::Timestamp::now().duration_until(words.next()?.parse().ok()?);
+        // A list has at most 1,000 pages, and a cluster 5,000 nodes.
+        let mut number = |most| words.next()?.parse().ok().filter(|it| *it <= most);
+        let [pages, nodes] = [1000, 5000].map(|most: u32| number(most).unwrap_or(0));
+        Some(SweepNote { wait: wait.try_into().ok()?, pages, nodes })
     }
 
     pub fn agent_socket(&self, id: &SandboxId) -> PathBuf {

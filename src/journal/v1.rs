@@ -81,7 +81,7 @@ pub struct Vm {
     pub in_doubt: bool,
     pub never_answered: bool,
     pub delete_at: Option<Timestamp>,
-    /// The first release does not write these three, and ignores them.
+    /// The first release does not write this member or those below, and ignores them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub billing: Option<Billing>,
     /// The sandbox id that it had as a warm VM, which its tags keep until it is retagged.
@@ -89,6 +89,9 @@ pub struct Vm {
     pub warm_sandbox: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub update: Option<Update>,
+    /// A sweep found it, so each DELETE needs a fresh verdict.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub swept: bool,
 }
 
 /// What has yet to be changed on a running VM.

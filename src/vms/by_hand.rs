@@ -8,6 +8,7 @@ use tracing::info;
 
 use super::cloud::{AzureVm, Limits};
 use super::delete::{self, Error, Tracker};
+use super::ownership::Review;
 use super::state::{Deletion, Event, State};
 use crate::azure::{Arm, Owner, Parts, ResourceId};
 use crate::clock;
@@ -16,25 +17,40 @@ use crate::clock;
 const RESERVED_WAIT: Duration = Duration::from_secs(15);
 const MOST_WAITS: usize = 20;
 
-/// Deletes a VM and its parts. Returns false if the VM was gone, or no longer `owner`'s.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Fate {
+    Deleted,
+    WasGone,
+    /// It is no longer the owner's, or the review has found that it may be wanted.
+    LeftAlone,
+}
+
+/// Deletes a VM and its parts. One that a sweep has found needs a `review`.
 pub async fn delete_by_hand(
     arm: &Arm,
     id: &ResourceId,
     owner: &Owner,
     parts: Parts,
-) -> Result<bool, Error> {
-    remove(arm, id, std::slice::from_ref(owner), parts).await
+    review: Option<&dyn Review>,
+) -> Result<Fate, Error> {
+    remove(arm, id, std::slice::from_ref(owner), parts, review).await
 }
 
 /// Deletes what the VM `id` has left behind. A VM of that name would keep what is attached to it.
 pub async fn delete_strays(arm: &Arm, id: &ResourceId, parts: Parts) -> Result<(), Error> {
-    remove(arm, id, &[], parts).await.map(drop)
+    remove(arm, id, &[], parts, None).await.map(drop)
 }
 
-async fn remove(arm: &Arm, id: &ResourceId, owners: &[Owner], parts: Parts) -> Result<bool, Error> {
-    let cloud = AzureVm { arm, limits: &Limits::new(), id, owners, is_orphan: true };
+async fn remove(
+    arm: &Arm,
+    id: &ResourceId,
+    owners: &[Owner],
+    parts: Parts,
+    review: Option<&dyn Review>,
+) -> Result<Fate, Error> {
+    let cloud = AzureVm { arm, limits: &Limits::new(), id, owners, review };
     let state = State::Deleting(Deletion::of_found_vm(parts));
-    let tracker = InMemory { state: RefCell::new(state), was_deleted: Cell::new(false) };
+    let tracker = InMemory { state: RefCell::new(state), fate: Cell::new(Fate::WasGone) };
     let is_reserved =
         |error: &Error| matches!(error, Error::Azure(it) if it.has_code("NicReservedForAnotherVm"));
     (|| delete::attempt(&cloud, &tracker))
@@ -42,12 +58,12 @@ async fn remove(arm: &Arm, id: &ResourceId, owners: &[Owner], parts: Parts) -> R
         .when(is_reserved)
         .notify(|_, _| info!("Azure still reserves the NIC of {}; waiting for it", id.name()))
         .await?;
-    Ok(tracker.was_deleted.get())
+    Ok(tracker.fate.get())
 }
 
 struct InMemory {
     state: RefCell<State>,
-    was_deleted: Cell<bool>,
+    fate: Cell<Fate>,
 }
 
 impl Tracker for InMemory {
@@ -56,8 +72,10 @@ impl Tracker for InMemory {
     }
 
     fn apply(&self, event: Event) {
-        if matches!(event, Event::DeleteAccepted) {
-            self.was_deleted.set(true);
+        match event {
+            Event::DeleteAccepted => self.fate.set(Fate::Deleted),
+            Event::Spared | Event::SeenAsAnothers(_) => self.fate.set(Fate::LeftAlone),
+            _ => {}
         }
         self.state.replace(self.state().after(event));
     }

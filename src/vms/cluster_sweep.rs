@@ -12,15 +12,17 @@ use super::entry::Origin;
 use super::identity::Identity;
 use super::ledger::Ledger;
 use super::list_cost::ListCost;
-use super::ownership::{ClusterId, Evidence, Scope, Usage, may_delete};
-use crate::azure::{self, Arm, Azure, Holder, Owner, ResourceId, Vm};
+use super::ownership::{
+    ClusterId, Evidence, Keep, Review, Scope, Usage, may_delete, may_still_delete,
+};
+use crate::azure::{self, Azure, Holder, Owner, Vm};
 use crate::clock;
-use crate::cluster::{self, Cluster};
+use crate::cluster::{self, Census, Cluster};
 
 const LEASE_INTERVALS: u32 = 3;
 
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+enum Error {
     #[error(transparent)]
     Azure(#[from] azure::Error),
     #[error(transparent)]
@@ -46,7 +48,8 @@ pub(super) async fn run(
                 let (vms, pages) =
                     azure.arm.list_vms_with_cost(&azure.options.resource_group).await?;
                 cost = ListCost::of(&vms, pages);
-                find(vms, cluster, uid, options.sweep_grace, &mut ages).await
+                let sweep = ClusterSweep { cluster, uid, grace: options.sweep_grace };
+                Ok(sweep.find(vms, &mut ages).await?)
             };
             match orphans.await {
                 Ok(orphans) => {
@@ -72,48 +75,65 @@ pub(super) async fn run(
     }
 }
 
-/// The cluster's VMs that are older than `grace`, and have neither a working node nor a pod.
-pub async fn find_orphans(
-    arm: &Arm,
-    group: &ResourceId,
-    cluster: &Cluster,
-    uid: String,
-    grace: Duration,
-) -> Result<Vec<(Vm, Owner)>, Error> {
-    find(arm.list_vms(group).await?, cluster, uid, grace, &mut Ages::default()).await
+/// Judges the VMs of any node of one cluster.
+pub struct ClusterSweep<'a> {
+    pub cluster: &'a Cluster,
+    pub uid: String,
+    pub grace: Duration,
 }
 
-/// `vms` is listed first: a node that joins between the two lists is then seen, and its VMs are not.
-async fn find(
-    vms: Vec<Vm>,
-    cluster: &Cluster,
-    uid: String,
-    grace: Duration,
-    ages: &mut Ages,
-) -> Result<Vec<(Vm, Owner)>, Error> {
-    ages.update(&vms);
-    let us = ClusterId { name: None, uid: Some(uid) };
-    let is_deletable = |vm: &Vm, owner: &Owner, usage| {
-        let vm =
-            Evidence { owner: Some(owner), age: ages.of(vm), is_deleting: vm.is_deleting(), usage };
-        may_delete(&us, Scope::Cluster, grace, vm).is_ok()
-    };
-
-    let tagged = vms.into_iter().filter_map(|vm| vm.owner().map(|owner| (vm, owner)));
-    let mut suspects: Vec<_> =
-        tagged.filter(|(vm, owner)| is_deletable(vm, owner, Usage::Unused)).collect();
-    if suspects.is_empty() {
-        return Ok(suspects);
+impl ClusterSweep<'_> {
+    /// Those of `vms` that are older than the grace, and have neither a working node nor a pod.
+    pub async fn orphans(&self, vms: Vec<Vm>) -> Result<Vec<(Vm, Owner)>, cluster::Error> {
+        self.find(vms, &mut Ages::default()).await
     }
-    let nodes = suspects.iter().map(|(_, owner)| owner.node.as_str()).collect();
-    let census = cluster.census(&nodes, grace).await?;
-    suspects.retain(|(vm, owner)| {
-        let is_in_use = match &owner.holder {
-            // Any of the node's peer pods may run on it, even one that an earlier VM is tagged for.
-            Holder::Pool => census.has_peer_pod(&owner.node),
-            Holder::Pod(_) | Holder::Selftest => census.has_pod(owner.holder.name(), &owner.node),
+
+    /// `vms` is listed first: a node that joins between the two lists is then seen, and its VMs are not.
+    async fn find(
+        &self,
+        vms: Vec<Vm>,
+        ages: &mut Ages,
+    ) -> Result<Vec<(Vm, Owner)>, cluster::Error> {
+        ages.update(&vms);
+        let us = self.us();
+        let is_deletable = |vm: &Vm, owner: &Owner, usage| {
+            let (age, is_deleting) = (ages.of(vm), vm.is_deleting());
+            let vm = Evidence { owner: Some(owner), age, is_deleting, usage };
+            may_delete(&us, Scope::Cluster, self.grace, vm).is_ok()
         };
-        is_deletable(vm, owner, if is_in_use { Usage::InUse } else { Usage::Unused })
-    });
-    Ok(suspects)
+
+        let tagged = vms.into_iter().filter_map(|vm| vm.owner().map(|owner| (vm, owner)));
+        let mut suspects: Vec<_> =
+            tagged.filter(|(vm, owner)| is_deletable(vm, owner, Usage::Unused)).collect();
+        if suspects.is_empty() {
+            return Ok(suspects);
+        }
+        let nodes = suspects.iter().map(|(_, owner)| owner.node.as_str()).collect();
+        let census = self.cluster.census(&nodes, self.grace).await?;
+        suspects.retain(|(vm, owner)| is_deletable(vm, owner, usage(&census, owner)));
+        Ok(suspects)
+    }
+
+    fn us(&self) -> ClusterId {
+        ClusterId { name: None, uid: Some(self.uid.clone()) }
+    }
+}
+
+#[async_trait::async_trait]
+impl Review for ClusterSweep<'_> {
+    async fn verdict(&self, vm: &Vm) -> Result<(), Keep> {
+        let owner = vm.owner().ok_or(Keep::NotAPodVm)?;
+        let census = self.cluster.census(&[owner.node.as_str()].into(), self.grace).await;
+        let usage = census.map_or(Usage::Unknown, |census| usage(&census, &owner));
+        may_still_delete(&self.us(), Scope::Cluster, &owner, usage)
+    }
+}
+
+fn usage(census: &Census, Owner { holder, node, .. }: &Owner) -> Usage {
+    let is_in_use = match holder {
+        // Any of the node's peer pods may run on it, even one that an earlier VM is tagged for.
+        Holder::Pool => census.has_peer_pod(node),
+        Holder::Pod(_) | Holder::Selftest => census.has_pod(holder.name(), node),
+    };
+    if is_in_use { Usage::InUse } else { Usage::Unused }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
-use super::cloud::Cloud;
+use super::cloud::{Cloud, Withheld};
 use super::state::{Event, State};
 use crate::azure::{self, POLL_INTERVAL, PartKind, PartStatus, Parts, Removal, ResourceId};
 use crate::clock;
@@ -21,6 +21,8 @@ pub enum Error {
     Azure(#[from] azure::Error),
     #[error("Azure took the DELETE of {0}, but it is still there; see its activity log")]
     StillThere(String),
+    #[error("cannot confirm that VM {0} is still ours and unwanted, so no DELETE was sent")]
+    InDoubt(String),
 }
 
 /// Where a VM's state is kept while it is deleted.
@@ -72,7 +74,19 @@ pub async fn attempt(cloud: &impl Cloud, vm: &impl Tracker) -> Result<(), Error>
         Some(ours) => {
             // Before the DELETE: the VM is the only index of its parts.
             vm.apply(Event::Seen(ours.parts));
-            delete_vm(cloud, vm, ours.has_data_disks).await?;
+            // Force skips the guest's shutdown, which a disk that will be used again needs.
+            let removal = match cloud.delete_vm(!ours.has_data_disks).await? {
+                Ok(removal) => removal,
+                Err(Withheld::InDoubt) => return Err(Error::InDoubt(cloud.vm().name().to_owned())),
+                Err(Withheld::Spared) => {
+                    warn!("VM {} may be wanted after all, so it is left alone", cloud.vm().name());
+                    vm.apply(Event::Spared);
+                    return Ok(());
+                }
+            };
+            vm.apply(Event::DeleteAccepted);
+            let interval = if ours.has_data_disks { FAST_POLL_INTERVAL } else { POLL_INTERVAL };
+            await_removal(cloud, removal, interval, None).await?;
             info!("deleted VM {}", cloud.vm().name());
             vm.apply(Event::Absent);
         }
@@ -86,18 +100,6 @@ pub async fn attempt(cloud: &impl Cloud, vm: &impl Tracker) -> Result<(), Error>
     outcome?;
     vm.apply(Event::PartsGone { read_at });
     Ok(())
-}
-
-async fn delete_vm(
-    cloud: &impl Cloud,
-    vm: &impl Tracker,
-    has_data_disks: bool,
-) -> Result<(), Error> {
-    // Force skips the guest's shutdown, which a disk that will be used again needs.
-    let removal = cloud.delete_vm(!has_data_disks).await?;
-    vm.apply(Event::DeleteAccepted);
-    let interval = if has_data_disks { FAST_POLL_INTERVAL } else { POLL_INTERVAL };
-    await_removal(cloud, removal, interval, None).await
 }
 
 async fn remove_parts(cloud: &impl Cloud, parts: &Parts) -> Result<(), Error> {
@@ -136,6 +138,10 @@ async fn remove_part(
     let Some(id) = id else { return Ok(Fate::Gone) };
     match cloud.read_part(kind, id).await? {
         PartStatus::Gone => return Ok(Fate::Gone),
+        PartStatus::Foreign => {
+            warn!("{} was not made with the VM, so it is left alone", id.name());
+            return Ok(Fate::InOtherUse);
+        }
         PartStatus::Attached(other) if Some(&other) != user => {
             warn!("{} is now attached to {}, so it is left alone", id.name(), other.name());
             return Ok(Fate::InOtherUse);

@@ -12,8 +12,9 @@ use tracing::{Instrument, error_span, warn};
 use super::blame;
 use super::cloud::{AzureVm, Cloud, Limits};
 use super::delete::{self, Tracker};
-use super::entry::{Entry, Key, Origin};
+use super::entry::{Entry, Key, Origin, PeerPod};
 use super::ledger::Ledger;
+use super::ownership::Review;
 use super::peer_pod;
 use super::state::{Event, State};
 use crate::azure::Arm;
@@ -32,6 +33,8 @@ pub(super) struct Deleter {
     arm: Arm,
     cluster: Option<Cluster>,
     outcomes: Outcomes,
+    /// Unset where no sweep runs.
+    review: Option<Arc<dyn Review>>,
     limits: Limits,
 }
 
@@ -41,8 +44,9 @@ impl Deleter {
         arm: Arm,
         cluster: Option<Cluster>,
         outcomes: Outcomes,
+        review: Option<Arc<dyn Review>>,
     ) -> Self {
-        Self { ledger, arm, cluster, outcomes, limits: Limits::new() }
+        Self { ledger, arm, cluster, outcomes, review, limits: Limits::new() }
     }
 
     pub async fn run(self, mut unwanted: UnboundedReceiver<Key>) -> Infallible {
@@ -69,7 +73,7 @@ impl Deleter {
             limits: &self.limits,
             id: &key.id,
             owners: &entry.owners(),
-            is_orphan: entry.origin == Origin::Swept,
+            review: self.review.as_deref().filter(|_| entry.origin == Origin::Swept),
         };
         if entry.state.deletion().is_some_and(|deletion| deletion.wants_serial_log) {
             self.save_serial_log(key).await;
@@ -127,8 +131,14 @@ impl Tracker for InLedger<'_> {
     }
 
     fn apply(&self, event: Event) {
-        if matches!(event, Event::DeleteAccepted) {
-            self.0.outcomes.report(Outcome::DeleteAccepted);
+        match event {
+            Event::DeleteAccepted => self.0.outcomes.report(Outcome::DeleteAccepted),
+            Event::Spared | Event::SeenAsAnothers(_) => self.0.ledger.note(self.1, |entry| {
+                if entry.origin == Origin::Swept {
+                    entry.peer_pod = PeerPod::Theirs;
+                }
+            }),
+            _ => {}
         }
         self.0.ledger.apply(self.1, event);
     }

@@ -61,6 +61,8 @@ pub enum PeerPod {
     MayExist,
     /// A shutdown waits for this one try, and leaves the rest to the next daemon.
     ReleaseTried,
+    /// A swept VM has turned out to be in use, and its pod keeps the PeerPod.
+    Theirs,
 }
 
 impl Entry {
@@ -77,7 +79,9 @@ impl Entry {
             let state = record::read_state(vm, record.running, longest_keep, Timestamp::now())?;
             let mut entry = Self::new(key, state, !record.volumes.is_empty());
             (entry.machine.family, entry.machine.billing) = (vm.family.clone(), vm.billing.clone());
-            if let Some(id) = &vm.warm_sandbox {
+            if vm.swept {
+                entry.origin = Origin::Swept;
+            } else if let Some(id) = &vm.warm_sandbox {
                 let warm_sandbox = id.parse().map_err(|error| format!("{error}"))?;
                 entry.origin = Origin::Claimed { warm_sandbox };
             }
@@ -89,6 +93,7 @@ impl Entry {
     pub(super) fn stored(&self) -> v1::Vm {
         v1::Vm {
             billing: self.machine.billing.clone(),
+            swept: self.origin == Origin::Swept,
             warm_sandbox: self.warm_sandbox().map(ToString::to_string),
             ..record::write_vm(&self.key.id, self.machine.family.clone(), &self.state)
         }

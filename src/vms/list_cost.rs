@@ -15,8 +15,8 @@ const NODE_PACE: Duration = Duration::from_secs(12);
 /// What the latest list took, and how many nodes it showed to be listing too.
 #[derive(Clone, Copy, Default)]
 pub(super) struct ListCost {
-    pages: u32,
-    nodes: u32,
+    pub pages: u32,
+    pub nodes: u32,
 }
 
 impl ListCost {

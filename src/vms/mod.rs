@@ -51,8 +51,8 @@ use std::time::Duration;
 use tracing::error;
 
 pub use self::boot::{Answer, BootError, Booted, Guest, LateFailure, NO_ADDRESS, Silent, Supply};
-pub use self::by_hand::{delete_by_hand, delete_strays};
-pub use self::cluster_sweep::find_orphans;
+pub use self::by_hand::{Fate, delete_by_hand, delete_strays};
+pub use self::cluster_sweep::ClusterSweep;
 use self::deleter::Deleter;
 pub use self::entry::Entry;
 use self::entry::PeerPod;
@@ -61,7 +61,7 @@ use self::identity::Identity;
 use self::ledger::Ledger;
 pub use self::options::Options;
 pub use self::order::Order;
-pub use self::ownership::{ClusterId, Match};
+pub use self::ownership::{ClusterId, Match, Review};
 pub use self::progress::{Progress, Wait};
 pub use self::record::{empty_record, read_owner};
 pub use self::standalone::Standalone;
@@ -108,7 +108,7 @@ pub struct Vms {
     identity: Arc<Identity>,
     ledger: Arc<Ledger>,
     supply: Supply,
-    sweep: Sweep,
+    sweep: Arc<Sweep>,
 }
 
 /// The node's VMs have reached twice its limit on pods.
@@ -143,7 +143,8 @@ impl Vms {
         for (sandbox, entries) in restored {
             ledger.add_all(&sandbox, entries).unwrap_or_else(|error| error!("{error}"));
         }
-        let sweep = Sweep {
+        let sweep = Arc::new(Sweep {
+            cluster: cluster.clone(),
             options: options.clone(),
             azure: azure.clone(),
             identity: identity.clone(),
@@ -152,9 +153,14 @@ impl Vms {
             relay,
             tunnels,
             requests: sweep::Requests::default(),
-        };
-        let deleter =
-            Deleter::new(ledger.clone(), azure.arm.clone(), cluster.clone(), outcomes.clone());
+        });
+        let deleter = Deleter::new(
+            ledger.clone(),
+            azure.arm.clone(),
+            cluster.clone(),
+            outcomes.clone(),
+            Some(sweep.clone()),
+        );
         let supply = Supply::new(ledger.clone(), options.keep_failed_vms, outcomes);
         let vms = Self { options, azure, cluster, journal, identity, ledger, supply, sweep };
         (vms, deleter.run(unwanted))

@@ -1,8 +1,10 @@
 //! The one rule for whether a VM that was found in Azure may be deleted. No I/O.
 
+use std::collections::BTreeSet;
+use std::fmt;
 use std::time::Duration;
 
-use crate::azure::Owner;
+use crate::azure::{Owner, Vm};
 
 /// Who we are.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -26,7 +28,22 @@ pub enum Match {
     Foreign,
 }
 
+impl fmt::Display for ClusterId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.name.as_ref().filter(|_| self.name != self.uid), &self.uid) {
+            (Some(name), Some(uid)) => write!(f, "the cluster {name:?} (UID {uid})"),
+            (Some(name), None) => write!(f, "the cluster {name:?}"),
+            (None, Some(uid)) => write!(f, "the cluster with the UID {uid}"),
+            (None, None) => f.write_str("a cluster with no name"),
+        }
+    }
+}
+
 impl ClusterId {
+    pub fn of(owner: &Owner) -> Self {
+        Self { name: owner.cluster.clone(), uid: owner.cluster_uid.clone() }
+    }
+
     pub fn compare(&self, owner: &Owner) -> Match {
         match (&owner.cluster_uid, &self.uid) {
             (Some(theirs), Some(ours)) if theirs == ours => Match::ByUid,
@@ -35,6 +52,25 @@ impl ClusterId {
             (None, _) if self.name.is_some() => Match::ByName,
             _ => Match::Unproven,
         }
+    }
+
+    /// Completes what a person has said of the cluster from the `owners` that the VMs' tags name.
+    /// Fails with the UIDs if the name alone stands for several clusters.
+    pub fn among(self, owners: &[Owner]) -> Result<Self, Vec<String>> {
+        let namesakes = owners.iter().filter(|it| self.name.is_some() && it.cluster == self.name);
+        let uids = BTreeSet::from_iter(namesakes.filter_map(|it| it.cluster_uid.clone()));
+        match &self.uid {
+            None if uids.len() > 1 => Err(uids.into_iter().collect()),
+            None => Ok(Self { uid: uids.into_iter().next(), ..self }),
+            // A name that another cluster has too proves nothing of a VM with no UID.
+            Some(ours) if uids.iter().any(|uid| uid != ours) => Ok(Self { name: None, ..self }),
+            Some(_) => Ok(self),
+        }
+    }
+
+    /// Whether a person may delete the VM, or its parts. Asking is what shows it to be unwanted.
+    pub fn owns(&self, owner: &Owner) -> bool {
+        matches!(self.compare(owner), Match::ByUid | Match::ByName)
     }
 }
 
@@ -113,6 +149,28 @@ pub fn may_delete(
         (Usage::Unused, Some(age)) if age < grace => Err(Keep::TooYoung(grace - age)),
         (Usage::Unused, Some(_)) => Ok(()),
     }
+}
+
+/// Applies the rule again to a VM that a sweep has found, on evidence gathered now.
+#[async_trait::async_trait]
+pub trait Review: Send + Sync {
+    async fn verdict(&self, vm: &Vm) -> Result<(), Keep>;
+}
+
+/// For a [`Review`]. The VM was old enough when it was found.
+pub fn may_still_delete(
+    us: &ClusterId,
+    scope: Scope<'_>,
+    owner: &Owner,
+    usage: Usage,
+) -> Result<(), Keep> {
+    let age = Some(Duration::ZERO);
+    may_delete(
+        us,
+        scope,
+        Duration::ZERO,
+        Evidence { owner: Some(owner), age, is_deleting: false, usage },
+    )
 }
 
 #[cfg(test)]
@@ -198,6 +256,22 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn a_person_owns_by_uid_first_and_by_a_name_only_if_no_other_cluster_has_it() {
+        let vm = |name, uid| owner(Some(name), uid, "here");
+        let (ours, renamed, unmarked) = (vm("a", Some("1")), vm("old", Some("1")), vm("a", None));
+        let all = [ours, renamed, unmarked, vm("b", Some("3")), vm("a", Some("2"))];
+        let owned = |uid: Option<&str>, owners: &[Owner]| {
+            let us = ClusterId { name: Some("a".into()), uid: uid.map(Into::into) }.among(owners);
+            us.map(|us| Vec::from_iter((0..owners.len()).filter(|&it| us.owns(&owners[it]))))
+        };
+        assert_eq!(owned(None, &all[..4]), Ok(vec![0, 1, 2]));
+        assert_eq!(owned(None, &all[1..4]), Ok(vec![1]));
+        assert_eq!(owned(None, &all), Err(vec!["1".into(), "2".into()]));
+        assert_eq!(owned(Some("1"), &all), Ok(vec![0, 1]));
+        assert_eq!(owned(Some("2"), &all), Ok(vec![4]));
     }
 
     #[test]

@@ -35,7 +35,8 @@ pub(super) async fn release(ledger: &Ledger, key: &Key, cluster: Option<&Cluster
             matches!(entry.state, State::Deleting(_)) || entry.peer_pod == PeerPod::Creating
         })
         .await;
-    let is_swept = ledger.get(key).is_some_and(|entry| entry.origin == Origin::Swept);
+    let Some(entry) = ledger.get(key).filter(|it| it.peer_pod != PeerPod::Theirs) else { return };
+    let is_swept = entry.origin == Origin::Swept;
     let attempt = || async {
         let released = match (cluster, &key.owner.holder) {
             (Some(cluster), Holder::Pod(pod)) => {

@@ -21,7 +21,8 @@ impl Standalone {
     pub fn new(arm: Arm) -> (Self, impl Future<Output = Infallible>) {
         let (ledger, unwanted) = Ledger::new(None);
         let ledger = Arc::new(ledger);
-        let deleter = Deleter::new(ledger.clone(), arm, None, Outcomes::default()).run(unwanted);
+        let deleter =
+            Deleter::new(ledger.clone(), arm, None, Outcomes::default(), None).run(unwanted);
         (
             Self {
                 supply: Supply::new(ledger.clone(), Duration::ZERO, Outcomes::default()),

@@ -105,6 +105,8 @@ pub enum Event {
     Seen(Parts),
     /// A read found a VM of that name that is someone else's, with these parts.
     SeenAsAnothers(Parts),
+    /// A sweep's verdict no longer holds. The VM is left as it is, for a later sweep to judge.
+    Spared,
     DeleteAccepted,
     DeleteFailed(String),
     /// ARM has said that the VM is not there.
@@ -148,6 +150,7 @@ impl State {
                 Deleting(it) | DeleteAccepted(it) | PartsLeft(it) | Watched(it),
                 Event::SeenAsAnothers(parts),
             ) => PartsLeft(it.without(&parts)),
+            (Deleting(_), Event::Spared) => Gone,
             (Deleting(it), Event::DeleteAccepted) => DeleteAccepted(it),
             (Deleting(it) | DeleteAccepted(it), Event::DeleteFailed(why)) => {
                 Deleting(it.failed(why))

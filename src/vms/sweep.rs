@@ -15,13 +15,17 @@ use tracing::{error, warn};
 
 use super::Options;
 use super::ages::Ages;
+use super::cluster_sweep::ClusterSweep;
 use super::entry::Origin;
 use super::identity::Identity;
 use super::ledger::Ledger;
 use super::list_cost::ListCost;
-use super::ownership::{ClusterId, Evidence, Keep, Scope, Usage, may_delete};
+use super::ownership::{
+    ClusterId, Evidence, Keep, Review, Scope, Usage, may_delete, may_still_delete,
+};
 use crate::azure::{Azure, Holder, Owner, Vm};
-use crate::journal::{Journal, Status};
+use crate::cluster::Cluster;
+use crate::journal::{Journal, Status, SweepNote};
 use crate::pod::SandboxId;
 use crate::relay::{self, Relay};
 use crate::tunnel::{Netns, Tunnels};
@@ -37,6 +41,7 @@ const TUNNEL_LIMIT: Duration = Duration::from_secs(5);
 pub(super) struct Sweep {
     pub options: Arc<Options>,
     pub azure: Azure,
+    pub cluster: Option<Cluster>,
     pub identity: Arc<Identity>,
     pub ledger: Arc<Ledger>,
     pub journal: Arc<Journal>,
@@ -89,9 +94,11 @@ impl Sweep {
         let interval = self.options.sweep_interval;
         let (mut ages, mut cost, mut has_warned) = (Ages::default(), ListCost::default(), false);
         // Or a rollout would have every node of a large cluster list every VM.
-        if let Some(wait) =
-            self.journal.sweep_due_in().filter(|_| self.journal.damaged().is_empty())
+        if let Some(note) = self.journal.sweep_note().filter(|_| self.journal.damaged().is_empty())
         {
+            // The clock may have been set back, so the note's time can only shorten the wait.
+            let cost = ListCost { pages: note.pages, nodes: note.nodes };
+            let wait = note.wait.min(self.quiet_wait(cost));
             self.requests
                 .latest
                 .send_replace(Some(Round { began: Instant::now(), has_suspects: false }));
@@ -118,10 +125,13 @@ impl Sweep {
             let has_suspects = matches!(outcome, Ok(Some(_)));
             self.requests.latest.send_replace(Some(Round { began, has_suspects }));
 
-            let usual = interval.saturating_mul(QUIET_INTERVALS);
-            let quiet = clock::jittered(usual.max(cost.least_quiet_wait()));
+            let quiet = self.quiet_wait(cost);
             if matches!(outcome, Ok(None)) && cost.is_high() {
-                self.journal.put_off_sweep(Some(quiet));
+                self.journal.put_off_sweep(Some(SweepNote {
+                    wait: quiet,
+                    pages: cost.pages,
+                    nodes: cost.nodes,
+                }));
             }
             let interval = interval.max(cost.least_wait());
             let mut wait = match outcome {
@@ -140,6 +150,11 @@ impl Sweep {
             }
             self.wait(wait).await;
         }
+    }
+
+    fn quiet_wait(&self, cost: ListCost) -> Duration {
+        let usual = self.options.sweep_interval.saturating_mul(QUIET_INTERVALS);
+        clock::jittered(usual.max(cost.least_quiet_wait()))
     }
 
     async fn wait(&self, wait: Duration) {
@@ -220,11 +235,7 @@ impl Sweep {
             _ if owner.holder == Holder::Pool && self.ledger.has(|it| it.key.id == vm.id) => {
                 Usage::InUse
             }
-            // That pod's record may be lost. Its end is not announced, so the sweep must come back.
-            _ if owner.holder == Holder::Pool => match self.find_tunnel(vm).await {
-                Ok(None) => Usage::Unused,
-                Ok(Some(_)) | Err(_) => Usage::Unknown,
-            },
+            _ if owner.holder == Holder::Pool => self.usage_of_warm(vm).await,
             _ if is_stopped => Usage::Stopped,
             // The record would have named the pod's namespace. The tunnel to the VM is in it.
             (Status::Damaged, Usage::Unused) => match self.find_tunnel(vm).await {
@@ -237,6 +248,14 @@ impl Sweep {
             },
             // A pod that still runs wants its VM, even if its record is lost.
             (Status::Damaged | Status::Absent, usage) => usage,
+        }
+    }
+
+    /// Its pod's record may be lost. That pod's end is not announced, so the sweep must come back.
+    async fn usage_of_warm(&self, vm: &Vm) -> Usage {
+        match self.find_tunnel(vm).await {
+            Ok(None) => Usage::Unused,
+            Ok(Some(_)) | Err(_) => Usage::Unknown,
         }
     }
 
@@ -265,6 +284,26 @@ impl Sweep {
                 vm.id.name()
             );
         }
+    }
+}
+
+#[async_trait::async_trait]
+impl Review for Sweep {
+    async fn verdict(&self, vm: &Vm) -> Result<(), Keep> {
+        let owner = vm.owner().ok_or(Keep::NotAPodVm)?;
+        let us = self.identity.get().await.map_err(|_| Keep::UsageUnknown)?;
+        if owner.node != self.options.node_name {
+            let (cluster, uid) = self.cluster.as_ref().zip(us.uid).ok_or(Keep::NotProvablyOurs)?;
+            return ClusterSweep { cluster, uid, grace: self.options.sweep_grace }
+                .verdict(vm)
+                .await;
+        }
+        // The journal has nothing to add: its record for this VM is the sweep's own.
+        let usage = match owner.holder {
+            Holder::Pool => self.usage_of_warm(vm).await,
+            _ => relay_usage(&owner.sandbox, &self.relay.list().await),
+        };
+        may_still_delete(&us, Scope::Node(&self.options.node_name), &owner, usage)
     }
 }
 

@@ -1,9 +1,10 @@
 //! Readiness follows whether the node could start a pod. `e2e/local` has the cluster's side of it.
 
+use nix::mount::{MsFlags, mount};
 use nix::sys::signal::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::rig::{self, Daemon, Kubernetes, Sim, assert_contains, eventually, file};
+use crate::rig::{self, Daemon, Sim, assert_contains, eventually, file};
 
 async fn until_ready(daemon: &Daemon) {
     eventually("it is ready", async || daemon.probe("/readyz").await == Some(200)).await;
@@ -16,6 +17,28 @@ async fn until_unready(daemon: &Daemon, words: &str) {
     assert_eq!(daemon.probe("/healthz").await, Some(200));
     let said = |line: &str| line.contains("cannot start pods") && line.contains(words);
     eventually(words, async || daemon.log().lines().any(said)).await;
+}
+
+fn refusal(operation: &str, status: u16, code: &str) -> Value {
+    json!({"operation": operation, "do": "status", "status": status, "code": code, "times": 0})
+}
+
+/// With the line breaks on which the login library's parser trips.
+fn entra_outage() -> Value {
+    let description = "AADSTS90033: A transient error has occurred.\r\nTrace ID: 1";
+    let body = json!({"error": "temporarily_unavailable", "error_description": description});
+    json!({"operation": "token", "do": "answer", "status": 503, "body": body.to_string(), "times": 0})
+}
+
+/// Runs and stops one pod after another, as the scheduler would let it.
+async fn run_pods_until_unready(sim: &Sim, daemon: &Daemon, words: &str) {
+    eventually(words, async || {
+        let pod = sim.pod("web").await;
+        let _ = pod.try_run().await;
+        let _ = pod.stop().await;
+        daemon.log().lines().any(|line| line.contains("cannot start pods") && line.contains(words))
+    })
+    .await;
 }
 
 async fn change_secret(sim: &Sim, secret: &str) {
@@ -70,22 +93,6 @@ fn a_daemon_that_cannot_reach_azure_does_not_replace_one_that_can() {
         let output = cut_off.output().await;
         assert_eq!(output.code, 1);
         assert_contains(&output.stderr, "cannot log in");
-    });
-}
-
-#[test]
-fn a_refusal_that_no_read_shows_counts_and_then_lapses() {
-    rig::run(async |sim| {
-        let daemon = sim.serve().start().await;
-        let denial = "DenyAssignmentAuthorizationFailed";
-        let fault = json!({"operation": "vm.put", "do": "status", "status": 403, "code": denial, "times": 0});
-        sim.fault(fault).await;
-        eventually("refusals make it unready", async || {
-            sim.pod("web").await.try_run().await.err().unwrap();
-            daemon.log().contains("cannot start pods")
-        })
-        .await;
-        daemon.wait_for_log("can start pods again").await;
     });
 }
 
@@ -163,7 +170,7 @@ fn azures_own_troubles_are_not_ill_health() {
     let cases = [
         json!({"operation": "permissions.list", "do": "status", "status": 500, "times": 0}),
         json!({"operation": "permissions.list", "do": "status", "status": 429, "retry_after": 1, "times": 0}),
-        json!({"operation": "token", "do": "status", "status": 503, "times": 0}),
+        entra_outage(),
     ];
     rig::run_each(&cases, async |sim, fault| {
         let daemon = sim.serve().start().await;
@@ -174,5 +181,122 @@ fn azures_own_troubles_are_not_ill_health() {
         sim.let_requests_pass("token", 3).await;
         assert_eq!(daemon.probe("/readyz").await, Some(200));
         assert!(!daemon.log().contains("cannot start pods"));
+    });
+}
+
+#[test]
+fn a_daemon_that_starts_during_an_entra_outage_waits_for_its_end() {
+    rig::run(async |sim| {
+        let mut old = sim.serve().start().await;
+        sim.fault(entra_outage()).await;
+        let mut new = sim.serve().spawn();
+        new.wait_for_log("not taking over").await;
+        assert_eq!(new.probe("/readyz").await, Some(503));
+        sim.clear_faults().await;
+        until_ready(&new).await;
+        old.terminate().await;
+        new.wait_until_serving().await;
+    });
+}
+
+#[test]
+fn a_lasting_refusal_of_any_code_makes_it_unready_and_then_lapses() {
+    rig::run_each(&["ScopeLocked", "NeverSeenBefore"], async |sim, code| {
+        let daemon = sim.serve().start().await;
+        sim.fault(refusal("vm.put", 409, code)).await;
+        run_pods_until_unready(&sim, &daemon, code).await;
+        daemon.wait_for_log("can start pods again").await;
+    });
+}
+
+#[test]
+fn a_full_journal_disk_makes_it_unready() {
+    rig::run(async |sim| {
+        std::fs::create_dir("/run/small").unwrap();
+        mount(Some("tmpfs"), "/run/small", Some("tmpfs"), MsFlags::empty(), Some("size=64k"))
+            .unwrap();
+        let daemon = sim.serve().env("PODS_DIR", "/run/small/pods").start().await;
+        std::fs::write("/run/small/ballast", [0; 1 << 17]).unwrap_err();
+        until_unready(&daemon, "JournalUnwritable").await;
+        std::fs::remove_file("/run/small/ballast").unwrap();
+        until_ready(&daemon).await;
+    });
+}
+
+#[test]
+fn a_tunnel_that_cannot_be_made_shows_at_start_up_and_stalls_a_rollout() {
+    rig::run(async |sim| {
+        let port = std::net::UdpSocket::bind("0.0.0.0:4789").unwrap();
+        let daemon = sim.serve().start().await;
+        assert_eq!(daemon.probe("/readyz").await, Some(503));
+        until_unready(&daemon, "VXLAN_PORT").await;
+        drop(port);
+        until_ready(&daemon).await;
+
+        let next = sim.serve().arg("--host-interface=typo").spawn();
+        next.wait_for_log("not taking over from the other daemon yet: the node has no interface")
+            .await;
+        assert_eq!(next.probe("/readyz").await, Some(503));
+    });
+}
+
+#[test]
+fn a_delete_lock_on_the_group_shows_with_the_first_vm() {
+    rig::run(async |sim| {
+        let daemon = sim.serve().start().await;
+        sim.fault(refusal("vm.delete", 409, "ScopeLocked")).await;
+        sim.pod("web").await.run().await.check().await.unwrap();
+        until_unready(&daemon, "remove the lock").await;
+        sim.clear_faults().await;
+        until_ready(&daemon).await;
+    });
+}
+
+#[test]
+fn one_vm_that_cannot_be_deleted_counts_only_if_it_fills_the_limit() {
+    rig::run(async |sim| {
+        let daemon = sim.serve().env("PEERPODS_LIMIT_PER_NODE", 1).start().await;
+        sim.fault(refusal("vm.delete", 403, "DenyAssignmentAuthorizationFailed")).await;
+        sim.pod("denied").await.run().await.check().await.unwrap();
+        // These take longer than a fault needs to count.
+        sim.let_requests_pass("vm.delete", 8).await;
+        assert!(!daemon.log().contains("cannot start pods"));
+
+        let _agent = sim.pod("web").await.run().await;
+        until_unready(&daemon, "deletions fail: delete vm podvm-denied").await;
+        sim.clear_faults().await;
+        until_ready(&daemon).await;
+    });
+}
+
+#[test]
+fn a_pods_own_failure_does_not_hide_the_next_real_one() {
+    rig::run(async |sim| {
+        // The timed preflight would come after minutes at this pace.
+        let daemon = sim.serve().env("TIME_SCALE", 20).start().await;
+        let with_image = async |name| {
+            let image = "/SharedGalleries/podvms/Images/podvm/Versions/1.0.0";
+            sim.pod(name).await.annotate("image", image).try_run().await.err().unwrap();
+        };
+        sim.fault(json!({"operation": "vm.put", "do": "status", "status": 400})).await;
+        tokio::join!(sim.let_requests_pass("usages", 1), with_image("faulty"));
+        sim.scenario(json!({"way_out": "no_subnet"})).await;
+        with_image("web").await;
+        until_unready(&daemon, "subnet").await;
+    });
+}
+
+#[test]
+fn a_nat_gateway_that_is_being_updated_is_only_a_warning() {
+    rig::run(async |sim| {
+        let id = sim.network_id("natGateways/egress");
+        sim.post("/resources", json!({"id": id, "properties": {"provisioningState": "Updating"}}))
+            .await;
+        let daemon = sim.serve().start().await;
+        assert_contains(
+            &daemon.log(),
+            "WARN preflight: outbound access: the NAT gateway egress is Updating",
+        );
+        until_ready(&daemon).await;
     });
 }

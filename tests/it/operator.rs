@@ -12,6 +12,7 @@ mod settings;
 mod start_up;
 mod teardown;
 mod vm;
+mod whose;
 mod withdraw;
 
 use serde_json::Value;

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::{Image, Traits};
 use crate::azure::error::within;
 use crate::azure::network::model::Resource;
-use crate::azure::{Azure, Error, Request, api, same_region};
+use crate::azure::{Arm, Error, Options, Request, api, same_region};
 use crate::clock;
 
 /// A definition never changes, but `latest` may come to mean a larger version.
@@ -121,50 +121,56 @@ impl Cache {
     pub fn keeping(images: impl Iterator<Item = Image>) -> Self {
         Self { kept: images.collect(), slots: Mutex::default() }
     }
-}
 
-impl Azure {
     /// As last read, unless that is long ago.
-    pub async fn image_traits(&self, image: &Image) -> Traits {
+    pub async fn traits(&self, arm: &Arm, options: &Options, image: &Image) -> Traits {
         let slot = self.slot(image);
         let mut known = slot.lock().await;
         match &*known {
             Some((expiry, traits)) if Instant::now() < *expiry => traits.clone(),
-            _ => self.remember(&mut known, &self.read_image(image, POD_LIMIT).await),
+            _ => Self::remember(
+                &mut known,
+                &Self::read(arm, options, image, POD_LIMIT).await,
+                options,
+            ),
         }
     }
 
     /// Always asks Azure.
-    pub(in crate::azure) async fn describe_image(&self, limit: Duration) -> Description {
-        let image = &self.options.image;
-        let description = self.read_image(image, limit).await;
-        self.remember(&mut *self.slot(image).lock().await, &description);
+    pub async fn describe(&self, arm: &Arm, options: &Options, limit: Duration) -> Description {
+        let image = &options.image;
+        let description = Self::read(arm, options, image, limit).await;
+        Self::remember(&mut *self.slot(image).lock().await, &description, options);
         description
     }
 
     fn slot(&self, image: &Image) -> Slot {
-        let (kept, mut slots) = (&self.images.kept, self.images.slots.lock());
+        let (kept, mut slots) = (&self.kept, self.slots.lock());
         if slots.len() >= kept.len() + MAX_REMEMBERED {
             slots.retain(|known, _| kept.contains(known));
         }
         slots.entry(image.clone()).or_default().clone()
     }
 
-    fn remember(&self, known: &mut Option<(Instant, Traits)>, read: &Description) -> Traits {
+    fn remember(
+        known: &mut Option<(Instant, Traits)>,
+        read: &Description,
+        options: &Options,
+    ) -> Traits {
         let is_whole = read.definition.is_ok() && read.versions.is_ok();
         let stale = known.take().filter(|_| read.definition.is_err());
-        let traits = stale.map_or_else(|| read.traits(&self.options.region), |(_, traits)| traits);
+        let traits = stale.map_or_else(|| read.traits(&options.region), |(_, traits)| traits);
         let keep = if is_whole { KEEP_ANSWER } else { KEEP_FAILURE };
         known.insert((Instant::now() + clock::scaled(keep), traits)).1.clone()
     }
 
-    async fn read_image(&self, image: &Image, limit: Duration) -> Description {
-        let (arm, id) = (&self.arm, image.id());
+    async fn read(arm: &Arm, options: &Options, image: &Image, limit: Duration) -> Description {
+        let id = image.id();
         let version = id.segment("versions");
         let definition = version.and_then(|_| id.parent()).unwrap_or(id.clone());
         let path = match image {
             Image::Private(_) => definition.to_string(),
-            _ => format!("{}{definition}", self.options.region_path()),
+            _ => format!("{}{definition}", options.region_path()),
         };
         let api = if image.is_managed() { api::COMPUTE } else { api::GALLERIES };
         let versions = async {

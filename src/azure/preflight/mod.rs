@@ -91,7 +91,8 @@ impl Reads {
 
 impl Preflight<'_> {
     async fn checks(&self) -> Vec<Check> {
-        let describe = async { Arc::new(self.azure.describe_image(time_limit()).await) };
+        let Azure { arm, images, .. } = self.azure;
+        let describe = async { Arc::new(images.describe(arm, self.options, time_limit()).await) };
         let (group, roles, network, security_group, pools, extras, image, sizes) = tokio::join!(
             self.resource_group(),
             self.roles(),

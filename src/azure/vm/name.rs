@@ -30,6 +30,18 @@ pub fn vm_name(pod: &str, sandbox: &SandboxId, attempt: u32) -> String {
     format!("{PREFIX}{pod}-{suffix}")
 }
 
+/// Whether [`vm_name`] could have made it.
+pub(super) fn is_vm_name(name: &str) -> bool {
+    let parts = name.strip_prefix(PREFIX).and_then(|rest| rest.rsplit_once('-'));
+    parts.is_some_and(|(pod, suffix)| {
+        name.len() <= MAX_LEN
+            && !pod.is_empty()
+            && pod.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+            && matches!(suffix.len(), 8 | 12)
+            && suffix.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'))
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -50,13 +62,20 @@ mod tests {
         assert_eq!(name(&"x".repeat(99), &id, 0), format!("podvm-{}-01234567", "x".repeat(48)));
     }
 
+    #[test]
+    fn a_name_that_only_begins_like_ours_is_not_ours() {
+        for name in ["podvm-postgres", "podvm-12345678", "podvm-db-backup01", "podvm-Db-12345678"] {
+            assert!(!is_vm_name(name), "{name}");
+        }
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
         #[test]
         fn every_name_is_a_dns_label(pod in ".{1,80}", id in prop_oneof![ID, "[0-9a-f]{64}"], attempt in 0..3u32) {
             let name = name(&pod, &id, attempt);
-            prop_assert!(name.len() <= 63 && !name.ends_with('-'));
+            prop_assert!(name.len() <= 63 && !name.ends_with('-') && is_vm_name(&name));
             prop_assert!(name.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-')));
             prop_assert!(rustls::pki_types::DnsName::try_from(name).is_ok());
         }

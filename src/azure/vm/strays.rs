@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use super::body::os_disk_name;
 use super::delete::Part;
+use super::name::is_vm_name;
 use super::{PartKind, Parts, Vm};
 use crate::azure::{Arm, Error, Owner, Request, ResourceId, api};
 
@@ -36,17 +37,15 @@ impl PartKind {
         }
     }
 
-    /// The pod VM that a part of this name was made with.
+    /// The VM that Azure would make a part of this name with, at our request.
     fn vm_of(self, name: &str) -> Option<&str> {
-        let vm = match self {
-            Self::OsDisk => name.strip_suffix("-disk")?,
+        match self {
+            Self::OsDisk => name.strip_suffix("-disk"),
             Self::Nic | Self::PublicIp => {
                 let (vm, suffix) = name.rsplit_once("-net-")?;
-                (suffix.len() == 8 && suffix.chars().all(|c| c.is_ascii_hexdigit()))
-                    .then_some(vm)?
+                (suffix.len() == 8 && suffix.chars().all(|c| c.is_ascii_hexdigit())).then_some(vm)
             }
-        };
-        vm.starts_with("podvm-").then_some(vm)
+        }
     }
 }
 
@@ -77,7 +76,8 @@ impl Arm {
             [(PartKind::OsDisk, disks?), (PartKind::Nic, nics?), (PartKind::PublicIp, addresses)]
         {
             for Listed { id, tags, part } in listed {
-                let Some(vm) = kind.vm_of(id.name()).map(str::to_lowercase) else { continue };
+                let vm = kind.vm_of(id.name()).filter(|vm| is_vm_name(vm) && part.is_a(kind));
+                let Some(vm) = vm.map(str::to_owned) else { continue };
                 let own_nic = strays.get(&vm).and_then(|stray| stray.parts.nic.clone());
                 if existing.contains(&vm) || part.user().is_some_and(|it| Some(it) != own_nic) {
                     continue;

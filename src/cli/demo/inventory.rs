@@ -3,7 +3,6 @@
 use anyhow::Result;
 use serde::Deserialize;
 
-use super::fetch;
 use crate::sim::CONTROL;
 
 #[derive(Deserialize)]
@@ -23,6 +22,7 @@ struct Vm {
 }
 
 impl Inventory {
+    /// A plain HTTP GET that heeds none of the user's proxies, and needs none of the system's roots.
     pub async fn fetch() -> Result<Self> {
         let response = fetch(&format!("http://{CONTROL}/inventory")).await?;
         Ok(response.json().await?)
@@ -46,4 +46,10 @@ impl Inventory {
             .flat_map(|(kind, names)| names.iter().map(move |name| format!("{kind:<5}{name}")));
         lines.collect()
     }
+}
+
+/// A plain HTTP GET that heeds none of the user's proxies, and needs none of the system's roots.
+pub async fn fetch(url: &str) -> Result<reqwest::Response> {
+    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]);
+    Ok(client.build()?.get(url).send().await?.error_for_status()?)
 }

@@ -133,7 +133,7 @@ async fn run_pod(world: &World, namespace: &str) -> Result<(Shim, Duration)> {
     steps.done("Agent call", "CreateContainer answered over mutual TLS");
 
     let url = format!("http://{}/", pod.ip);
-    let page = fetch(&url).await?.text().await?;
+    let page = inventory::fetch(&url).await?.text().await?;
     steps.done("HTTP fetch", format_args!("{url} through the VXLAN tunnel"));
     steps.detail(page.trim_end());
     Ok((shim, began.elapsed()))
@@ -173,7 +173,7 @@ fn serve(world: &World, public_ip: bool) -> Result<Child> {
 }
 
 async fn has_warm_vm() -> Result<bool> {
-    let metrics = fetch(&format!("http://{METRICS}/metrics")).await?.text().await?;
+    let metrics = inventory::fetch(&format!("http://{METRICS}/metrics")).await?.text().await?;
     let mut gauges = metrics.lines().filter(|line| line.starts_with("peerpod_warm_vms{"));
     Ok(gauges.any(|line| line.contains("ready") && line.ends_with(" 1")))
 }
@@ -191,10 +191,4 @@ async fn listens(daemon: &mut Child) -> Result<bool> {
         tokio::time::sleep(POLL).await;
     }
     Ok(false)
-}
-
-/// A plain HTTP GET that heeds none of the user's proxies, and needs none of the system's roots.
-async fn fetch(url: &str) -> Result<reqwest::Response> {
-    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]);
-    Ok(client.build()?.get(url).send().await?.error_for_status()?)
 }

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Fleet, PodVm, addresses_cell, or_dash};
+use super::fleet::{Fleet, PodVm, addresses_cell, select};
 use crate::azure::{self, Addresses, Holder, PartKind, ResourceId, Stray};
 use crate::cli::Flags;
-use crate::cli::output::{self, Format, Output, Table};
+use crate::cli::output::{self, Format, Output, Table, or_dash};
 use crate::config;
 
 #[derive(clap::Args)]
@@ -41,13 +41,14 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             fleet.arm.list_strays(&fleet.group, &all).await
         }
     };
-    let (strays, addresses) = tokio::join!(strays, fleet.arm.addresses_in(&fleet.group));
+    let (strays, is_ours, addresses) =
+        tokio::join!(strays, fleet.filter(&all), fleet.arm.addresses_in(&fleet.group));
     let mut strays = strays.unwrap_or_else(|error| {
         output::note(&format!("warning: parts that have no VM are left out: {error}"));
         BTreeMap::new()
     });
-    strays.retain(|_, stray| stray.owner.as_ref().is_none_or(|owner| fleet.may_be_ours(owner)));
-    print_vms(&args, &fleet, fleet.select(all), addresses)?;
+    strays.retain(|_, stray| stray.owner.as_ref().is_none_or(&is_ours));
+    print_vms(&args, &fleet, select(all, is_ours), addresses)?;
     Ok(print_strays(&strays, args.output.format)?)
 }
 

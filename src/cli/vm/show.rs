@@ -1,10 +1,30 @@
 //! `vm show` and `vm console`.
 
-use super::{PodVm, Target, addresses_cell, or_dash};
-use crate::cli::output::{self, Format, Output, Table};
+use super::fleet::{Fleet, PodVm, addresses_cell};
+use crate::cli::Flags;
+use crate::cli::output::{self, Format, Output, Table, or_dash};
+use crate::config;
 
 /// A boot writes about 100 kB.
 const MAX_CONSOLE: usize = 4 << 20;
+
+/// One VM, and the settings that it takes to find it.
+#[derive(clap::Args)]
+struct Target {
+    /// The VM's name, or its pod as NAMESPACE/POD
+    #[arg(value_name = "VM")]
+    name: String,
+    #[command(flatten)]
+    flags: Flags<config::Vms>,
+}
+
+impl Target {
+    async fn find(self) -> anyhow::Result<(Fleet, PodVm)> {
+        let fleet = Fleet::open(self.flags.load().await?, &self.flags.kubeconfig)?;
+        let vm = fleet.find(config::clean(&self.name)).await?;
+        Ok((fleet, vm))
+    }
+}
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

@@ -2,11 +2,12 @@
 
 use anyhow::Context;
 
-use super::delete::{delete, several};
-use super::{Fleet, PodVm, or_dash};
+use super::fleet::{Fleet, PodVm};
+use super::removal::{delete, several};
 use crate::cli::Flags;
-use crate::cli::output::{self, Format, Output, Table};
-use crate::{config, vms};
+use crate::cli::output::{self, Format, Output, Table, or_dash};
+use crate::config;
+use crate::vms::ClusterSweep;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -29,7 +30,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let cluster = fleet.kubeconfig.cluster().await.context(NEEDS)?;
     let uid = cluster.uid().await.context(NEEDS)?;
     let uid = uid.context("the sweep needs leave to get the namespace kube-system")?;
-    let orphans = vms::find_orphans(&fleet.arm, &fleet.group, &cluster, uid, config.grace).await?;
+    let sweep = ClusterSweep { cluster: &cluster, uid, grace: config.grace };
+    let orphans = sweep.orphans(fleet.arm.list_vms(&fleet.group).await?).await?;
     let orphans: Vec<_> = orphans.into_iter().map(|(vm, owner)| PodVm { vm, owner }).collect();
 
     match args.output.format {
@@ -41,7 +43,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         Format::Table => print_table(&orphans)?,
     }
     if args.delete {
-        return several(orphans.iter().map(|vm| delete(&fleet, Some(&cluster), vm))).await;
+        return several(orphans.iter().map(|vm| delete(&fleet, Some(&cluster), vm, Some(&sweep))))
+            .await;
     }
     if !orphans.is_empty() {
         output::note(

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use tokio::time::Instant;
 
 use crate::azure::{Error, PartKind, PartStatus, Parts, Removal, ResourceId};
-use crate::vms::cloud::{Cloud, Sighting};
+use crate::vms::cloud::{Cloud, Sighting, Withheld};
 
 pub struct Model {
     pub seed: u64,
@@ -152,7 +152,10 @@ impl Cloud for Model {
         self.call(|_| Vec::new()).await
     }
 
-    async fn delete_vm(&self, _force: bool) -> Result<Removal<Operation>, Error> {
+    async fn delete_vm(&self, _force: bool) -> Result<Result<Removal<Operation>, Withheld>, Error> {
+        if self.chance(self.fault_rate.get() / 3) {
+            return Ok(Err(Withheld::InDoubt));
+        }
         self.assert_unneeded();
         self.call(|held| {
             let Some(vm) = &mut held.vm else { return Removal::Done };
@@ -164,6 +167,7 @@ impl Cloud for Model {
             Removal::Begun(self.chance(80).then_some(operation))
         })
         .await
+        .map(Ok)
     }
 
     async fn read_part(&self, kind: PartKind, id: &ResourceId) -> Result<PartStatus, Error> {

@@ -92,7 +92,11 @@ fn a_mistyped_name_does_not_pass_for_a_finished_clean_up() {
         abandon_two_vms(&sim).await;
         let cluster = sim.inventory().await.vms[0].tags["peerpod-cluster"].clone();
         let delete = command(&sim, "vm delete --all --yes --cluster-name typo");
-        assert_exit(&delete.output().await, 0, &format!("which is named {cluster:?}"));
+        assert_exit(
+            &delete.output().await,
+            0,
+            &format!("Leaving the VMs of the cluster {cluster:?}"),
+        );
 
         let typo = sim.network_id("virtualNetworks/typo");
         let teardown = command(&sim, &format!("network teardown --yes --vnet {typo}"));

@@ -6,7 +6,7 @@ use super::{assert_exit, json};
 use crate::rig::{self, CLUSTER_UID, Kubernetes, Launch, Sim, assert_contains, file};
 
 /// `vm ARGS`, without the settings that only a daemon needs.
-fn vm(sim: &Sim, args: &str) -> Launch {
+pub fn vm(sim: &Sim, args: &str) -> Launch {
     let args: Vec<_> = ["vm"].into_iter().chain(args.split(' ')).collect();
     let unneeded = ["AZURE_REGION", "AZURE_SUBNET_ID", "AZURE_IMAGE_ID", "NODE_NAME"];
     let laptop = sim.command(&args).env("HOME", "/run/home");
@@ -15,7 +15,7 @@ fn vm(sim: &Sim, args: &str) -> Launch {
 
 /// An hour-old VM for the pod `default/NAME` of `node-1`, with `changes` merged into that.
 /// Touching it is a violation unless `foreign` is changed.
-async fn seed(sim: &Sim, name: &str, changes: Value) {
+pub async fn seed(sim: &Sim, name: &str, changes: Value) {
     let mut vm = json!({"name": name, "age": 3600, "tags": {
         "peerpod-cluster": "simulated",
         "peerpod-cluster-uid": CLUSTER_UID,
@@ -33,7 +33,7 @@ async fn seed(sim: &Sim, name: &str, changes: Value) {
     sim.post("/vms", vm).await;
 }
 
-async fn names(list: Launch) -> Vec<String> {
+pub async fn names(list: Launch) -> Vec<String> {
     let listed = json(&list.arg("--output=json").output().await);
     let vms = listed.as_array().unwrap().iter();
     vms.map(|vm| vm["name"].as_str().unwrap().into()).collect()
@@ -80,7 +80,8 @@ fn the_list_is_filtered_by_cluster_node_namespace_and_tag() {
         seed(&sim, "a", json!({"Team": "shop"})).await;
         seed(&sim, "b", json!({"peerpod-node": "node-2", "team": "bank"})).await;
         seed(&sim, "c", json!({"peerpod-namespace": "other"})).await;
-        seed(&sim, "d", json!({"peerpod-cluster": "elsewhere"})).await;
+        seed(&sim, "d", json!({"peerpod-cluster": "elsewhere", "peerpod-cluster-uid": "third"}))
+            .await;
         seed(&sim, "database", json!({"tags": {}})).await;
         for (args, expected) in [
             ("list", &["a", "b", "c"][..]),
@@ -160,7 +161,12 @@ fn delete_refuses_what_is_not_this_clusters() {
         let delete =
             |name| vm(&sim, &format!("delete {name} --yes")).env("KUBECONFIG", &kubeconfig);
         seed(&sim, "untagged", json!({"tags": {}})).await;
-        seed(&sim, "elsewhere", json!({"peerpod-cluster": "elsewhere"})).await;
+        seed(
+            &sim,
+            "elsewhere",
+            json!({"peerpod-cluster": "elsewhere", "peerpod-cluster-uid": "third"}),
+        )
+        .await;
         seed(&sim, "namesake", json!({"peerpod-cluster-uid": "another"})).await;
         seed(&sim, "unnamed", json!({"peerpod-cluster": CLUSTER_UID, "foreign": false})).await;
 

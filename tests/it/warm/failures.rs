@@ -190,3 +190,19 @@ fn neither_a_shutdown_nor_a_crash_nor_a_reboot_leaves_a_warm_vm() {
         sim.assert_nothing_left().await;
     });
 }
+
+#[test]
+fn a_warm_vm_that_azure_fails_after_its_guest_has_answered_is_replaced() {
+    rig::run(async |sim| {
+        sim.fault(
+            json!({"operation": "vm.put", "do": "fail_operation", "code": "Late", "boots": true}),
+        )
+        .await;
+        sim.fault(json!({"operation": "poll", "do": "hold"})).await;
+        let daemon = with_pool(&serve(&sim, 1), 1).await;
+        let failed = tagged_warm(&sim).await.remove(0);
+        sim.release_held().await;
+        daemon.wait_for_log("which Azure counts as failed").await;
+        eventually("it goes", async || !tagged_warm(&sim).await.contains(&failed)).await;
+    });
+}
