@@ -17,11 +17,13 @@ import harness
 import warm
 from common import stage, workload
 from common.support import simulator
-from common.wire import fields
+from common.wire import CallFailed, fields
 from harness import check
 
-from pod import SHAPES, SUBNETS, Pod, make_network
+from pod import AWKWARD, SHAPE_SETTINGS, SHAPES, Pod, make_network
 
+CLSACT = "tc qdisc add dev eth0 clsact"
+FILTER = "protocol all u32 match u32 0 0 flowid 1:1"
 TRANSFER = 32 << 20
 INITDATA = 'algorithm = "sha384"\r\nversion = "0.1.0"  # é\n[data]\n"aa.toml" = "[token_configs]"\n'
 
@@ -64,7 +66,7 @@ def check_traffic(pod: Pod) -> None:
 
 
 def network_shapes() -> None:
-    daemon = harness.serve(**SUBNETS)
+    daemon = harness.serve(**SHAPE_SETTINGS)
     for shape, prepare in SHAPES:
         print(f"# pod network: {shape}{', with awkward routes' if prepare else ''}")
         pod = Pod(make_network(shape, *prepare))
@@ -80,8 +82,8 @@ def other_cnis() -> None:
     network = make_network(
         "bridge",
         "ip route replace default via 10.244.0.1 mtu 1370",
-        "tc qdisc add dev eth0 clsact",
-        "tc filter add dev eth0 ingress protocol all u32 match u32 0 0 flowid 1:1",
+        CLSACT,
+        f"tc filter add dev eth0 egress {FILTER}",
     )
     pod = Pod(network)
     (eth0,) = [link for link in pod.network()["address"] if link["ifname"] == "eth0"]
@@ -90,19 +92,36 @@ def other_cnis() -> None:
     daemon.wait_for("the tunnel carries packets both ways")
     pod.stop()
 
-    print("# firewall rules in the pod's namespace")
+    print("# rules, filters and a second interface in the pod's namespace")
     for program in ("iptables-nft", "iptables-legacy"):
-        for rule, is_told in [
-            ("-t nat -A OUTPUT -p tcp -j REDIRECT --to-ports 15001", True),
-            ("-A OUTPUT -d 192.0.2.1 -j DROP", True),
-            ("-P INPUT DROP", True),
-            ("-t nat -S", False),
+        for rule, code in [
+            ("-t nat -A OUTPUT -p tcp -j REDIRECT --to-ports 15001", "NetworkRules"),
+            ("-A OUTPUT -d 192.0.2.1 -j DROP", "NetworkRules"),
+            ("-P INPUT DROP", "NetworkRules"),
+            ("-A INPUT -p tcp --dport 80 -j ACCEPT", None),
+            ("-t nat -S", None),
         ]:
-            before = len(daemon.log.read_text())
-            Pod(make_network("bridge", f"{program} {rule}")).stop()
-            warned = f"{program} " in daemon.log.read_text()[before:]
-            check(f"{program} {rule}: {'a' if is_told else 'no'} warning", warned, is_told)
+            check_refusal(code, f"{program} {rule}")
+    check_refusal("NetworkRules", CLSACT, f"tc filter add dev eth0 ingress {FILTER}")
+    check_refusal("SecondNetwork", *AWKWARD)
     daemon.terminate()
+
+    print("# the same, with ALLOW_DIFFERENCES")
+    daemon = harness.serve(ALLOW_DIFFERENCES="NetworkRules")
+    check_refusal(None, "iptables-nft -P INPUT DROP")
+    check("with a warning", "NetworkRules: " in daemon.log.read_text())
+    daemon.terminate()
+
+
+def check_refusal(code: str | None, *prepare: str) -> None:
+    """A pod whose network has had these commands is refused with `code` and no VM, or starts."""
+    before, found = len(simulator("/requests?since=0")), None
+    try:
+        Pod(make_network("bridge", *prepare)).stop()
+    except CallFailed as refusal:
+        found = str(refusal).split(": ")[1]
+    is_bought = "vm.put" in (it["operation"] for it in simulator(f"/requests?since={before}"))
+    check(f"{prepare[-1]}: {code or 'starts'}", (found, is_bought), (code, not code))
 
 
 def conntrack() -> None:

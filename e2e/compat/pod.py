@@ -18,7 +18,10 @@ AWKWARD = [
     "ip address add 198.51.100.2/24 dev net1",
 ]
 SHAPES = [("bridge", []), ("point_to_point", []), ("neighbour", []), ("bridge", AWKWARD)]
-SUBNETS = {"POD_SUBNET_CIDRS": "10.244.0.0/16,10.96.0.0/12"}
+SHAPE_SETTINGS = {
+    "POD_SUBNET_CIDRS": "10.244.0.0/16,10.96.0.0/12",
+    "ALLOW_DIFFERENCES": "SecondNetwork",
+}
 
 
 def make_network(shape: str = "bridge", *prepare: str) -> Json:

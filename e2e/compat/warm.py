@@ -11,7 +11,7 @@ from common.support import Json, simulator, until
 from common.wire import CallFailed, Connection, field
 from harness import check
 
-from pod import SHAPES, SUBNETS, Pod, make_network
+from pod import SHAPE_SETTINGS, SHAPES, Pod, make_network
 
 METADATA = "169.254.169.254"
 AGENT = "grpc.AgentService"
@@ -65,7 +65,7 @@ def view(pod: Pod, has_route: bool) -> Json:
 @contextmanager
 def on_a_warm_vm(network: Json) -> Iterator[Pod]:
     # At Azure's pace, so that the guest's own waits are in proportion to the daemon's.
-    daemon = harness.serve(WARM_VMS="1", TIME_SCALE="1", **SUBNETS)
+    daemon = harness.serve(WARM_VMS="1", TIME_SCALE="1", **SHAPE_SETTINGS)
     daemon.wait_for("is ready")
     pod = Pod(network)
     daemon.wait_for("a warm start")
@@ -78,7 +78,7 @@ def on_a_warm_vm(network: Json) -> Iterator[Pod]:
 
 def compare(network: Json, has_route: bool = True) -> None:
     """Gives one pod network to a cold VM and then to a warm one."""
-    daemon = harness.serve(**SUBNETS)
+    daemon = harness.serve(**SHAPE_SETTINGS)
     pod = Pod(network)
     cold = view(pod, has_route)
     pod.stop()
