@@ -2,7 +2,9 @@
 
 import json
 from collections import Counter
+from pathlib import Path
 
+import node
 from common import stage
 from common.case import ClusterCase
 from common.chart import CAPACITY, SYSTEM
@@ -10,6 +12,7 @@ from common.support import TIMEOUT, Json, azure_resources, logs, run, simulator,
 
 import cluster
 
+RUNTIME_CLASS = "peerpod"
 BUSYBOX = "registry.test/busybox:latest"
 # Serves the pod's name on port 80, and ends at once on SIGTERM.
 SERVE = "trap exit TERM; hostname >/tmp/index.html; httpd -h /tmp; echo serving; sleep 1d & wait"
@@ -20,9 +23,60 @@ def container(script: str = SERVE, name: str = "app", **fields: Json) -> Json:
 
 
 def peer_pod(app: Json = None, **fields: Json) -> Json:
-    """A pod's spec, as upstream's webhook would leave it."""
-    app = (app or container()) | {"resources": {"limits": {CAPACITY: 1}}}
-    return {"runtimeClassName": "kata-remote", "containers": [app], **fields}
+    return {"runtimeClassName": RUNTIME_CLASS, "containers": [app or container()], **fields}
+
+
+def mounts(**paths: str) -> list[Json]:
+    return [{"name": name, "mountPath": path} for name, path in paths.items()]
+
+
+def node_directory(namespace: str) -> Path:
+    """A directory on the node for this namespace's volumes. Its file `note` begins as "old"."""
+    directory = Path("/run/volumes", namespace)
+    if not directory.exists():
+        directory.mkdir(parents=True)
+        (directory / "note").write_text("old")
+    return directory
+
+
+def claim_spec(namespace: str, device: str | None = None) -> Json:
+    return {
+        "accessModes": ["ReadWriteOnce"],
+        "storageClassName": namespace,
+        "volumeMode": "Block" if device else "Filesystem",
+        "resources": {"requests": {"storage": "1Mi"}},
+    }
+
+
+def local_volume(namespace: str, device: str | None = None) -> None:
+    """Stands in for a driver that mounts on the node. It and its class have the namespace's name."""
+    spec = claim_spec(namespace, device)
+    here = {"key": "kubernetes.io/hostname", "operator": "In", "values": [node.NAME]}
+    spec["capacity"] = spec.pop("resources")["requests"]
+    spec["local"] = {"path": device or str(node_directory(namespace))}
+    spec["nodeAffinity"] = {"required": {"nodeSelectorTerms": [{"matchExpressions": [here]}]}}
+    cluster.api.create("/api/v1/persistentvolumes", namespace, spec=spec)
+
+
+def claim(namespace: str, device: str | None = None) -> str:
+    """Makes a local volume and a claim for it, and returns the claim's name."""
+    local_volume(namespace, device)
+    claims = f"/api/v1/namespaces/{namespace}/persistentvolumeclaims"
+    cluster.api.create(claims, "data", spec=claim_spec(namespace, device))
+    return "data"
+
+
+def quota(namespace: str, most: int) -> None:
+    """Makes the ResourceQuota `vms`, and waits until it is in force."""
+    quotas = f"/api/v1/namespaces/{namespace}/resourcequotas"
+    cluster.api.create(quotas, "vms", spec={"hard": {f"requests.{CAPACITY}": most}})
+    until(
+        "the quota has been counted", lambda: cluster.api.get(f"{quotas}/vms")["status"].get("used")
+    )
+
+
+def codes(events: list[Json]) -> set[str]:
+    return {it["metadata"].get("annotations", {}).get("peerpod-azure/code") for it in events}
 
 
 class Case(ClusterCase):
@@ -50,7 +104,9 @@ class Case(ClusterCase):
             )
         )
         simulator("/guests/condition", "PUT", {"condition": "healthy"})
-        self.kubectl("delete", "deployments,jobs,pods", "--all", f"--timeout={TIMEOUT}s")
+        self.kubectl(
+            "delete", "deployments,statefulsets,jobs,pods", "--all", f"--timeout={TIMEOUT}s"
+        )
         self.await_one_vm_for_each_pod()
 
     def await_pool(self) -> None:
@@ -70,7 +126,9 @@ class Case(ClusterCase):
         return run("kubectl", f"--namespace={self.namespace}", *arguments, stdin=stdin)
 
     def apply(self, kind: str, name: str, **fields: Json) -> None:
-        version = {"Deployment": "apps/v1", "Job": "batch/v1"}.get(kind, "v1")
+        version = {"Deployment": "apps/v1", "StatefulSet": "apps/v1", "Job": "batch/v1"}.get(
+            kind, "v1"
+        )
         manifest = {"apiVersion": version, "kind": kind, "metadata": {"name": name}, **fields}
         self.kubectl("apply", "--filename=-", stdin=json.dumps(manifest))
 
