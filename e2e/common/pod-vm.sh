@@ -17,6 +17,9 @@ wait_for_socket() {
     until [ -S "$1" ]; do sleep 0.1; done
 }
 
+# As under systemd, so that one container's mounts can reach another.
+mount --make-rshared /
+
 mkdir /run/peerpod
 echo '{"auths": {}}' >/run/peerpod/auth.json
 [ ! -e /opt/bin/allow-all.rego ] || cp /opt/bin/allow-all.rego /run/peerpod/policy.rego

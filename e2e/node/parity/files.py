@@ -1,0 +1,182 @@
+"""Volumes that start: emptyDirs, ConfigMaps, Secrets, tokens and read-only mounts."""
+
+from collections.abc import Sequence
+
+import node
+from case import claim, container, mounts, node_directory
+from common.support import Json
+
+import cluster
+
+from .model import Cases, Differs, Pair, Same, sh
+from .pod import Pod
+
+TOKEN = "/var/run/secrets/kubernetes.io/serviceaccount/token"
+SECRET, NEW_SECRET = "b2xk", "bmV3"  # "old" and "new"
+
+
+def propagating(mode: str) -> Json:
+    return {"name": "disk", "mountPath": "/propagating", "mountPropagation": mode}
+
+
+def every_kind_of_volume(pod: Pod) -> Json:
+    for name in ("flat", "nested", "twice"):
+        pod.create("configmaps", name, data={"colour": "old", "removed": "here"})
+    pod.create("secrets", "login", data={"password": SECRET})
+    host = node_directory(pod.namespace)
+    labels = {"path": "labels", "fieldRef": {"fieldPath": "metadata.labels"}}
+    volumes: Json = {
+        "disk": {"emptyDir": {}},
+        "memory": {"emptyDir": {"medium": "Memory", "sizeLimit": "16Mi"}},
+        "flat": {"configMap": {"name": "flat"}},
+        "nested": {
+            "configMap": {"name": "nested", "items": [{"key": "colour", "path": "in/colour"}]}
+        },
+        "twice": {"configMap": {"name": "twice"}},
+        "login": {"secret": {"secretName": "login", "defaultMode": 0o440}},
+        "token": {"projected": {"sources": [{"serviceAccountToken": {"path": "in/token"}}]}},
+        "downward": {"downwardAPI": {"items": [labels]}},
+        "host": {"hostPath": {"path": str(host)}},
+        "claim": {"persistentVolumeClaim": {"claimName": claim(pod.namespace)}},
+    }
+    whole = [
+        {"name": name, "mountPath": f"/{name}", "readOnly": name in ("host", "claim")}
+        for name in volumes
+    ]
+    parts = [
+        {"name": "disk", "mountPath": "/part/note", "subPath": "note"},
+        {"name": "twice", "mountPath": "/part/colour", "subPath": "colour"},
+    ]
+    mounter = container(
+        "exec sleep 1d",
+        "mounter",
+        volumeMounts=[propagating("Bidirectional")],
+        securityContext={"privileged": True},
+    )
+    prepare = "echo prepared | tee /disk/note >/memory/note"
+    shared = mounts(disk="/disk", memory="/memory")
+    return {
+        "initContainers": [container(prepare, "init", volumeMounts=shared)],
+        "containers": [
+            container(volumeMounts=[*whole, *parts, propagating("HostToContainer")]),
+            mounter,
+        ],
+        "volumes": [{"name": name, **source} for name, source in volumes.items()],
+        "securityContext": {"fsGroup": 2000},
+    }
+
+
+def update(pods: Sequence[Pod]) -> None:
+    """Changes every source."""
+    changed = {"colour": "new", "removed": None, "added": "here"}
+    for pod in pods:
+        (node_directory(pod.namespace) / "note").write_text("new")
+        for name in ("flat", "nested", "twice"):
+            cluster.api.patch(f"{pod.scope}/configmaps/{name}", data=changed)
+        cluster.api.patch(f"{pod.scope}/secrets/login", data={"password": NEW_SECRET})
+    settle(pods, "updated")
+
+
+def rotate_tokens(pods: Sequence[Pod]) -> None:
+    """A token lasts ten minutes at the least, but a new kubelet asks for new ones at once."""
+    for pod in pods:
+        pod.sh(f"cp {TOKEN} /tmp/token; test -s /token/in/token")
+    node.restart("kubelet")
+    settle(pods, "rotated")
+
+
+def settle(pods: Sequence[Pod], state: str) -> None:
+    """A changed label makes kubelet write the volumes again. The second comes after them all."""
+    for label in (f"{state}-1", f"{state}-2"):
+        for pod in pods:
+            cluster.api.patch(pod.path, metadata={"labels": {"state": label}})
+        for pod in pods:
+            pod.expect(sh(f"grep -c {label} /downward/labels"), "1")
+
+
+def neighbours_mount(pod: Pod) -> str:
+    """What one container sees of a file system that another has mounted."""
+    inner = "/propagating/inner"
+    pod.sh(f"mkdir -p {inner} && mount -t tmpfs x {inner} && echo seen >{inner}/note", "mounter")
+    try:
+        return pod.sh(read(f"{inner}/note"))
+    finally:
+        pod.sh(f"umount {inner}", "mounter")
+
+
+def read(path: str) -> str:
+    return f"cat {path} 2>/dev/null || echo missing"
+
+
+FILES: Cases = [
+    Same("emptydir", sh("cat /disk/note"), "prepared"),
+    Same("emptydir-in-memory", sh("cat /memory/note"), "prepared"),
+    Differs(
+        "memory-size-limit",
+        sh("dd if=/dev/zero of=/memory/x bs=1M count=20; du -m /memory/x | cut -f1; rm /memory/x"),
+        runc="16",
+        peer="20",
+    ),
+    Differs(
+        "emptydir-subpath",
+        sh("cat /part/note 2>/dev/null || stat -c %F /part/note"),
+        runc="prepared",
+        peer="directory",
+        warning="EmptyDirSubPath",
+    ),
+    Same("mount-propagation", neighbours_mount, "seen"),
+    Differs(
+        "privileged", sh("ls /dev | grep -c loop-control || true", "mounter"), runc="1", peer="0"
+    ),
+    Same("configmap", sh("cat /flat/colour /nested/in/colour /part/colour"), "oldoldold"),
+    Same("secret", sh("cat /login/password"), "old"),
+    Same(
+        "modes-and-fsgroup", sh("stat -Lc '%n %a %u %g' /disk /memory /flat/colour /login/password")
+    ),
+    Same("downward-api", sh("grep app /downward/labels"), 'app="web"'),
+    Same("read-only-mounts", sh("cat /host/note /claim/note"), "oldold"),
+    Same(
+        "read-only-mounts-take-no-writes",
+        sh("touch /host/x /claim/x /flat/x /login/x 2>&1 | grep -c Read-only"),
+        "4",
+    ),
+    Same("configmap-update", sh("cat /flat/colour /flat/added"), "newhere", after=update),
+    Same("secret-update", sh("cat /login/password"), "new", after=update),
+    Same("subpath-keeps-its-content", sh("cat /part/colour"), "old", after=update),
+    Differs("read-only-copy", sh("cat /host/note"), "new", "old", after=update),
+    Differs("whole-and-subpath", sh("cat /twice/colour"), "new", "old", after=update),
+    Differs(
+        "removed-key", sh("ls /flat | xargs"), "added colour", "added colour removed", after=update
+    ),
+    Differs(
+        "earlier-versions",
+        sh("cat /login/..2*/password"),
+        runc="new",
+        peer="oldnew",
+        after=update,
+    ),
+    Differs(
+        "nested-item",
+        sh(read("/nested/in/colour")),
+        runc="new",
+        peer="missing",
+        warning="NestedItems",
+        after=update,
+    ),
+    Same(
+        "token-rotation",
+        sh(f"test -s {TOKEN} && ! cmp -s {TOKEN} /tmp/token && echo new"),
+        "new",
+        after=rotate_tokens,
+    ),
+    Differs(
+        "nested-token",
+        sh("test -s /token/in/token && echo there || echo missing"),
+        runc="there",
+        peer="missing",
+        warning="NestedItems",
+        after=rotate_tokens,
+    ),
+]
+
+PAIRS = [Pair("Files", every_kind_of_volume, FILES)]
