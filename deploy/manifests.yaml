@@ -44,14 +44,14 @@ rules:
   # Advertise the capacity and the condition, and name their owner. The sweep lists nodes.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, list, patch]
+    verbs: [get, list, watch, patch]
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]
-  # Find a sandbox's pod. The sweep lists the pods of deleted nodes.
+  # Read a sandbox's pod, and follow those of the node. The sweep lists the pods of deleted nodes.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list]
+    verbs: [get, list, watch]
   # Tell which of a pod's claims are direct volumes.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
@@ -197,7 +197,7 @@ spec:
         # No ports are declared: on the host network they become host ports, and the new pod of a
         # rollout could never be scheduled beside the old one.
         - name: daemon
-          image: REGISTRY/peerpod-azure:0.2.0
+          image: REGISTRY/peerpod-azure:0.3.0
           imagePullPolicy: IfNotPresent
           command: [peerpod-azure, serve]
           envFrom:
@@ -328,7 +328,7 @@ spec:
           value: /run/peerpod/relay.sock
         - name: LOG_FORMAT
           value: text
-        image: REGISTRY/peerpod-azure:0.2.0
+        image: REGISTRY/peerpod-azure:0.3.0
         imagePullPolicy: IfNotPresent
         name: relay
         resources:
@@ -400,7 +400,7 @@ spec:
           value: /run/peerpod/relay.sock
         - name: LOG_FORMAT
           value: text
-        image: REGISTRY/peerpod-azure:0.2.0
+        image: REGISTRY/peerpod-azure:0.3.0
         imagePullPolicy: IfNotPresent
         name: relay
         resources:

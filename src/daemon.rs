@@ -162,6 +162,9 @@ impl Daemon {
         let monitor = Arc::new(Monitor::new(for_monitor, preflight_requests).await);
         let (server, listener) = rpc::Server::bind(&config.socket, sandboxes.clone()).await?;
         monitor.publish();
+        if let Some(cluster) = cluster.clone().map(Arc::new) {
+            tasks.restarting("cluster_view", Until::Drain, &cluster, Cluster::keep_view);
+        }
         tasks.vital("hypervisor_socket", listener);
         tasks.vital("outcomes", monitor.clone().listen(reported));
         tasks.restarting("pool", Until::Drain, &pool, Pool::maintain);

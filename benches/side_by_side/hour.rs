@@ -20,6 +20,7 @@ const PODS_PER_NODE: usize = 10;
 /// Answers as a cluster would in which all is well, and `sweeper` holds the sweep's Lease.
 async fn cluster(sweeper: &str) -> Kubernetes {
     let cluster = Kubernetes::start().await;
+    cluster.allow_watches();
     let node = |number| json!({"metadata": {"name": format!("node-{number}"), "uid": "uid"}});
     let nodes = Value::from_iter((1..=NODES).map(node));
     cluster.answer("/api/v1/nodes", 200, json!({"metadata": {}, "items": nodes}));

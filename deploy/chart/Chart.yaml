@@ -3,5 +3,5 @@ name: peerpod-azure
 description: Gives each Kata peer pod its own Azure confidential VM
 type: application
 # deploy/render copies both from Cargo.toml.
-version: 0.2.0
-appVersion: 0.2.0
+version: 0.3.0
+appVersion: 0.3.0

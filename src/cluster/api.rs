@@ -95,7 +95,7 @@ impl Api {
         Objects(kube::Api::all_with(self.client.clone(), kind))
     }
 
-    /// The body of a GET that is not of an object, such as a log.
+    /// The body of a GET that is not of an object.
     pub async fn text(&self, path: &str) -> kube::Result<String> {
         let request = http::Request::get(path).body(Vec::new()).map_err(kube::Error::HttpError)?;
         self.client.request_text(request).await

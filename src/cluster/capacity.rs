@@ -13,27 +13,29 @@ use tracing::{info, warn};
 
 use super::api::Feature;
 use super::node::{Condition, Node};
-use super::pod::PodObject;
-use super::{Cluster, Error, NodeReport};
+use super::pod_object::PodObject;
+use super::view::Snapshot;
+use super::{Cluster, Error, Standing};
 use crate::clock;
+use crate::pod::VM_RESOURCE;
 use crate::printable::{one_line, shorten};
 use crate::problem::Problem;
 
-pub(super) const RESOURCE: &str = crate::pod::VM_RESOURCE;
 pub(super) const OWNER: &str = "kata.peerpods.io/caa-owner";
 pub(super) const CONDITION: &str = "PeerPodsReady";
+/// Without a watch. It is also the least time before the daemon undoes what another has written over
+/// its own write, so that two daemons that overlap do not race.
 const CHECK_EVERY: Duration = Duration::from_secs(20);
 const MAX_MESSAGE: usize = 2048;
 
-/// All that a daemon tells the cluster about its node.
-#[derive(Clone, Default, PartialEq, Eq)]
-pub struct Standing {
-    pub problem: Option<Problem>,
-    pub report: NodeReport,
-}
-
 /// A capacity, and how the API server spells it: 1000 is `1k`.
 type Advertised = Option<(u32, String)>;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Written {
+    Nothing,
+    Something,
+}
 
 impl Cluster {
     /// Keeps the Node and its Lease up to date, and puts the capacity back whenever something else
@@ -47,14 +49,15 @@ impl Cluster {
 
     async fn keep_node(&self, mut standing: watch::Receiver<Standing>) -> Infallible {
         let (mut advertised, mut is_failing) = (None, false);
+        let mut view = self.view.0.subscribe();
         loop {
             let told = standing.borrow().clone();
+            view.mark_unchanged();
             let outcome = self.update_node(&told, &mut advertised).await;
-            self.is_cordoned.lock().get_or_insert(false);
             match &outcome {
                 Err(error) if error.is_forbidden() => self.api.report(Feature::Condition, error),
                 Err(error) if !is_failing => {
-                    warn!("cannot advertise {RESOURCE}, and will keep trying: {error}");
+                    warn!("cannot advertise {VM_RESOURCE}, and will keep trying: {error}");
                 }
                 _ => {}
             }
@@ -64,34 +67,62 @@ impl Cluster {
                 now.problem != told.problem
                     || now.problem.is_some() && now.report.pods != told.report.pods
             };
+            let next_check = async {
+                let is_settled = matches!(outcome, Ok(Written::Nothing));
+                if is_settled && view.borrow().is_node_watched {
+                    let _ = view.changed().await;
+                } else {
+                    clock::sleep(clock::jittered(CHECK_EVERY)).await;
+                }
+            };
             tokio::select! {
-                () = clock::sleep(clock::jittered(CHECK_EVERY)) => {}
+                () = next_check => {}
                 Ok(_) = standing.wait_for(has_changed) => {}
             }
         }
     }
 
-    async fn update_node(&self, told: &Standing, advertised: &mut Advertised) -> Result<(), Error> {
-        let node = self.api.all::<Node>().get(&self.options.node_name).await?;
-        *self.is_cordoned.lock() = Some(node.spec.unschedulable);
-        *self.node_uid.lock() = node.metadata.uid.clone();
+    async fn update_node(
+        &self,
+        told: &Standing,
+        advertised: &mut Advertised,
+    ) -> Result<Written, Error> {
+        let node = self.own_node().await?;
+        let mut written = Written::Nothing;
         if let Some(limit) = self.options.limit {
             let wanted = match told.problem {
                 Some(_) => limit.min(self.in_use().await.unwrap_or(told.report.pods as u32)),
                 None => limit,
             };
-            let found = node.status.capacity.get(RESOURCE).cloned();
+            let found = node.status.capacity.get(VM_RESOURCE).cloned();
             if found.is_none() || *advertised != found.map(|text| (wanted, text)) {
                 *advertised = self.set_capacity(wanted).await?;
+                written = Written::Something;
             }
         }
-        self.set_condition(&node, told.problem.as_ref()).await
+        Ok(written.max(self.set_condition(&node, told.problem.as_ref()).await?))
+    }
+
+    async fn own_node(&self) -> Result<Node, Error> {
+        let watched = |view: &Snapshot| view.node.clone().filter(|_| view.is_node_watched);
+        if let Some(node) = watched(&self.view.0.borrow()) {
+            return Ok(node);
+        }
+        let node = self.api.all::<Node>().get(&self.options.node_name).await;
+        self.view.note_node(node.as_ref().ok().cloned());
+        node
     }
 
     /// What the pods that are bound to this node have requested, started or not.
     async fn in_use(&self) -> Result<u32, Error> {
+        let held = |view: &Snapshot| view.pods.values().map(|pod| pod.vms_held).collect();
+        let watched =
+            Some(self.view.0.borrow()).filter(|it| it.are_pods_watched).map(|it| held(&it));
         let ours = format!("spec.nodeName={}", self.options.node_name);
-        let counts = self.api.all().list(&ours, |pod: PodObject| pod.vms_held()).await?;
+        let counts: Vec<u32> = match watched {
+            Some(counts) => counts,
+            None => self.api.all().list(&ours, |pod: PodObject| pod.vms_held()).await?,
+        };
         Ok(counts.into_iter().fold(0, u32::saturating_add))
     }
 
@@ -109,13 +140,17 @@ impl Cluster {
             }
         }
 
-        let patch = json!({"status": {"capacity": {RESOURCE: capacity.to_string()}}});
+        let patch = json!({"status": {"capacity": {VM_RESOURCE: capacity.to_string()}}});
         let mut node = nodes.patch_status(name, patch).await?;
-        info!(limit = capacity, "advertised {RESOURCE}");
-        Ok(node.status.capacity.remove(RESOURCE).map(|text| (capacity, text)))
+        info!(limit = capacity, "advertised {VM_RESOURCE}");
+        Ok(node.status.capacity.remove(VM_RESOURCE).map(|text| (capacity, text)))
     }
 
-    async fn set_condition(&self, node: &Node, problem: Option<&Problem>) -> Result<(), Error> {
+    async fn set_condition(
+        &self,
+        node: &Node,
+        problem: Option<&Problem>,
+    ) -> Result<Written, Error> {
         let (status, reason, message) = match problem {
             Some(problem) => ("False", problem.reason.name(), &*problem.message),
             None => ("True", "Ready", "peerpod-azure can start peer pods"),
@@ -123,7 +158,7 @@ impl Cluster {
         let message = shorten(&one_line(message), MAX_MESSAGE);
         let same_status = node.condition(CONDITION).filter(|it| it.status == status);
         if same_status.is_some_and(|it| it.reason == reason && it.message == message) {
-            return Ok(());
+            return Ok(Written::Nothing);
         }
         let since = same_status.and_then(|it| it.last_transition_time);
         let condition = Condition {
@@ -134,13 +169,14 @@ impl Cluster {
             last_transition_time: Some(since.unwrap_or_else(Timestamp::now)),
         };
         let patch = json!({"status": {"conditions": [condition]}});
-        self.api.all::<Node>().patch_status(&self.options.node_name, patch).await.map(drop)
+        self.api.all::<Node>().patch_status(&self.options.node_name, patch).await?;
+        Ok(Written::Something)
     }
 
     /// For a daemon that is about to exit: an earlier one may have left the node open to pods.
     pub async fn report_failed_start(&self, problem: &Problem) {
         let report = async {
-            let node = self.api.all::<Node>().get(&self.options.node_name).await?;
+            let node = self.own_node().await?;
             // Any other capacity may be that of upstream's daemon, which is still serving.
             let was_ready = node.condition(CONDITION).is_some_and(|it| it.status == "True");
             if let Some(limit) = self.options.limit.filter(|_| was_ready) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::node::Node;
 use super::objects::checked;
-use super::pod::PodObject;
+use super::pod_object::PodObject;
 use super::{Cluster, Error};
 use crate::pod::PodName;
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1;
 use kube::Resource;
-use kube::api::{ListParams, ObjectMeta};
+use kube::api::{ListParams, LogParams, ObjectMeta};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -15,8 +15,8 @@ use super::{Cluster, Error};
 
 const LABEL: &str = "app.kubernetes.io/name=peerpod-azure";
 /// Kubernetes cuts what is over the bytes from the newest lines, so the lines must run out first.
-const MAX_LOG_LINES: usize = 2000;
-const MAX_LOG_BYTES: usize = 2 << 20;
+const MAX_LOG_LINES: i64 = 2000;
+const MAX_LOG_BYTES: i64 = 2 << 20;
 
 /// The daemons' environment, and the text of their profiles file.
 #[derive(Clone, Default)]
@@ -35,6 +35,7 @@ pub struct OwnPod {
     status: Value,
 }
 view_of!(OwnPod, v1::Pod);
+impl kube::api::Log for OwnPod {}
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -141,19 +142,21 @@ impl Cluster {
 
     /// The end of the pod's log or, with `previous`, of that from before its last restart.
     pub async fn log_of(&self, pod: &OwnPod, previous: bool) -> Result<String, Error> {
-        let container = checked(pod.spec.containers.first().map_or("", |it| &it.name))?;
-        let limits = format!("tailLines={MAX_LOG_LINES}&limitBytes={MAX_LOG_BYTES}");
-        self.below(pod, &format!("/log?container={container}&previous={previous}&{limits}")).await
+        let params = LogParams {
+            container: pod.spec.containers.first().map(|it| it.name.clone()),
+            previous,
+            tail_lines: Some(MAX_LOG_LINES),
+            limit_bytes: Some(MAX_LOG_BYTES),
+            ..LogParams::default()
+        };
+        let (pods, name) = (self.api.within::<OwnPod>(pod.namespace())?, checked(pod.name())?);
+        pods.answer("GET", &format!("{name}/log"), pods.0.logs(name, &params)).await
     }
 
     /// A scrape, through the API server.
     pub async fn metrics_of(&self, pod: &OwnPod) -> Result<String, Error> {
-        self.below(pod, &format!(":{}/proxy/metrics", pod.metrics_port())).await
-    }
-
-    async fn below(&self, pod: &OwnPod, suffix: &str) -> Result<String, Error> {
         let pods = self.api.within::<OwnPod>(pod.namespace())?;
-        let tail = format!("{}{suffix}", checked(pod.name())?);
+        let tail = format!("{}:{}/proxy/metrics", checked(pod.name())?, pod.metrics_port());
         pods.answer("GET", &tail, self.api.text(&format!("{}/{tail}", pods.0.resource_url()))).await
     }
 }

@@ -16,8 +16,9 @@ use tracing::{debug, warn};
 use super::api::Feature;
 use super::lease::is_held;
 use super::relay_report::RelayReport;
-use super::{Cluster, Error, Standing, legacy_relay};
+use super::{Cluster, Error, legacy_relay};
 use crate::clock;
+use crate::problem::Problem;
 
 const ANNOTATION: &str = "peerpod-azure/status";
 const RENEW_EVERY: Duration = Duration::from_secs(60);
@@ -42,6 +43,13 @@ pub struct NodeReport {
     pub stuck_deletions: usize,
     /// What is wrong, but stops no pod from starting.
     pub warnings: Vec<String>,
+}
+
+/// All that a daemon tells the cluster about its node.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Standing {
+    pub problem: Option<Problem>,
+    pub report: NodeReport,
 }
 
 /// A report as it was found.
@@ -69,7 +77,7 @@ impl Cluster {
         loop {
             let told = standing.borrow().report.clone();
             // The Node owns the Lease, so that the two go together.
-            let Some(node_uid) = self.node_uid.lock().clone() else {
+            let Some(node_uid) = self.node_uid() else {
                 clock::sleep(Duration::from_secs(1)).await;
                 continue;
             };
@@ -97,7 +105,7 @@ impl Cluster {
 
     /// Says what a daemon leaves behind, since a start may have finished while it shut down.
     pub async fn file_last_report(&self, report: &NodeReport) {
-        let Some(node_uid) = self.node_uid.lock().clone() else { return };
+        let Some(node_uid) = self.node_uid() else { return };
         if let Ok(Err(error)) =
             timeout(LAST_REPORT_LIMIT, self.file_report(report, &node_uid)).await
         {
@@ -110,6 +118,8 @@ impl Cluster {
         let name = Some(format!("peerpod-azure.node.{node}")).filter(|it| it.len() <= MAX_NAME);
         let name = name.unwrap_or_else(|| format!("peerpod-azure.node.{node_uid}"));
         let lease = json!({
+            "apiVersion": "coordination.k8s.io/v1",
+            "kind": "Lease",
             "metadata": {
                 "name": name,
                 "labels": {"app.kubernetes.io/name": "peerpod-azure"},
@@ -122,12 +132,6 @@ impl Cluster {
                 "renewTime": format!("{:.6}", Timestamp::now()),
             },
         });
-        let leases = self.own_leases()?;
-        match leases.patch(&name, lease.clone()).await {
-            Err(error) if error.is_not_found() => {
-                leases.create(&serde_json::from_value(lease).unwrap_or_default()).await.map(drop)
-            }
-            outcome => outcome.map(drop),
-        }
+        self.own_leases()?.apply(&name, lease).await.map(drop)
     }
 }

@@ -83,6 +83,12 @@ impl<K: Resource + Clone + Debug + DeserializeOwned> Objects<K> {
         self.answer("PATCH", name, self.0.patch(checked(name)?, &params, &patch)).await
     }
 
+    /// Makes the object, or sets these fields of it whoever has set them before.
+    pub async fn apply(&self, name: &str, object: Value) -> Result<K, Error> {
+        let (params, patch) = (PatchParams::apply("peerpod-azure").force(), Patch::Apply(object));
+        self.answer("PATCH", name, self.0.patch(checked(name)?, &params, &patch)).await
+    }
+
     /// A strategic patch, which leaves others' conditions alone.
     pub async fn patch_status(&self, name: &str, patch: Value) -> Result<K, Error> {
         let (params, patch) = (PatchParams::default(), Patch::Strategic(patch));

@@ -1,15 +1,9 @@
 //! The Pod object behind a sandbox.
 
-use k8s_openapi::api::core::v1;
-use kube::api::ObjectMeta;
-use serde::Deserialize;
-
-use super::objects::view_of;
-use super::{Cluster, Error};
-use crate::pod::{Manifest, Metadata, PodName, Reference, Spec};
-
-/// On a mirror Pod: the UID by which kubelet knows the static pod.
-const MIRROR: &str = "kubernetes.io/config.mirror";
+use super::client::Cluster;
+use super::error::Error;
+use super::pod_object::{Listing, PodObject};
+use crate::pod::{Manifest, PodName, Reference, Spec};
 
 /// One pod, told from its namesakes by its UID. It holds nothing secret, so it can be journalled.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,61 +29,6 @@ impl Pod {
     }
 }
 
-/// What the API server holds under a pod's name.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Listing {
-    /// Nothing, or a Pod that has ended and will not run again.
-    Absent,
-    Pod {
-        uid: String,
-    },
-    /// The mirror of a static pod.
-    Mirror,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-pub(super) struct PodObject {
-    metadata: ObjectMeta,
-    #[serde(default)]
-    spec: Spec,
-    #[serde(default)]
-    status: Status,
-}
-view_of!(PodObject, v1::Pod);
-
-impl PodObject {
-    pub fn name(&self) -> PodName {
-        let ObjectMeta { namespace, name, .. } = self.metadata.clone();
-        PodName { namespace: namespace.unwrap_or_default(), name: name.unwrap_or_default() }
-    }
-
-    pub fn has_ended(&self) -> bool {
-        matches!(&*self.status.phase, "Succeeded" | "Failed")
-    }
-
-    /// How much of the node's capacity it holds, as the scheduler counts.
-    pub fn vms_held(&self) -> u32 {
-        if self.has_ended() { 0 } else { self.spec.vms_counted() }
-    }
-
-    /// A RuntimeClass can have any name, so any counts.
-    pub fn may_be_peer_pod(&self) -> bool {
-        !self.has_ended() && (self.spec.runtime_class_name.is_some() || self.vms_held() > 0)
-    }
-
-    pub fn into_manifest(self) -> Manifest {
-        let labels = self.metadata.labels.unwrap_or_default();
-        let annotations = self.metadata.annotations.unwrap_or_default();
-        Manifest { metadata: Metadata { labels, annotations }, spec: self.spec }
-    }
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct Status {
-    phase: String,
-}
-
 impl Cluster {
     /// The pod of that name, provided that it is bound to this node.
     pub async fn pod(&self, name: &PodName) -> Result<(Pod, Manifest), Error> {
@@ -106,7 +45,7 @@ impl Cluster {
         let account = spec.service_account_name.as_deref().unwrap_or("default");
         let pod = Pod {
             name: name.clone(),
-            static_uid: static_uid(metadata),
+            static_uid: object.static_uid(),
             object_uid: metadata.uid.clone().unwrap_or_default(),
             images: spec.all_containers().filter_map(|container| container.image.clone()).collect(),
             service_account: account.to_owned(),
@@ -129,18 +68,23 @@ impl Cluster {
         Ok(pods.into_iter().flatten().map(|pod| *pod).collect())
     }
 
-    /// An error proves nothing about the pod.
-    pub async fn look_up(&self, name: &PodName) -> Result<Listing, Error> {
+    /// What there is under the name of the pod with that `uid`. An error proves nothing about it.
+    ///
+    /// The view answers only that the pod is still there. That it is not takes a read.
+    pub async fn look_up(&self, name: &PodName, uid: Option<&str>) -> Result<Listing, Error> {
+        let seen = self.view.0.borrow().pods.get(name).map(|it| it.listing.clone());
+        let is_still_there = |listing: &Listing| match listing {
+            Listing::Pod { uid: found } => uid.is_none_or(|uid| uid == found),
+            Listing::Mirror => true,
+            Listing::Absent => false,
+        };
+        if let Some(listing) = seen.filter(is_still_there) {
+            return Ok(listing);
+        }
         match self.api.within::<PodObject>(&name.namespace)?.identify(&name.name).await {
-            Ok((_, pod)) if static_uid(&pod.metadata).is_some() => Ok(Listing::Mirror),
-            Ok((_, pod)) if pod.has_ended() => Ok(Listing::Absent),
-            Ok((uid, _)) => Ok(Listing::Pod { uid }),
+            Ok((_, pod)) => Ok(pod.listing()),
             Err(error) if error.proves_absence() => Ok(Listing::Absent),
             Err(error) => Err(error),
         }
     }
-}
-
-fn static_uid(metadata: &ObjectMeta) -> Option<String> {
-    metadata.annotations.as_ref()?.get(MIRROR).cloned()
 }

@@ -5,12 +5,13 @@ use std::collections::HashMap;
 use k8s_openapi::api::coordination::v1::Lease;
 use serde::Serialize;
 
-use super::capacity::{CONDITION, RESOURCE};
+use super::capacity::CONDITION;
 use super::failures::{self, Failure};
 use super::node::Node;
 use super::node_report::Filed;
 use super::relay_report::RelayReport;
 use super::{Cluster, Error, OwnPod};
+use crate::pod::VM_RESOURCE;
 
 #[derive(Serialize)]
 pub struct Status {
@@ -91,7 +92,7 @@ fn describe(node: &Node, filed: Option<Filed>, daemon: Option<&OwnPod>) -> Optio
         _ => ("Ready", String::new()),
     };
     let report = filed.filter(|filed| filed.is_current).map(|filed| filed.report);
-    let (report, capacity) = (report.as_ref(), node.status.capacity.get(RESOURCE));
+    let (report, capacity) = (report.as_ref(), node.status.capacity.get(VM_RESOURCE));
     let relays = report.map(|it| it.relays.clone()).unwrap_or_default();
     Some(NodeStatus {
         name: node.metadata.name.clone()?,

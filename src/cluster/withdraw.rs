@@ -7,11 +7,12 @@ use kube::api::ObjectMeta;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::capacity::{CONDITION, OWNER, RESOURCE};
+use super::capacity::{CONDITION, OWNER};
 use super::node::Node;
 use super::node_report::Filed;
 use super::objects::view_of;
 use super::{Cluster, Error, lease, legacy_relay};
+use crate::pod::VM_RESOURCE;
 
 const DAEMON_SET: &str = "peerpod-azure";
 const AT_ONCE: usize = 20;
@@ -64,8 +65,8 @@ impl Cluster {
                 json!({"annotations": {OWNER: null}, "labels": {legacy_relay::LABEL: null}});
             nodes.patch(name, json!({"metadata": metadata})).await?;
             let status = json!({
-                "capacity": {RESOURCE: null},
-                "allocatable": {RESOURCE: null},
+                "capacity": {VM_RESOURCE: null},
+                "allocatable": {VM_RESOURCE: null},
                 "conditions": [{"type": CONDITION, "$patch": "delete"}],
             });
             nodes.patch_status(name, json!({"status": status})).await.map(drop)

@@ -6,7 +6,6 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, Visitor};
-use serde_json::Value;
 
 /// The keys that we read, as the cloud provider spells them. Any other is ignored.
 pub const KEYS: [&str; 13] = [
@@ -59,53 +58,30 @@ impl CloudFile {
     }
 }
 
+/// JSON is YAML too. Scalars are read as text, so that a name such as 007 or 1e3 stays as it was written.
 fn entries(text: &str) -> Result<Vec<(&'static str, String)>, String> {
-    let json_error = match serde_json::from_str::<Entries<Value>>(text) {
-        Ok(Entries(entries)) => return entries.into_iter().map(json_scalar).collect(),
-        Err(error) => error,
-    };
-    // YAML scalars are read as text, so that a name such as 007 or 1e3 stays as it was written.
-    // As in the cloud provider, this also lets JSON with a trailing comma through.
-    match serde_saphyr::from_str::<Entries<Option<String>>>(text) {
-        Ok(Entries(entries)) => {
-            Ok(entries.into_iter().map(|(key, value)| (key, value.unwrap_or_default())).collect())
-        }
-        // Only the position is told: both parsers' own messages may quote a secret.
-        Err(_) if text.trim_start().starts_with('{') => Err(format!(
-            "a JSON object, but it is malformed at line {}, column {}",
-            json_error.line(),
-            json_error.column()
-        )),
-        Err(error) => Err(match error.location() {
-            Some(at) => format!(
-                "a JSON object or one YAML mapping, but it is malformed at line {}, column {}",
-                at.line(),
-                at.column()
-            ),
-            None => "a JSON object or one YAML mapping".into(),
-        }),
-    }
-}
-
-fn json_scalar((key, value): (&'static str, Value)) -> Result<(&'static str, String), String> {
-    match value {
-        Value::String(text) => Ok((key, text)),
-        Value::Null => Ok((key, String::new())),
-        Value::Bool(_) | Value::Number(_) => Ok((key, value.to_string())),
-        Value::Array(_) | Value::Object(_) => Err(format!("a single value for {key}")),
-    }
+    // Only the position is told: the parser's own message may quote a secret.
+    let Entries(entries) = serde_saphyr::from_str(text).map_err(|error| {
+        let place =
+            error.location().map(|at| format!(" at line {}, column {}", at.line(), at.column()));
+        format!(
+            "a JSON object or one YAML mapping, but it is malformed{}",
+            place.unwrap_or_default()
+        )
+    })?;
+    Ok(entries)
 }
 
 /// The known keys of a mapping, in order and with any repeats.
-struct Entries<V>(Vec<(&'static str, V)>);
+struct Entries(Vec<(&'static str, String)>);
 
-impl<'de, V: Deserialize<'de>> Deserialize<'de> for Entries<V> {
+impl<'de> Deserialize<'de> for Entries {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_map(Self(Vec::new()))
     }
 }
 
-impl<'de, V: Deserialize<'de>> Visitor<'de> for Entries<V> {
+impl<'de> Visitor<'de> for Entries {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -121,7 +97,9 @@ impl<'de, V: Deserialize<'de>> Visitor<'de> for Entries<V> {
                 return Err(serde::de::Error::custom("malformed key"));
             }
             match KEYS.iter().find(|key| key.eq_ignore_ascii_case(name)) {
-                Some(key) => self.0.push((key, map.next_value()?)),
+                Some(key) => {
+                    self.0.push((key, map.next_value::<Option<String>>()?.unwrap_or_default()))
+                }
                 None => drop(map.next_value::<IgnoredAny>()?),
             }
         }

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
+use super::retired;
+use super::setting::settings;
 use super::table::ALL;
-use super::{retired, settings};
 
 /// What Kubernetes, Terraform and Azure's own tools set.
 const OTHERS: [&str; 5] = ["KUBERNETES_", "ARM_", "AZURE_CORE_", "AZURE_DEFAULTS_", "AZUREPS_"];

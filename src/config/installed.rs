@@ -1,24 +1,12 @@
-//! The settings that are installed in a cluster, as a person's command may use and show them.
+//! The settings that are installed in a cluster, as a bug report may show them.
 
 use serde_json::{Value, json};
 
 use super::profiles_file::{self, Node};
-use super::setting::{Kind, Setting};
-use super::table::*;
-use super::{HIDDEN, settings};
+use super::reader::HIDDEN;
+use super::setting::{Kind, Setting, settings};
+use super::table::ALL;
 use crate::cluster::Settings;
-
-/// The login is the caller's own, and no cluster may say where its token is sent. Files, logs and
-/// pace are the node's.
-pub(super) fn values<'a>(
-    installed: &'a Settings,
-    setting: &Setting,
-) -> impl Iterator<Item = (&'static str, &'a String)> {
-    let is_local = settings(&[LOGIN, PROCESS]).any(|it| it == setting) && *setting != CLOUD
-        || setting.names_file();
-    let names = setting.variables.iter().filter(move |_| !is_local);
-    names.filter_map(|&name| Some((name, installed.variables.get(name)?)))
-}
 
 /// For a bug report. A variable that is no setting may hold a password, as HTTPS_PROXY can.
 pub fn without_secrets(installed: &Settings) -> Value {

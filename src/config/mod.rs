@@ -36,7 +36,7 @@ use account::{Runner, account};
 use cloud_file::CloudFile;
 use process::{process, socket_path};
 use reader::Reader;
-use setting::{Group, Kind};
+use setting::{Group, Kind, settings};
 use table::*;
 
 /// The settings of one command.
@@ -67,10 +67,6 @@ pub fn load<C: Config>(input: Input) -> Result<(C, Vec<Origin>), Invalid> {
 pub fn flag_takes_value(name: &str) -> Option<bool> {
     let setting = settings(ALL).find(|setting| setting.flag == Some(name))?;
     Some(setting.kind != Kind::Switch)
-}
-
-fn settings(groups: &[Group]) -> impl Iterator<Item = &setting::Setting> {
-    groups.iter().flat_map(|group| group.settings)
 }
 
 /// `serve`.

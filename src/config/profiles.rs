@@ -6,7 +6,7 @@ use super::account::Runner;
 use super::ignored::nearest_setting;
 use super::profiles_file::{self, Node};
 use super::reader::{Origin, Reader, Source, read_file};
-use super::setting::Setting;
+use super::setting::{Kind, Scope, Setting, settings};
 use super::table::*;
 use super::text::{self, Parsed};
 use super::{node, vms};
@@ -108,16 +108,16 @@ pub fn from_file(r: &mut Reader, runner: Runner) -> Vec<Named> {
     let mut names = HashSet::new();
     let mut profiles = Vec::new();
     for (index, entry) in entries.into_iter().enumerate() {
-        let Entry { name, namespaces, mut settings, mut problems } = Entry::read(entry);
+        let Entry { name, namespaces, settings: mut values, mut problems } = Entry::read(entry);
         // Those files are the node's.
-        for setting in super::settings(ALL).filter(|it| is_installed && it.names_file()) {
-            settings.remove(&setting.name());
+        for setting in settings(ALL).filter(|it| is_installed && it.kind == Kind::Path) {
+            values.remove(&setting.name());
         }
         let subject = name.clone().unwrap_or_else(|| format!("number {}", index + 1));
         if !names.insert(subject.to_ascii_lowercase()) {
             problems.push("its name is repeated: expected a name of its own".to_owned());
         }
-        let mut overlaid = r.overlaid(settings);
+        let mut overlaid = r.overlaid(values);
         let options = own(&mut overlaid, runner);
         let (origins, its_own) = overlaid.into_findings_beyond(r);
         for problem in problems.into_iter().chain(its_own) {
@@ -206,13 +206,11 @@ impl Entry {
     fn add_setting(&mut self, key: &str, value: Node) -> Parsed<()> {
         let is_named =
             |it: &&Setting| it.variables.iter().any(|name| name.eq_ignore_ascii_case(key.trim()));
-        let setting = super::settings(ALL).find(is_named).ok_or_else(|| {
+        let setting = settings(ALL).find(is_named).ok_or_else(|| {
             let hint = nearest_setting(key).map(|right| format!("; did you mean {right}?"));
             format!("the name of a setting{}", hint.unwrap_or_default())
         })?;
-        let mut allowed =
-            super::settings(&[NETWORK, VM, TENANTS, WARM, GUEST, TLS]).chain([&EXTERNAL_NETWORK]);
-        if *setting == REGION || !allowed.any(|it| it == setting) {
+        if setting.scope != Scope::Profile {
             return Err(
                 "it in the daemon's own settings, since it is the same for every pod".into()
             );

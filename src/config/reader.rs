@@ -8,9 +8,7 @@ use std::io::Read;
 use std::path::Path;
 
 use super::cloud_file::CloudFile;
-use super::installed;
-use super::setting::{Kind, Setting};
-use super::table::{IMAGE_ID, IMAGE_PLAN, TAGS, ZONE, ZONES};
+use super::setting::{Kind, Merge, Scope, Setting};
 use super::text::{self, Parsed};
 use crate::cluster;
 
@@ -258,18 +256,15 @@ impl Reader {
         self.variable(name).or_else(|| present(self.input.installed.variables.get(name)?))
     }
 
-    /// A profile's value replaces the daemon's, even an empty one. Only its tags are added.
+    /// A profile's value replaces the daemon's, even an empty one.
     fn find(&mut self, setting: &Setting) -> Option<(String, Source)> {
-        let sets = |setting: &Setting| self.overlay.contains_key(&setting.name());
-        // The daemon's purchase plan is that of its own image.
-        let has_other_image = *setting == IMAGE_PLAN && sets(&IMAGE_ID) && !sets(&IMAGE_PLAN);
-        if has_other_image || *setting == ZONE && sets(&ZONES) {
-            return None;
-        }
         let Some(mut text) = self.overlay.get(&setting.name()).cloned() else {
-            return self.in_layers(setting);
+            return match setting.merge {
+                Merge::VoidedBy(other) if self.overlay.contains_key(other) => None,
+                _ => self.in_layers(setting),
+            };
         };
-        if *setting == TAGS
+        if setting.merge == Merge::AllAdd
             && let Some((daemons, _)) = self.in_layers(setting)
         {
             text = Vec::from_iter(text::items(&daemons).chain(text::items(&text))).join(",");
@@ -284,7 +279,8 @@ impl Reader {
         let flag = setting.flag.and_then(|flag| {
             let values = self.input.flags.get(flag)?.iter().filter_map(|v| present(v));
             let mut values: Vec<_> = values.collect();
-            let text = if setting.kind == Kind::Growing && !values.is_empty() {
+            let flags_add = matches!(setting.merge, Merge::FlagsAdd | Merge::AllAdd);
+            let text = if flags_add && !values.is_empty() {
                 let lists = variable.iter().map(|(list, _)| list).chain(&values);
                 let items: Vec<_> = lists.flat_map(|list| text::items(list)).collect();
                 items.join(",")
@@ -312,8 +308,12 @@ impl Reader {
     }
 
     fn in_cluster(&mut self, setting: &Setting) -> Option<(String, Source)> {
-        let values = installed::values(&self.input.installed, setting);
-        let values = values.filter_map(|(name, text)| Some((name, present(text)?))).collect();
+        if setting.scope == Scope::Process || setting.kind == Kind::Path {
+            return None;
+        }
+        let installed = &self.input.installed.variables;
+        let value = |&name: &&'static str| Some((name, present(installed.get(name)?)?));
+        let values = setting.variables.iter().filter_map(value).collect();
         Some((self.agreed(values)?.1, Source::Cluster))
     }
 

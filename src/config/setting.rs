@@ -9,6 +9,10 @@ pub struct Group {
     pub settings: &'static [Setting],
 }
 
+pub fn settings(groups: &[Group]) -> impl Iterator<Item = &Setting> {
+    groups.iter().flat_map(|group| group.settings)
+}
+
 /// One setting. It has a variable, a flag or both.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Setting {
@@ -19,6 +23,8 @@ pub struct Setting {
     pub key: Option<&'static str>,
     pub default: Option<&'static str>,
     pub kind: Kind,
+    pub scope: Scope,
+    pub merge: Merge,
     pub help: &'static str,
 }
 
@@ -30,15 +36,34 @@ pub enum Kind {
     Secret,
     /// A boolean. Its flag alone means true.
     Switch,
-    /// A list to which each flag adds, on top of the variable's items.
-    Growing,
+    /// A path. Each machine has its own files, so it is never taken from the cluster.
+    Path,
+}
+
+/// Where a setting may be given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// To one process. No cluster may say where a person's token is sent, or what is logged.
+    Process,
+    /// For all pods. A person's command may take it from the cluster.
+    Daemon,
+    /// The same, or in a profile.
+    Profile,
+}
+
+/// What becomes of a value when a higher layer has one too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Merge {
+    Replaced,
+    /// A list to which each flag adds. A profile's replaces it.
+    FlagsAdd,
+    /// A list to which flags and a profile add.
+    AllAdd,
+    /// It is also void in a profile that sets the setting of this name, which it belongs to.
+    VoidedBy(&'static str),
 }
 
 impl Setting {
-    pub(super) fn names_file(&self) -> bool {
-        self.kind == Kind::Value("PATH")
-    }
-
     /// The name by which messages and the manual know it.
     pub fn name(&self) -> String {
         match self.variables.first() {
@@ -65,18 +90,19 @@ impl Setting {
                 .require_equals(true)
                 .default_missing_value("true"),
             Kind::Secret => arg.value_name("SECRET").allow_hyphen_values(true),
-            Kind::Growing => arg.value_name("LIST"),
+            Kind::Path => arg.value_name("PATH"),
             Kind::Value(placeholder) => arg.value_name(placeholder).allow_negative_numbers(true),
         })
     }
 }
 
 /// Declares groups of settings, and `ALL`, which lists them. A setting's doc comment is its help.
-macro_rules! settings {
+macro_rules! table {
     ($($group:ident $heading:literal {
         $(
             #[doc = $help:literal]
-            $name:ident: $kind:expr
+            $name:ident: $kind:expr, $scope:ident
+            $(, merge $merge:expr)?
             $(, env $($variable:literal)|+)?
             $(, flag $flag:literal)?
             $(, key $key:literal)?
@@ -89,17 +115,21 @@ macro_rules! settings {
                 #[doc = $help]
                 pub const $name: Setting = Setting {
                     variables: &[$($($variable),+)?],
-                    flag: settings!(@option $($flag)?),
-                    key: settings!(@option $($key)?),
-                    default: settings!(@option $($default)?),
+                    flag: table!(@option $($flag)?),
+                    key: table!(@option $($key)?),
+                    default: table!(@option $($default)?),
                     kind: $kind,
+                    scope: $scope,
+                    merge: table!(@merge $($merge)?),
                     help: $help.trim_ascii(),
                 };
             )+
         )+
         pub const ALL: &[Group] = &[$($group),+];
     };
+    (@merge) => { Replaced };
+    (@merge $merge:expr) => { $merge };
     (@option) => { None };
     (@option $value:literal) => { Some($value) };
 }
-pub(super) use settings;
+pub(super) use table;

@@ -8,6 +8,8 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
+use jiff::SignedDuration;
+
 /// On failure, the words that complete "expected ...".
 pub type Parsed<T> = Result<T, String>;
 
@@ -63,56 +65,19 @@ pub fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
     })
 }
 
-/// A duration in Go's syntax, such as `90s`, `1.5h` or `1h 30m`.
+/// A duration such as `90s`, `1.5h` or `1h 30m`.
 pub fn duration(text: &str) -> Parsed<Duration> {
     // Go's own limit. It also keeps "now plus a duration" from overflowing.
-    const LONGEST: u128 = i64::MAX as u128;
-    let expected = || "a duration such as 90s, 5m or 1h30m (units: ns, us, ms, s, m, h)".to_owned();
-    let numeric = |c: char| c.is_ascii_digit() || c == '.';
-
-    let mut rest = text.strip_prefix('+').unwrap_or(text);
-    if rest == "0" {
-        return Ok(Duration::ZERO);
+    const LONGEST: SignedDuration = SignedDuration::from_nanos(i64::MAX);
+    match (text.parse::<u64>(), text.to_ascii_lowercase().parse::<SignedDuration>()) {
+        (Ok(0), _) => Ok(Duration::ZERO),
+        (Ok(number), _) => Err(format!("a duration with a unit, such as {number}s or {number}m")),
+        (_, Ok(duration)) if duration > LONGEST => Err("a duration of under 292 years".into()),
+        (_, duration) => duration.and_then(Duration::try_from).map_err(|_| {
+            "a duration such as 90s, 1.5h or 1h30m (units, largest first: h, m, s, ms, us, ns)"
+                .into()
+        }),
     }
-    if rest.is_empty() {
-        return Err(expected());
-    }
-    if rest.bytes().all(|b| b.is_ascii_digit()) {
-        return Err(format!("a duration with a unit, such as {rest}s or {rest}m"));
-    }
-    let mut total = 0_u128;
-    while !rest.is_empty() {
-        let (number, tail) = rest.split_at(rest.find(|c| !numeric(c)).unwrap_or(rest.len()));
-        let (unit, tail) = tail.split_at(tail.find(numeric).unwrap_or(tail.len()));
-        total = total.saturating_add(nanoseconds(number, unit.trim()).ok_or_else(expected)?);
-        rest = tail;
-    }
-    u64::try_from(total)
-        .ok()
-        .filter(|_| total <= LONGEST)
-        .map(Duration::from_nanos)
-        .ok_or_else(|| "a duration of under 292 years".into())
-}
-
-fn nanoseconds(number: &str, unit: &str) -> Option<u128> {
-    let unit: u128 = match unit.to_ascii_lowercase().as_str() {
-        "ns" => 1,
-        "us" | "µs" | "μs" => 1_000,
-        "ms" => 1_000_000,
-        "s" => 1_000_000_000,
-        "m" => 60_000_000_000,
-        "h" => 3_600_000_000_000,
-        _ => return None,
-    };
-    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-    if fraction.contains('.') {
-        return None;
-    }
-    // Further digits are below a nanosecond even in hours.
-    let fraction = fraction.get(..15).unwrap_or(fraction);
-    let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
-    let scale = 10_u128.pow(u32::try_from(fraction.len()).ok()?);
-    Some(digits.saturating_mul(unit) / scale)
 }
 
 /// A region's programmatic name, from that or from its display name: `East US 2` is `eastus2`.
@@ -231,16 +196,15 @@ mod tests {
     }
 
     #[test]
-    fn durations_are_gos() {
+    fn a_duration_has_units_and_no_sign_but_plus() {
         for (typed, millis) in [
             ("0", 0),
             ("90s", 90_000),
             ("1h30m", 5_400_000),
             ("1.5h", 5_400_000),
             ("1H 30 M", 5_400_000),
-            (".5s", 500),
-            ("+2.s", 2000),
-            ("1000µs2000000ns4ms", 7),
+            ("+0.5s", 500),
+            ("4ms1000µs2000000ns", 7),
         ] {
             assert_eq!(duration(typed), Ok(Duration::from_millis(millis)), "{typed}");
         }

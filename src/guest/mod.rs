@@ -4,6 +4,7 @@
 mod certificates;
 mod forwarder;
 mod initdata;
+mod sandbox;
 mod tls;
 mod user_data;
 mod warm;
@@ -14,6 +15,7 @@ mod tests;
 use std::net::Ipv4Addr;
 
 pub use initdata::{Initdata, Invalid as InvalidInitdata};
+pub use sandbox::Sandbox;
 pub use tls::{CipherSuite, Tls, TlsError, TlsSettings, TlsVersion};
 pub use user_data::TooLarge;
 pub use warm::{claim, placeholder_network};
@@ -69,18 +71,6 @@ impl Options {
         };
         provision(self, sandbox).map(drop)
     }
-}
-
-/// One attempt to give a pod a VM.
-#[derive(Clone, Copy, Debug)]
-pub struct Sandbox<'a> {
-    pub vm_name: &'a str,
-    pub pod: &'a PodName,
-    pub network: &'a PodNetwork,
-    pub vni: u32,
-    /// The pod's own.
-    pub initdata: Option<&'a Initdata>,
-    pub auth_json: Option<&'a Secret>,
 }
 
 /// What goes to the VM, and what it takes to talk to that VM.

@@ -22,6 +22,10 @@ impl Absence {
         Self { uid, grace, since: None }
     }
 
+    pub fn uid(&self) -> Option<&str> {
+        self.uid.as_deref()
+    }
+
     /// Takes in an answer, and returns whether the pod has now been gone for the grace period.
     pub fn observe(&mut self, listing: &Listing, netns_is_gone: bool) -> bool {
         // A record from before static pods were told apart has the mirror's UID.

@@ -58,7 +58,7 @@ impl Liveness<'_> {
                 }
             }
         }
-        let listing = self.cluster?.look_up(&sandbox.pod).await;
+        let listing = self.cluster?.look_up(&sandbox.pod, absence.uid()).await;
         let listing =
             listing.inspect_err(|error| debug!("cannot look the Pod up: {error}")).ok()?;
         absence.observe(&listing, netns_is_gone).then_some("its Pod has been deleted")

@@ -12,6 +12,7 @@ mod inspect;
 mod netfilter;
 mod netlink;
 pub mod netns;
+mod options;
 mod probe;
 mod redirect;
 mod reserved;
@@ -30,6 +31,7 @@ use tokio::sync::Mutex;
 pub use differences::Differences;
 pub use error::{Error, Flaw};
 pub use netns::Netns;
+pub use options::{MAX_VNI, Options};
 pub use probe::check;
 pub use reserved::Reserved;
 pub use trial::trial;
@@ -38,21 +40,6 @@ use crate::pod::PodNetwork;
 use netlink::Netlink;
 use reserved::Reservations;
 use survey::Found;
-
-/// VNIs have 24 bits.
-pub const MAX_VNI: u32 = (1 << 24) - 1;
-
-#[derive(Clone, Debug)]
-pub struct Options {
-    /// The UDP port, the same at both ends.
-    pub port: u16,
-    /// At most [`MAX_VNI`].
-    pub min_vni: u32,
-    /// The node's interface that VMs send to. By default, the one with the default route.
-    pub host_interface: Option<String>,
-    /// Extra destinations for the VM to route through the pod's default gateway.
-    pub pod_subnets: Vec<Ipv4Net>,
-}
 
 /// What a pod's namespace holds.
 pub struct Inspection {

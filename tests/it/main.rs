@@ -35,6 +35,7 @@ mod sweep;
 mod tls;
 mod tunnel_upkeep;
 mod upgrade;
+mod view;
 mod vm_options;
 mod volumes;
 mod warm;

@@ -25,14 +25,14 @@ rules:
   # Advertise the capacity and the condition, and name their owner. The sweep lists nodes.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, list, patch]
+    verbs: [get, list, watch, patch]
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]
-  # Find a sandbox's pod. The sweep lists the pods of deleted nodes.
+  # Read a sandbox's pod, and follow those of the node. The sweep lists the pods of deleted nodes.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list]
+    verbs: [get, list, watch]
   # Tell which of a pod's claims are direct volumes.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]

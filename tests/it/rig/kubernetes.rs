@@ -9,6 +9,7 @@ use http::{Method, StatusCode, Uri};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
+use super::watches::Watches;
 use super::{eventually, file};
 
 pub const CLUSTER_UID: &str = "uid-of-kube-system";
@@ -25,6 +26,7 @@ struct State {
     /// The answers to GET, by path.
     answers: HashMap<String, (StatusCode, Value)>,
     requests: Vec<(Method, String, Value)>,
+    watches: Watches,
 }
 
 fn object(name: &str) -> Value {
@@ -43,8 +45,12 @@ fn pod_path(name: &str) -> String {
 }
 
 impl State {
-    fn answer(&mut self, method: Method, path: &str, body: &str) -> Response {
+    fn answer(&mut self, method: Method, uri: &Uri, body: &str) -> Response {
+        let path = uri.path();
         self.requests.push((method, path.into(), serde_json::from_str(body).unwrap_or_default()));
+        if let Some(answer) = self.watches.answer(uri.query().unwrap_or_default(), &self.answers) {
+            return answer;
+        }
         match self.answers.get(path) {
             Some((status, body)) => (*status, Json(body)).into_response(),
             None if path.contains("/peerpods") || path.contains("/events") => {
@@ -60,7 +66,7 @@ impl Kubernetes {
         let state = Arc::<Mutex<State>>::default();
         let shared = Arc::clone(&state);
         let answer = async move |method: Method, uri: Uri, body: String| {
-            shared.lock().answer(method, uri.path(), &body)
+            shared.lock().answer(method, &uri, &body)
         };
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let server = format!("http://{}", listener.local_addr().unwrap());
@@ -83,7 +89,16 @@ impl Kubernetes {
 
     /// From now on, `path` gets this answer.
     pub fn answer(&self, path: &str, status: u16, body: Value) {
-        self.state.lock().answers.insert(path.into(), (status.try_into().unwrap(), body));
+        let State { answers, watches, .. } = &mut *self.state.lock();
+        match answers.insert(path.into(), (status.try_into().unwrap(), body.clone())) {
+            _ if status == 200 => watches.tell(path, "MODIFIED", body),
+            Some((StatusCode::OK, before)) => watches.tell(path, "DELETED", before),
+            _ => {}
+        }
+    }
+
+    pub fn allow_watches(&self) {
+        self.state.lock().watches.are_allowed = true;
     }
 
     pub fn answer_for_pod(&self, name: &str, status: u16, body: Value) {

@@ -32,6 +32,7 @@ mod process;
 mod shim;
 mod sim;
 mod wait;
+mod watches;
 
 use std::fmt::Debug;
 use std::process::{Command, Stdio};
