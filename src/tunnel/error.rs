@@ -78,7 +78,8 @@ impl Error {
 impl Flaw {
     pub fn fix(&self) -> &'static str {
         match self {
-            Self::NotAbsolute | Self::NodesOwn => "a peer pod cannot use hostNetwork",
+            Self::NotAbsolute => "the container runtime must give the whole path",
+            Self::NodesOwn => "a peer pod cannot use hostNetwork",
             Self::Missing | Self::NotANamespace => {
                 "mount the node's /run/netns into the daemon's container, with HostToContainer \
                  propagation"

@@ -99,6 +99,10 @@ impl Netns {
 }
 
 fn open(path: &Path) -> Result<File, Error> {
+    // The shim sends none for a pod with hostNetwork.
+    if path.as_os_str().is_empty() {
+        return Err(Flaw::NodesOwn.at(path));
+    }
     if !path.is_absolute() {
         return Err(Flaw::NotAbsolute.at(path));
     }
@@ -135,7 +139,7 @@ mod tests {
         File::create(&file).unwrap();
         nix::unistd::mkfifo(&fifo, Mode::S_IRWXU).unwrap();
         for (path, expected) in [
-            ("".into(), Flaw::NotAbsolute),
+            ("".into(), Flaw::NodesOwn),
             ("netns/pod".into(), Flaw::NotAbsolute),
             (dir.path().join("absent"), Flaw::Missing),
             (file.join("below"), Flaw::Missing),
