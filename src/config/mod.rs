@@ -2,6 +2,7 @@
 
 mod account;
 mod cloud_file;
+mod ids;
 mod ignored;
 mod installed;
 mod node;
@@ -23,12 +24,12 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub use ids::{VIRTUAL_NETWORK, resource_id};
 pub use ignored::ignored;
 pub use installed::without_secrets;
 pub use process::Process;
 pub use reader::{HIDDEN, Input, Invalid, Origin, Source};
 pub use text::{clean, decode, duration, tags};
-pub use vms::{VIRTUAL_NETWORK, resource_id};
 
 use crate::azure::{self, Account, ResourceId};
 use crate::{cluster, profile, sandbox, telemetry, tunnel};

@@ -1,9 +1,9 @@
 //! The optional parts of a VM, some of which rule others out.
 
+use super::ids::resource_id;
 use super::reader::Reader;
 use super::table::*;
 use super::text::{self, Parsed};
-use super::vms::resource_id;
 use crate::azure::{Plan, ResourceId, Spot};
 
 pub fn spot(text: &str) -> Parsed<Spot> {

@@ -3,15 +3,14 @@
 use std::os::unix::fs::PermissionsExt;
 
 use super::account::{Runner, account, identifier};
+use super::ids::{SUBNET, VIRTUAL_NETWORK, resource_id};
 use super::reader::{Reader, Source, read_file};
 use super::ssh;
 use super::table::*;
-use super::text::{self, Parsed};
+use super::text;
 use super::vm_extras::{capacity_reservation, encryption_set, plan, spot, trusted_launch};
 use crate::azure::{self, Image, ResourceId};
 
-pub const VIRTUAL_NETWORK: &str = "Microsoft.Network/virtualNetworks";
-const SUBNET: &str = "Microsoft.Network/virtualNetworks/subnets";
 const SECURITY_GROUP: &str = "Microsoft.Network/networkSecurityGroups";
 const BACKEND_POOL: &str = "Microsoft.Network/loadBalancers/backendAddressPools";
 const APPLICATION_GROUP: &str = "Microsoft.Network/applicationSecurityGroups";
@@ -88,28 +87,6 @@ pub fn cluster_name(r: &mut Reader) -> Option<String> {
         let name = fits.then(|| text.to_owned());
         name.ok_or("a tag's value: one line of at most 256 characters")
     })
-}
-
-/// The id of a resource of `kind`, such as `Microsoft.Network/routeTables`.
-pub fn resource_id(text: &str, kind: &str) -> Parsed<ResourceId> {
-    let text = text::clean(text);
-    // Copied from the portal's address bar, or selected by a double click, it lacks its first slash.
-    let id = format!("/{}", text.trim_start_matches('/')).parse::<ResourceId>();
-    let placed =
-        |id: &ResourceId| id.is_within("/subscriptions") && id.segment("resourceGroups").is_some();
-    match id.ok().filter(placed) {
-        Some(id) if id.is_a(kind) => Ok(id),
-        Some(id) if kind == SUBNET && id.is_a(VIRTUAL_NETWORK) => {
-            Err("a subnet's id, but this is a virtual network's: add /subnets/NAME".into())
-        }
-        _ => {
-            let (provider, types) = kind.split_once('/').unwrap_or_default();
-            let path = types.replace('/', "/NAME/");
-            Err(format!(
-                "an id such as /subscriptions/…/resourceGroups/…/providers/{provider}/{path}/NAME"
-            ))
-        }
-    }
 }
 
 /// The subnet that a flag or a variable names.

@@ -10,9 +10,6 @@ use std::path::Path;
 /// Outside the table: `sim` has a rule of its own.
 const SIM: &str = "sim";
 
-/// Files that are still in a cycle.
-const KNOWN_CYCLES: &[&str] = &["cluster/", "config/", "guest/", "tunnel/"];
-
 type ModulePath = Vec<String>;
 
 #[derive(Default)]
@@ -248,9 +245,8 @@ fn no_file_of_the_daemon_is_in_an_import_cycle() {
     let sources = Crate::read();
     let mut cycles = sources.cycles();
     cycles.retain(|file, _| top_module(file) != SIM);
-    let is_known = |file: &str| KNOWN_CYCLES.iter().any(|known| file.starts_with(known));
-    let report = cycles.iter().filter(|(file, _)| !is_known(file));
-    let report = String::from_iter(report.map(|(file, back)| format!("{file} imports {back:?}\n")));
+    let report =
+        String::from_iter(cycles.iter().map(|(file, back)| format!("{file} imports {back:?}\n")));
     assert!(report.is_empty(), "these imports are in cycles:\n{report}");
 }
 
