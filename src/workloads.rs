@@ -113,10 +113,16 @@ fn collect(object: &Value, document: usize, workloads: &mut Vec<Workload>) -> Re
         object: shorten(&format!("{kind} {name}"), 200),
         cause: shorten(&cause, 400),
     };
+    // Taken for some other kind, a misspelt workload would pass unchecked.
+    let is_kind =
+        kind.starts_with(char::is_uppercase) && kind.chars().all(|c| c.is_ascii_alphanumeric());
+    if !is_kind || BUILT_IN.iter().any(|known| known.eq_ignore_ascii_case(kind) && *known != kind) {
+        return Err(invalid("its `kind` is misspelt".to_owned()));
+    }
     let templates = TEMPLATES.iter().filter_map(|place| object.pointer(place));
     let mut templates = (kind == "Pod").then_some(object).into_iter().chain(templates);
     let Some(template) = templates.find(|it| it["spec"]["containers"].is_array()) else {
-        if BUILT_IN.iter().any(|known| known.eq_ignore_ascii_case(kind)) && is_built_in(object) {
+        if BUILT_IN.contains(&kind) && is_built_in(object) {
             return Err(invalid("its pod has no list of `containers`".to_owned()));
         }
         return Ok(());
@@ -132,6 +138,14 @@ fn collect(object: &Value, document: usize, workloads: &mut Vec<Workload>) -> Re
         manifest.spec.volumes.push(volume.map_err(|error| invalid(error.to_string()))?);
     }
     let namespace = metadata["namespace"].as_str().map(str::trim).filter(|it| !it.is_empty());
+    if !name.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Err(invalid("its name has a space or a letter that is not ASCII".to_owned()));
+    }
+    // It chooses the profile.
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    if namespace.is_some_and(|it| !it.chars().all(is_plain)) {
+        return Err(invalid("its namespace must be small letters, digits and hyphens".to_owned()));
+    }
     let (kind, name, namespace) = (kind.to_owned(), name.to_owned(), namespace.map(str::to_owned));
     workloads.push(Workload { kind, name, namespace, manifest });
     Ok(())
@@ -187,11 +201,20 @@ mod tests {
     }
 
     #[test]
+    fn a_switch_is_read_as_kubectl_reads_it() {
+        let workloads = parse("{kind: Pod, spec: {hostPID: yes, containers: []}}").unwrap();
+        assert!(workloads[0].manifest.spec.host_pid);
+    }
+
+    #[test]
     fn what_cannot_be_read_is_named() {
         for (text, expected) in [
             ("kind: Service\n---\nKind: Pod", "document 2 has no `kind`"),
             ("{kind: Job, metadata: {name: a}, spec: {containers: []}}", "Job a is not valid"),
             ("{kind: Pod, spec: {containers: [{resources: {limits: {memory: 4GB}}}]}}", "\"4GB\""),
+            ("{kind: Statefulset}", "`kind` is misspelt"),
+            ("{kind: pod}", "`kind` is misspelt"),
+            ("{kind: Pod, metadata: {namespace: Shop}, spec: {containers: []}}", "its namespace"),
             ("kind: Pod\nspec: {}\nkind: Service", "line 3"),
             ("kind: Pod\nspec:\n  containers: [", "not YAML"),
         ] {
