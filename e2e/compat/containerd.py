@@ -45,7 +45,8 @@ def initdata(registry: Registry) -> str:
         location = "{registry.address}"
         insecure = true
     """
-    toml = f"algorithm = 'sha384'\nversion = '0.1.0'\n[data]\n'cdh.toml' = '''{hub}'''\n"
+    files = f"'aa.toml' = ''\n'cdh.toml' = '''{hub}'''\n"
+    toml = f"algorithm = 'sha384'\nversion = '0.1.0'\n[data]\n{files}"
     return base64.b64encode(gzip.compress(toml.encode())).decode()
 
 
