@@ -100,7 +100,7 @@ pub struct PodVolume {
     pub name: String,
     /// One entry, under the volume's kind. Kinds are not listed, so that a new one is noticed too.
     #[serde(flatten)]
-    pub source: BTreeMap<String, Source>,
+    source: BTreeMap<String, Source>,
 }
 
 /// The fields that we read, of any kind of volume.
@@ -109,11 +109,12 @@ pub struct PodVolume {
 pub struct Source {
     pub read_only: bool,
     pub claim_name: String,
+    pub driver: String,
     pub r#type: String,
     pub path: String,
     pub items: Vec<Source>,
-    /// The parts of a projected volume.
-    pub sources: Vec<BTreeMap<String, Source>>,
+    /// The parts of a projected volume. The API server writes null for none.
+    pub sources: Option<Vec<BTreeMap<String, Source>>>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -205,10 +206,14 @@ impl PodVolume {
         self.source.keys().next().map_or("emptyDir", String::as_str)
     }
 
+    pub fn settings(&self) -> Option<&Source> {
+        self.source.values().next()
+    }
+
     /// The name of its PersistentVolumeClaim, if it has one.
     pub fn claim(&self, pod: &str) -> Option<String> {
         match self.kind() {
-            "persistentVolumeClaim" => self.source.values().next().map(|it| it.claim_name.clone()),
+            "persistentVolumeClaim" => self.settings().map(|it| it.claim_name.clone()),
             "ephemeral" => Some(format!("{pod}-{}", self.name)),
             _ => None,
         }
@@ -221,6 +226,12 @@ mod tests {
 
     fn spec(yaml: &str) -> Spec {
         serde_saphyr::from_str(yaml).unwrap()
+    }
+
+    #[test]
+    fn the_one_null_that_the_api_server_writes_is_read() {
+        let json = r#"{"volumes": [{"name": "a", "projected": {"sources": null}}]}"#;
+        assert_eq!(serde_json::from_str::<Spec>(json).unwrap().volumes[0].kind(), "projected");
     }
 
     #[test]

@@ -260,12 +260,18 @@ fn check_lists_the_running_peer_pods_that_would_be_refused() {
         cluster.answer("/api/v1/pods", 200, list(pods));
 
         let check = sim.command(&["check", "--from-cluster", "--output=json"]);
-        let output = check.env("KUBECONFIG", &cluster.kubeconfig).output().await;
+        let check = check.env("KUBECONFIG", &cluster.kubeconfig);
+        let output = check.output().await;
         let result: Value = output.stdout.parse().expect(&output.stderr);
         let refused = result["refused_pods"].as_array().unwrap().iter();
         let refused =
             Value::from_iter(refused.map(|it| json!([it["name"], it["findings"][0]["code"]])));
         assert_eq!(refused, json!([["copied", "CopiedVolume"], ["encrypted", "EncryptedVolume"]]));
         assert_eq!(output.code, 1);
+
+        cluster.answer("/api/v1/pods", 200, list(json!([])));
+        assert_eq!(check.output().await.code, 0);
+        cluster.answer("/api/v1/pods", 403, json!({"status": "Failure", "code": 403}));
+        assert_eq!(check.output().await.code, 1);
     });
 }

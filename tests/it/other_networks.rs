@@ -51,6 +51,21 @@ async fn add_blackhole(inside: &Handle) {
     inside.route().add(hole.build()).execute().await.unwrap();
 }
 
+/// As `ip xfrm policy add dir out action block` does.
+fn add_blocking_ipsec_policy() {
+    const NEW_POLICY: u16 = 0x13;
+    let mut request = [0; 16 + 168];
+    let mut message = rtnetlink::packet_core::NetlinkBuffer::new(&mut request);
+    message.set_length(16 + 168);
+    message.set_message_type(NEW_POLICY);
+    message.set_flags(NLM_F_REQUEST);
+    let policy = message.payload_mut();
+    policy[40..42].copy_from_slice(&(nix::libc::AF_INET as u16).to_ne_bytes());
+    policy[160..162].copy_from_slice(&[1, 1]);
+    let socket = rtnetlink::sys::Socket::new(rtnetlink::sys::protocols::NETLINK_XFRM).unwrap();
+    socket.send(&request, 0).unwrap();
+}
+
 #[test]
 fn what_the_pod_would_run_past_is_refused_and_named() {
     let cases = [
@@ -59,6 +74,7 @@ fn what_the_pod_would_run_past_is_refused_and_named() {
         ("NetworkRules", "10.99.0.0/16 table 100"),
         ("NetworkRules", "10.99.0.0/16 prohibit"),
         ("NetworkRules", "10.9.0.0/16 (blackhole)"),
+        ("NetworkRules", "an IPsec policy"),
         ("NetworkRules", "u32 at priority 7"),
     ];
     rig::run_each(&cases, async |sim, &(code, named)| {
@@ -75,6 +91,7 @@ fn what_the_pod_would_run_past_is_refused_and_named() {
             2 => rule().table_id(100).action(RuleAction::ToTable).execute().await.unwrap(),
             3 => rule().action(RuleAction::Prohibit).execute().await.unwrap(),
             4 => add_blackhole(&inside).await,
+            5 => pod.inside(add_blocking_ipsec_policy),
             _ => add_filter(&inside, "clsact", 7, 0x0800).await,
         }
         let refusal = pod.create().await.unwrap_err();

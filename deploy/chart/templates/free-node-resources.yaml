@@ -31,6 +31,14 @@ spec:
     # Kubernetes derives those and the containers' requests from each other.
     - name: has-no-resources-of-its-own
       expression: "!has(object.spec.resources)"
+    # It would read 0.
+    - name: does-not-read-its-requests
+      expression: >-
+        !(object.spec.containers + object.spec.?initContainers.orValue([])).exists(c, c.?env.orValue([])
+          .exists(it, it.?valueFrom.?resourceFieldRef.?resource.orValue('').startsWith('requests.')))
+        && !object.spec.?volumes.orValue([]).exists(v, ([v] + v.?projected.?sources.orValue([]))
+          .exists(source, source.?downwardAPI.?items.orValue([])
+            .exists(it, it.?resourceFieldRef.?resource.orValue('').startsWith('requests.'))))
   {{- $resources := list (dict "name" "cpu" "scale" "1000.0" "unit" "m") (dict "name" "memory" "scale" "1.0" "unit" "") }}
   variables:
     - name: init

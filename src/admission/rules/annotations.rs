@@ -12,6 +12,11 @@ use crate::printable::shorten;
 const AGENT: &str = "io.katacontainers.config.agent.";
 /// The shim sends these to the agent in calls. The others go on a kernel's command line.
 const WORKING_AGENT_SETTINGS: [&str; 2] = ["policy", "kernel_modules"];
+/// With the values of Kata's remote configuration, which leave the pod's namespace to the tunnel.
+const NETWORK_SETTINGS: [(&str, &str); 2] = [
+    ("io.katacontainers.config.runtime.internetworking_model", "none"),
+    ("io.katacontainers.config.runtime.disable_new_netns", "true"),
+];
 
 pub fn invalid(pod: &Facts) -> Option<Objection> {
     let amounts = AMOUNTS.into_iter().filter_map(|key| {
@@ -24,8 +29,14 @@ pub fn invalid(pod: &Facts) -> Option<Objection> {
     let image = pod.passed.text(IMAGE).and_then(|id| id.parse::<Image>().err());
     let has_gpus = pod.passed.amount(GPUS) > 0 || pod.annotation(GPUS).is_some_and(|n| n != "0");
     let model = pod.annotation(GPU_MODEL).filter(|_| !has_gpus);
+    let network = NETWORK_SETTINGS
+        .into_iter()
+        .filter(|(key, needed)| pod.annotation(key).is_some_and(|own| own != *needed));
     let faults = (amounts.chain(moved))
         .chain(image.map(|error| format!("{IMAGE}: {error}")))
+        .chain(
+            network.map(|(key, _)| format!("{key} would have the shim change the pod's network")),
+        )
         .chain(model.map(|_| format!("{GPU_MODEL} gives the pod no GPU without {GPUS}")));
     let faults = Some(Vec::from_iter(faults)).filter(|all| !all.is_empty())?;
     objection(format!("the annotation {}", faults.join(", and ")), "correct it, or remove it")
@@ -37,11 +48,7 @@ pub fn dropped(pod: &Facts) -> Option<Objection> {
         None => false,
         Some(own) if TEXTS.contains(&key.as_str()) => pod.passed.text(key) != Some(own),
         Some(own) if AMOUNTS.contains(&key.as_str()) => {
-            // runtime-rs passes the limits on in place of the annotation.
-            let has_limits = pod.spec().is_some_and(|spec| {
-                *key != GPUS && ["cpu", "memory"].iter().any(|it| !spec.limit(it).is_zero())
-            });
-            !has_limits && amount(own).is_some_and(|own| pod.passed.amount(key) < own)
+            amount(own).is_some_and(|own| pod.passed.amount(key) < own)
         }
         Some(_) => key.starts_with(HYPERVISOR) && !INITDATA.contains(&key.as_str()),
     };

@@ -1,13 +1,15 @@
 //! Rules about what a pod asks of its node. None of the node is in the VM.
 
+use std::path::Path;
+
 use crate::admission::annotations::{GPU_RESOURCE, GPUS};
 use crate::admission::facts::Facts;
 use crate::admission::finding::{Objection, named, objection};
-use crate::pod::VM_RESOURCE;
+use crate::pod::{PodVolume, Source, VM_RESOURCE};
 
 const WORKING_RESOURCES: [&str; 4] = ["cpu", "memory", "ephemeral-storage", VM_RESOURCE];
-/// The types of `hostPath` that the shim leaves out of its copy.
-const SPECIAL_FILES: [&str; 3] = ["Socket", "CharDevice", "BlockDevice"];
+/// CSI drivers whose volume is a directory with a socket in it.
+const SOCKET_DRIVERS: [&str; 2] = ["csi.spiffe.io", "k8s.csi.datadoghq.com"];
 const APP_ARMOR_ANNOTATION: &str = "container.apparmor.security.beta.kubernetes.io/";
 
 pub fn host_namespace(pod: &Facts) -> Option<Objection> {
@@ -35,10 +37,8 @@ pub fn node_device(pod: &Facts) -> Option<Objection> {
             WORKING_RESOURCES.contains(&name.as_str()) || *name == GPU_RESOURCE && has_vm_gpus;
         !works && !amount.is_zero()
     });
-    let special_files = spec.mounts().filter_map(|(.., volume)| {
-        let kind = &volume.source.get("hostPath")?.r#type;
-        SPECIAL_FILES.contains(&kind.as_str()).then(|| format!("the {kind} {}", volume.name))
-    });
+    let special_files = spec.mounts().map(|(.., volume)| volume).filter(|it| is_special_file(it));
+    let special_files = special_files.map(|it| format!("the socket or device {}", it.name));
     let devices = named(
         (resources.map(|(name, _)| name.clone()))
             .chain(spec.resource_claims.iter().map(|it| format!("the resource claim {}", it.name)))
@@ -50,6 +50,18 @@ pub fn node_device(pod: &Facts) -> Option<Objection> {
             "remove that, or run this pod on the node. For a VM with GPUs, set the annotation {GPUS}"
         ),
     )
+}
+
+/// The shim leaves those out of its copy. A `hostPath` seldom has a type, so its path counts too.
+fn is_special_file(volume: &PodVolume) -> bool {
+    volume.settings().is_some_and(|Source { r#type, path, driver, .. }| match volume.kind() {
+        "hostPath" => {
+            ["Socket", "CharDevice", "BlockDevice"].contains(&r#type.as_str())
+                || Path::new(path).starts_with("/dev")
+                || Path::new(path).extension().is_some_and(|it| it == "sock" || it == "socket")
+        }
+        _ => SOCKET_DRIVERS.contains(&driver.as_str()),
+    })
 }
 
 /// `RuntimeDefault` shields the node's kernel, as the VM does. A pod's own profile may do more.

@@ -19,7 +19,7 @@ pub fn broken(pod: &Facts) -> Option<Objection> {
 pub fn copied(pod: &Facts) -> Option<Objection> {
     let storage = &pod.storage;
     let writable = pod.spec()?.mounts().filter(|(_, mount, volume)| {
-        !mount.read_only && !volume.source.values().any(|source| source.read_only)
+        !mount.read_only && !volume.settings().is_some_and(|it| it.read_only)
     });
     let copied = writable.map(|(.., volume)| volume).filter(|volume| {
         !WORKING_KINDS.contains(&volume.kind()) && !storage.direct.contains(&volume.name)
@@ -114,11 +114,11 @@ pub fn empty_dir_sub_path(pod: &Facts) -> Option<Objection> {
 
 pub fn nested_items(pod: &Facts) -> Option<Objection> {
     fn is_nested(source: &Source) -> bool {
-        let parts = source.sources.iter().flat_map(|part| part.values());
+        let parts = source.sources.iter().flatten().flat_map(|part| part.values());
         source.path.contains('/') || source.items.iter().chain(parts).any(is_nested)
     }
     let has_nested = |volume: &&PodVolume| {
-        WORKING_KINDS.contains(&volume.kind()) && volume.source.values().any(is_nested)
+        WORKING_KINDS.contains(&volume.kind()) && volume.settings().is_some_and(is_nested)
     };
     // Kubernetes never updates a sub-path.
     let whole = pod.spec()?.mounts().filter(|(_, mount, _)| !mount.has_sub_path());

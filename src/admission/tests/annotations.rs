@@ -42,7 +42,7 @@ fn an_annotation_that_does_not_reach_the_vm_is_refused() {
     for annotation in
         [("machine_type", "Standard_A"), ("default_memory", "4096"), ("default_gpus", "1")]
     {
-        let mut pod = annotated(&[annotation], "");
+        let mut pod = annotated(&[annotation], "containers: [{resources: {limits: {cpu: 1}}}]");
         assert_clean(&findings(&pod));
         pod.passed = Passed::default();
         assert_refused(&findings(&pod), Code::AnnotationDropped, annotation.0);
@@ -62,6 +62,8 @@ fn an_annotation_that_makes_no_sense_is_refused() {
         let found = findings(&annotated(&[annotation], ""));
         assert_refused(&found, Code::AnnotationInvalid, annotation.0);
     }
+    let model = "metadata: {annotations: {io.katacontainers.config.runtime.internetworking_model: tcfilter}}";
+    assert_refused(&findings(&pod(model)), Code::AnnotationInvalid, "internetworking_model");
     let moved = pod("metadata: {annotations: {peerpod-azure/memory: 4GB}}");
     assert_refused(&findings(&moved), Code::AnnotationInvalid, "4GB");
 }

@@ -2,8 +2,6 @@ use super::*;
 
 #[test]
 fn what_belongs_to_the_node_is_refused() {
-    let socket = "volumes: [{name: s, hostPath: {type: Socket}}],
-        containers: [{volumeMounts: [{name: s, readOnly: true}]}]";
     let gpu = "runtimeClassName: peerpod, containers: [{resources: {limits: {nvidia.com/gpu: 1}}}]";
     for (spec, code, words) in [
         ("hostPID: true, hostIPC: true", Code::HostNamespace, "hostPID, hostIPC"),
@@ -14,7 +12,6 @@ fn what_belongs_to_the_node_is_refused() {
         ),
         ("initContainers: [{resources: {limits: {a.io/fuse: 1}}}]", Code::NodeDevice, "a.io/fuse"),
         ("resourceClaims: [{name: fpga}]", Code::NodeDevice, "the resource claim fpga"),
-        (socket, Code::NodeDevice, "the Socket s"),
         (gpu, Code::NodeDevice, "default_gpus"),
         ("securityContext: {seccompProfile: {type: Localhost}}", Code::SecurityProfile, "seccomp"),
         (
@@ -28,6 +25,23 @@ fn what_belongs_to_the_node_is_refused() {
     let old_style =
         "metadata: {annotations: {container.apparmor.security.beta.kubernetes.io/a: localhost/b}}";
     assert_refused(&findings(&pod(old_style)), Code::SecurityProfile, "AppArmor");
+}
+
+#[test]
+fn a_socket_or_a_device_is_refused_even_if_it_is_read_only() {
+    let mounting = |source| {
+        let mount = "containers: [{volumeMounts: [{name: s, readOnly: true}]}]";
+        findings(&pod_with_spec(&format!("volumes: [{{name: s, {source}}}], {mount}")))
+    };
+    for source in [
+        "hostPath: {path: /run/a, type: Socket}",
+        "hostPath: {path: /var/run/docker.sock}",
+        "hostPath: {path: /dev/kvm}",
+        "csi: {driver: csi.spiffe.io}",
+    ] {
+        assert_refused(&mounting(source), Code::NodeDevice, "the socket or device s");
+    }
+    assert_clean(&mounting("hostPath: {path: /devices}"));
 }
 
 #[test]

@@ -58,12 +58,19 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         passed
     } else {
         let sections = settings::check(&profiles, &all_origins, namespace).await;
-        let refused = match &cluster {
-            Some(cluster) => pods::refused_in(cluster, &profiles, namespace).await,
+        let outcome = match &cluster {
+            Some(cluster) => Some(pods::refused_in(cluster, &profiles, namespace).await),
             None => None,
         };
+        // Unlike a failed preflight, an upgrade under unchecked pods can lose their data.
         let passed = sections.iter().all(settings::Section::has_passed)
-            && refused.as_ref().is_none_or(Vec::is_empty);
+            && outcome.as_ref().is_none_or(|it| it.as_ref().is_ok_and(Vec::is_empty));
+        let refused = outcome.transpose().unwrap_or_else(|error| {
+            output::note(&format!(
+                "error: cannot check the running pods: {error:#}; --namespace checks those of one namespace"
+            ));
+            None
+        });
         match args.output.format {
             Format::Table => {
                 settings::print(&sections, namespace)?;

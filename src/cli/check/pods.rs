@@ -77,25 +77,20 @@ fn read(file: &Path) -> anyhow::Result<Vec<Workload>> {
     Ok(workloads)
 }
 
-/// The peer pods that would be refused at their next start. `None`, with a warning, if that cannot
-/// be told.
+/// The peer pods that would be refused at their next start.
 pub async fn refused_in(
     cluster: &Cluster,
     profiles: &Profiles,
     namespace: Option<&str>,
-) -> Option<Vec<Verdict>> {
-    let check = async {
-        let judge = Judge::new(profiles, Some(cluster)).await;
-        let mut refused = Vec::new();
-        for (pod, manifest) in cluster.live_pods(namespace, |it| judge.is_peer_pod(it)).await? {
-            let (kind, name, namespace) = ("Pod".to_owned(), pod.name, Some(pod.namespace));
-            let verdict = judge.judge(Workload { kind, name, namespace, manifest }).await?;
-            refused.extend(Some(verdict).filter(Verdict::is_refused));
-        }
-        anyhow::Ok(refused)
-    };
-    let warn = |error| output::note(&format!("warning: cannot check the running pods: {error:#}"));
-    check.await.map_err(warn).ok()
+) -> anyhow::Result<Vec<Verdict>> {
+    let judge = Judge::new(profiles, Some(cluster)).await;
+    let mut refused = Vec::new();
+    for (pod, manifest) in cluster.live_pods(namespace, |it| judge.is_peer_pod(it)).await? {
+        let (kind, name, namespace) = ("Pod".to_owned(), pod.name, Some(pod.namespace));
+        let verdict = judge.judge(Workload { kind, name, namespace, manifest }).await?;
+        refused.extend(Some(verdict).filter(Verdict::is_refused));
+    }
+    Ok(refused)
 }
 
 struct Judge<'a> {

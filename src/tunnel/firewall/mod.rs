@@ -1,7 +1,10 @@
-//! Finds the firewall rules of the calling thread's namespace, in both of the kernel's back ends.
+//! Finds the firewall rules of the calling thread's namespace, in both of the kernel's back ends, and
+//! its IPsec policies.
 //!
 //! The tunnel takes frames before any of them applies.
 
+mod dump;
+mod ipsec;
 mod legacy;
 mod nftables;
 
@@ -10,5 +13,5 @@ use std::io;
 
 /// A few words on each place that has rules.
 pub fn rules() -> io::Result<BTreeSet<String>> {
-    Ok(nftables::rules()?.into_iter().chain(legacy::rules()?).collect())
+    Ok(nftables::rules()?.into_iter().chain(legacy::rules()?).chain(ipsec::rules()?).collect())
 }

@@ -6,10 +6,10 @@ use std::io;
 use netlink_packet_netfilter::nftables::{ChainMessage, NfTablesMessage, RuleMessage};
 use netlink_packet_netfilter::{NetfilterHeader, NetfilterProtoFamily};
 use nix::libc;
-use rtnetlink::packet_core::{NLM_F_DUMP, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer, NlasIterator};
-use rtnetlink::sys::Socket;
+use rtnetlink::packet_core::{NLM_F_DUMP, NlasIterator};
 use rtnetlink::sys::protocols::NETLINK_NETFILTER;
 
+use super::dump::dump;
 use crate::tunnel::netfilter;
 
 const TABLE: u16 = 1;
@@ -29,8 +29,6 @@ const ACCEPT: i32 = 1;
 /// They select, count or mark packets. A mark acts only through some other rule.
 const PASSIVE: [&str; 10] =
     ["bitwise", "byteorder", "cmp", "counter", "ct", "limit", "log", "match", "meta", "range"];
-/// Enough to name a few, however many there are.
-const MAX_FOUND: usize = 64;
 
 /// The chains that can stop, divert or change a packet.
 pub fn rules() -> io::Result<BTreeSet<String>> {
@@ -39,9 +37,9 @@ pub fn rules() -> io::Result<BTreeSet<String>> {
         format!("nftables or iptables-nft {table} {chain}")
     };
     let rules = NfTablesMessage::GetRule(RuleMessage { attributes: Vec::new() });
-    let mut found = dump(rules, |rule| acts(rule).then(|| place(rule, RULE_CHAIN)))?;
+    let mut found = list(rules, |rule| acts(rule).then(|| place(rule, RULE_CHAIN)))?;
     let chains = NfTablesMessage::GetChain(ChainMessage { attributes: Vec::new() });
-    found.extend(dump(chains, |chain| {
+    found.extend(list(chains, |chain| {
         (number(chain, &[CHAIN_POLICY]) == Some(DROP)).then(|| place(chain, CHAIN_NAME))
     })?);
     Ok(found)
@@ -64,39 +62,16 @@ fn acts(rule: &[u8]) -> bool {
     })
 }
 
-/// What `describe` says of the attributes of each object that applies to IPv4. They are left
-/// undecoded, so that an expression which the library does not know hides no rule.
-fn dump(
+/// What `describe` says of the attributes of each object that applies to IPv4.
+fn list(
     request: NfTablesMessage,
     describe: impl Fn(&[u8]) -> Option<String>,
 ) -> io::Result<BTreeSet<String>> {
     let header = NetfilterHeader::new(NetfilterProtoFamily::Unspec, 0, 0);
-    let socket = Socket::new(NETLINK_NETFILTER)?;
-    socket.send(&netfilter::request(header, request, NLM_F_DUMP), 0)?;
-
-    let mut found = BTreeSet::new();
-    while found.len() < MAX_FOUND {
-        let (datagram, _) = socket.recv_from_full()?;
-        let mut rest = &datagram[..];
-        while !rest.is_empty() {
-            let message = NetlinkBuffer::new_checked(rest).map_err(io::Error::other)?;
-            let Some((head, attributes)) = message.payload().split_first_chunk::<4>() else {
-                return Err(io::ErrorKind::UnexpectedEof.into());
-            };
-            if matches!(message.message_type(), NLMSG_DONE | NLMSG_ERROR) {
-                return match i32::from_ne_bytes(*head).saturating_neg() {
-                    // A kernel without nftables refuses so, and has no such rules.
-                    0 | libc::EINVAL | libc::EOPNOTSUPP => Ok(found),
-                    errno => Err(io::Error::from_raw_os_error(errno)),
-                };
-            }
-            if i32::from(head[0]) != libc::NFPROTO_IPV6 {
-                found.extend(describe(attributes));
-            }
-            rest = rest.get((message.length() as usize).next_multiple_of(4)..).unwrap_or_default();
-        }
-    }
-    Ok(found)
+    dump(NETLINK_NETFILTER, &netfilter::request(header, request, NLM_F_DUMP), |payload| {
+        let ([family, ..], attributes) = payload.split_first_chunk::<4>()?;
+        describe(attributes).filter(|_| i32::from(*family) != libc::NFPROTO_IPV6)
+    })
 }
 
 fn attribute(attributes: &[u8], kind: u16) -> Option<Vec<u8>> {
