@@ -108,9 +108,10 @@ metadata:
     app.kubernetes.io/component: daemon
 rules:
   # Each node reports in a Lease named after it, and RBAC has no patterns for names.
+  # The sweep finds the nodes that no longer report, and deletes their Leases.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [create, patch]
+    verbs: [create, delete, list, patch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [peerpod-azure-sweep]

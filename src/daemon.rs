@@ -101,6 +101,7 @@ impl Daemon {
             pods_dir: config.sandbox.pods_dir.clone(),
             tunnel: config.tunnel.clone(),
             relay: relay.clone(),
+            cluster: cluster.clone(),
         };
         let (outcomes, reported) = Outcomes::channel();
 

@@ -30,9 +30,12 @@ pub enum Reason {
     RelayDown,
     JournalUnwritable,
     TunnelUnusable,
+    RuntimeHandlerMissing,
     StartsFailing,
     ScopeLocked,
     DeletionsFailing,
+    /// Only the cluster's sweep says so, of another node.
+    DaemonGone,
 }
 
 impl Reason {
@@ -47,6 +50,8 @@ impl Reason {
             Self::RelayDown => "RelayDown",
             Self::JournalUnwritable => "JournalUnwritable",
             Self::TunnelUnusable => "TunnelUnusable",
+            Self::RuntimeHandlerMissing => "RuntimeHandlerMissing",
+            Self::DaemonGone => "DaemonGone",
             Self::StartsFailing => "StartsFailing",
             Self::ScopeLocked => "ScopeLocked",
             Self::DeletionsFailing => "DeletionsFailing",

@@ -2,7 +2,6 @@
 
 import threading
 import traceback
-from http.client import HTTPException
 from pathlib import Path
 
 from common.chart import CAPACITY
@@ -74,8 +73,8 @@ class Node:
         while not self._off.wait(0.3):
             try:
                 self._sync()
-            except (OSError, HTTPException):
-                # Some tests take the API server away, even in the middle of an answer.
+            except OSError:
+                # One test takes the API server away.
                 with (logs() / f"{self.name}.log").open("a") as log:
                     traceback.print_exc(file=log)
 

@@ -93,10 +93,7 @@ class Pods(Case):
             counts = re.findall(r"peerpod_refused_creates_total{[^}]+} (\d+)", scrape)
             return sum(map(int, counts))
 
-        def failures() -> int:
-            return sum(it["count"] for it in status()["failures"] if it["cause"] == "NoSize")
-
-        before, failed_before = refusals(), failures()
+        before = refusals()
         with self.assertRaisesRegex(CallFailed, "CreateVM.*Standard_M416ms_v2"):
             self.pod("web").start(machine_type="Standard_M416ms_v2")
         self.assertIn("Standard_M416ms_v2", self.await_event("PeerPodVMFailed"))
@@ -104,7 +101,7 @@ class Pods(Case):
         self.assertEqual(self.requests("vm.put"), [])
 
         (failure,) = [it for it in status()["failures"] if "Standard_M416ms_v2" in it["example"]]
-        self.assertEqual((failure["cause"], failure["count"]), ("NoSize", failed_before + 1))
+        self.assertEqual((failure["cause"], failure["count"]), ("NoSize", 1))
 
     def test_a_failed_start_names_azures_code_and_releases_the_peer_pod(self) -> None:
         code = "RequestDisallowedByPolicy"

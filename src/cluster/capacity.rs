@@ -32,7 +32,7 @@ const MAX_MESSAGE: usize = 2048;
 type Advertised = Option<(u32, String)>;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Written {
+pub(super) enum Written {
     Nothing,
     Something,
 }
@@ -90,17 +90,19 @@ impl Cluster {
         let node = self.own_node().await?;
         let mut written = Written::Nothing;
         if let Some(limit) = self.options.limit {
-            let wanted = match told.problem {
-                Some(_) => limit.min(self.in_use().await.unwrap_or(told.report.pods as u32)),
-                None => limit,
-            };
             let found = node.status.capacity.get(VM_RESOURCE).cloned();
+            let offered = if told.problem.is_some() { 0 } else { limit };
+            // Where that takes a list, it is not worth one to keep things as they are.
+            let is_usual = offered > 0 && *advertised == found.clone().map(|text| (limit, text));
+            let held = if is_usual { Some(0) } else { self.in_use().await.ok() };
+            let wanted = capacity(offered, held, node.capacity().max(told.report.pods as u32));
             if found.is_none() || *advertised != found.map(|text| (wanted, text)) {
                 *advertised = self.set_capacity(wanted).await?;
                 written = Written::Something;
             }
         }
-        Ok(written.max(self.set_condition(&node, told.problem.as_ref()).await?))
+        Ok(written
+            .max(self.set_condition(&self.options.node_name, &node, told.problem.as_ref()).await?))
     }
 
     async fn own_node(&self) -> Result<Node, Error> {
@@ -146,8 +148,9 @@ impl Cluster {
         Ok(node.status.capacity.remove(VM_RESOURCE).map(|text| (capacity, text)))
     }
 
-    async fn set_condition(
+    pub(super) async fn set_condition(
         &self,
+        name: &str,
         node: &Node,
         problem: Option<&Problem>,
     ) -> Result<Written, Error> {
@@ -169,7 +172,7 @@ impl Cluster {
             last_transition_time: Some(since.unwrap_or_else(Timestamp::now)),
         };
         let patch = json!({"status": {"conditions": [condition]}});
-        self.api.all::<Node>().patch_status(&self.options.node_name, patch).await?;
+        self.api.all::<Node>().patch_status(name, patch).await?;
         Ok(Written::Something)
     }
 
@@ -179,13 +182,18 @@ impl Cluster {
             let node = self.own_node().await?;
             // Any other capacity may be that of upstream's daemon, which is still serving.
             let was_ready = node.condition(CONDITION).is_some_and(|it| it.status == "True");
-            if let Some(limit) = self.options.limit.filter(|_| was_ready) {
-                self.set_capacity(limit.min(self.in_use().await?)).await?;
+            if self.options.limit.is_some() && was_ready {
+                self.set_capacity(self.in_use().await?).await?;
             }
-            self.set_condition(&node, Some(problem)).await
+            self.set_condition(&self.options.node_name, &node, Some(problem)).await
         };
         if let Err(error) = report.await {
             self.api.report(Feature::Condition, &error);
         }
     }
+}
+
+/// `held` is what the node's pods hold, if that can be read. If not, it may be as much as `before`.
+fn capacity(offered: u32, held: Option<u32>, before: u32) -> u32 {
+    offered.max(held.unwrap_or(before))
 }

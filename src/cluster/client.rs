@@ -96,6 +96,11 @@ impl Cluster {
         view.was_node_asked_for.then(|| view.node.as_ref().is_some_and(|it| it.spec.unschedulable))
     }
 
+    /// Whether the node's container runtime is known to lack Kata's remote handler.
+    pub fn lacks_runtime_handler(&self) -> bool {
+        self.view.0.borrow().node.as_ref().is_some_and(|node| node.lacks_handler())
+    }
+
     pub(super) fn node_uid(&self) -> Option<String> {
         self.view.0.borrow().node.as_ref()?.metadata.uid.clone()
     }

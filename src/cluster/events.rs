@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use tracing::{info, warn};
 
+use super::peer_pod::Post;
 use super::{Cluster, Pod};
 use crate::printable::{escape, shorten};
 
@@ -63,10 +64,9 @@ impl Reporter {
         }
     }
 
-    pub async fn create_peer_pod(&self, vm_name: &str, vm_id: &str) {
-        if let Some((cluster, pod)) = self.0.as_deref() {
-            cluster.create_peer_pod(pod, vm_name, vm_id).await;
-        }
+    pub async fn create_peer_pod(&self, vm_name: &str, vm_id: &str) -> Post {
+        let Some((cluster, pod)) = self.0.as_deref() else { return Post::Settled };
+        cluster.create_peer_pod(pod, vm_name, vm_id).await
     }
 }
 

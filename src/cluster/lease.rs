@@ -16,11 +16,13 @@ use super::objects::Objects;
 use super::{Cluster, Error};
 
 pub(super) const NAME: &str = "peerpod-azure-sweep";
+/// More than the largest list of VMs calls for.
+const LONGEST_TERM: Duration = Duration::from_hours(4);
 
 impl Cluster {
     /// Takes or renews the Lease for `term`. False if another node has it, or on any failure.
     pub async fn lead(&self, term: Duration) -> bool {
-        match self.claim_lease(term).await {
+        match self.take_lease(term).await {
             Ok(leading) => leading,
             Err(error) if error.is_conflict() => false,
             Err(error) => {
@@ -35,7 +37,7 @@ impl Cluster {
         self.api.within(namespace.unwrap_or(self.api.default_namespace()))
     }
 
-    async fn claim_lease(&self, term: Duration) -> Result<bool, Error> {
+    async fn take_lease(&self, term: Duration) -> Result<bool, Error> {
         let leases = self.own_leases()?;
         let found = match leases.get(NAME).await {
             Ok(lease) => lease,
@@ -48,7 +50,7 @@ impl Cluster {
         let before = found.spec.unwrap_or_default();
         let renewing = before.holder_identity.as_ref() == Some(node);
         let now = Timestamp::now();
-        if !renewing && is_held(&before, now) {
+        if !renewing && is_held(&before, now, term.max(LONGEST_TERM)) {
             return Ok(false);
         }
 
@@ -77,11 +79,13 @@ impl Cluster {
     }
 }
 
-/// A renewal far in the future is a wrong clock's, and must not keep everyone else out.
-pub(super) fn is_held(lease: &LeaseSpec, now: Timestamp) -> bool {
+/// A renewal far in the future is a wrong clock's, and must not keep everyone else out. Nor must a
+/// term beyond the `longest`.
+pub(super) fn is_held(lease: &LeaseSpec, now: Timestamp, longest: Duration) -> bool {
     match (&lease.renew_time, lease.lease_duration_seconds) {
         (Some(MicroTime(renewed)), Some(term)) => {
-            now.duration_since(*renewed).abs().as_secs() < i64::from(term)
+            now.duration_since(*renewed).unsigned_abs()
+                < longest.min(Duration::from_secs(term.max(0) as u64))
         }
         _ => false,
     }

@@ -3,6 +3,7 @@
 //! Only the node's capacity is essential. The rest is a service to the operator, and a cluster
 //! that refuses it, as upstream's narrower RBAC does, costs one warning per feature.
 
+mod abandoned;
 mod api;
 mod capacity;
 mod census;
@@ -43,6 +44,7 @@ pub use events::{Event, Reporter};
 pub use failures::Failure;
 pub use installed::{OwnPod, Settings};
 pub use node_report::{NodeReport, Standing};
+pub use peer_pod::Post;
 pub use pod::Pod;
 pub use pod_object::Listing;
 pub use relay_report::RelayReport;

@@ -9,6 +9,7 @@ use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
 use super::objects::view_of;
+use crate::pod::{Quantity, VM_RESOURCE};
 
 #[derive(Clone, Debug, Deserialize)]
 pub(super) struct Node {
@@ -31,6 +32,19 @@ pub(super) struct Spec {
 pub(super) struct Status {
     pub capacity: BTreeMap<String, String>,
     conditions: Vec<Condition>,
+    #[serde(rename = "runtimeHandlers")]
+    runtime_handlers: Vec<Handler>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Handler {
+    name: String,
+}
+
+/// kata-deploy gives containerd the remote shim as `kata-remote`, and may add a suffix.
+pub(super) fn is_remote_handler(name: &str) -> bool {
+    name.contains("remote")
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -46,6 +60,18 @@ pub(super) struct Condition {
 impl Node {
     pub fn condition(&self, name: &str) -> Option<&Condition> {
         self.status.conditions.iter().find(|condition| condition.r#type == name)
+    }
+
+    /// How many peer pods it offers.
+    pub fn capacity(&self) -> u32 {
+        let quantity = self.status.capacity.get(VM_RESOURCE).and_then(|it| it.parse().ok());
+        quantity.map_or(0, Quantity::count)
+    }
+
+    /// Whether its container runtime reports handlers, and Kata's remote one is not among them.
+    pub fn lacks_handler(&self) -> bool {
+        let handlers = &self.status.runtime_handlers;
+        !handlers.is_empty() && !handlers.iter().any(|it| is_remote_handler(&it.name))
     }
 
     /// Whether Kubernetes says that it is not ready, and has for at least `time`.

@@ -65,7 +65,7 @@ impl Filed {
         Some(Self {
             node: spec.holder_identity.clone()?,
             report: serde_json::from_str(annotations.get(ANNOTATION)?).ok()?,
-            is_current: is_held(spec, Timestamp::now()),
+            is_current: is_held(spec, Timestamp::now(), Duration::MAX),
         })
     }
 }
@@ -76,7 +76,6 @@ impl Cluster {
         let mut label = self.options.legacy_relay_label.as_deref();
         loop {
             let told = standing.borrow().report.clone();
-            // The Node owns the Lease, so that the two go together.
             let Some(node_uid) = self.node_uid() else {
                 clock::sleep(Duration::from_secs(1)).await;
                 continue;
@@ -117,6 +116,9 @@ impl Cluster {
         let node = &self.options.node_name;
         let name = Some(format!("peerpod-azure.node.{node}")).filter(|it| it.len() <= MAX_NAME);
         let name = name.unwrap_or_else(|| format!("peerpod-azure.node.{node_uid}"));
+        // The Lease goes with the Node, unless it is all that would tell of the node's VMs.
+        let owner = json!({"apiVersion": "v1", "kind": "Node", "name": node, "uid": node_uid});
+        let owners = Vec::from_iter((report.vms == 0).then_some(owner));
         let lease = json!({
             "apiVersion": "coordination.k8s.io/v1",
             "kind": "Lease",
@@ -124,7 +126,7 @@ impl Cluster {
                 "name": name,
                 "labels": {"app.kubernetes.io/name": "peerpod-azure"},
                 "annotations": {ANNOTATION: json!(report).to_string()},
-                "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": node, "uid": node_uid}],
+                "ownerReferences": owners,
             },
             "spec": {
                 "holderIdentity": node,
@@ -132,6 +134,12 @@ impl Cluster {
                 "renewTime": format!("{:.6}", Timestamp::now()),
             },
         });
-        self.own_leases()?.apply(&name, lease).await.map(drop)
+        let leases = self.own_leases()?;
+        let applied = leases.apply(&name, lease).await?.metadata;
+        // Applying removes nothing that a patch has set.
+        if applied.owner_references.is_some_and(|found| found.len() > owners.len()) {
+            leases.patch(&name, json!({"metadata": {"ownerReferences": owners}})).await?;
+        }
+        Ok(())
     }
 }

@@ -17,6 +17,13 @@ use super::{Cluster, Error, Pod};
 
 const FINALIZER: &str = "peer.pod/finalizer";
 
+/// Whether a request may still take effect.
+#[derive(PartialEq, Eq)]
+pub enum Post {
+    Settled,
+    InDoubt,
+}
+
 fn kind() -> ApiResource {
     ApiResource::from_gvk(&GroupVersionKind::gvk(
         "confidentialcontainers.org",
@@ -47,10 +54,10 @@ impl Cluster {
     }
 
     /// Records that `pod` is about to have a VM. Failure is logged and no more.
-    pub async fn create_peer_pod(&self, pod: &Pod, vm_name: &str, vm_id: &str) {
+    pub async fn create_peer_pod(&self, pod: &Pod, vm_name: &str, vm_id: &str) -> Post {
         // Its owner would be the mirror, and deleting that would have peerpod-ctrl delete a live VM.
         if pod.is_static() {
-            return;
+            return Post::Settled;
         }
         let create = async |blocks_owner: bool| {
             let mut peer_pod = DynamicObject::new(vm_name, &kind())
@@ -75,8 +82,14 @@ impl Cluster {
             Ok(_) => {}
             Err(error) if error.is_conflict() => debug!("the PeerPod exists already"),
             Err(error) if error.is_not_found() => debug!("the cluster has no PeerPod CRD"),
-            Err(error) => self.api.report(Feature::PeerPods, &error),
+            Err(error) => {
+                self.api.report(Feature::PeerPods, &error);
+                if matches!(error, Error::NoAnswer { .. } | Error::Refused { code: 500.., .. }) {
+                    return Post::InDoubt;
+                }
+            }
         }
+        Post::Settled
     }
 
     /// Lets the PeerPod go with its pod. One that is absent, or out of our reach, counts as released.

@@ -6,10 +6,8 @@ use serde::Deserialize;
 
 use super::Cluster;
 use super::error::Error;
+use super::node::is_remote_handler;
 use super::objects::view_of;
-
-/// The name under which kata-deploy gives containerd the remote shim.
-const HANDLER: &str = "kata-remote";
 
 #[derive(Clone, Debug, Deserialize)]
 struct RuntimeClass {
@@ -20,7 +18,8 @@ view_of!(RuntimeClass, v1::RuntimeClass);
 
 impl Cluster {
     pub async fn remote_runtime_classes(&self) -> Result<Vec<String>, Error> {
-        let name = |class: RuntimeClass| class.metadata.name.filter(|_| class.handler == HANDLER);
+        let name =
+            |class: RuntimeClass| class.metadata.name.filter(|_| is_remote_handler(&class.handler));
         Ok(self.api.all().list("", name).await?.into_iter().flatten().collect())
     }
 }

@@ -43,11 +43,12 @@ pub struct NodeStatus {
 }
 
 impl Cluster {
-    /// Four lists at once, however many nodes there are. Only that of the nodes is essential.
+    /// Five lists at once, however many nodes there are. Only that of the nodes is essential.
     pub async fn status(&self) -> Result<Status, Error> {
         let nodes = self.api.all::<Node>();
-        let (nodes, leases, pods, events) = tokio::join!(
+        let (nodes, classes, leases, pods, events) = tokio::join!(
             nodes.select(Default::default()),
+            self.remote_runtime_classes(),
             self.ours::<Lease>(),
             self.own_pods(),
             self.own_warnings()
@@ -56,6 +57,10 @@ impl Cluster {
         let leases = leases.map_err(|error| gaps.push(error)).unwrap_or_default();
         let pods = pods.map_err(|error| gaps.push(error)).unwrap_or_default();
         let events = events.map_err(|error| gaps.push(error)).unwrap_or_default();
+        // A daemon's own account may not list them.
+        let classes =
+            classes.map_err(|error| gaps.extend((!error.is_forbidden()).then_some(error)));
+        let lacks_class = classes.is_ok_and(|names| names.is_empty());
 
         let filed = leases.iter().filter_map(Filed::read);
         let mut filed: HashMap<_, _> = filed.map(|it| (it.node.clone(), it)).collect();
@@ -65,7 +70,7 @@ impl Cluster {
         let daemons: HashMap<_, _> = daemons.into_iter().map(|pod| (pod.node(), pod)).collect();
         let describe = |node: Node| {
             let name = node.metadata.name.as_deref()?;
-            describe(&node, filed.remove(name), daemons.get(name).copied())
+            describe(&node, filed.remove(name), daemons.get(name).copied(), lacks_class)
         };
         let nodes = Vec::from_iter(nodes?.into_iter().filter_map(describe));
         let healthy = !nodes.is_empty() && nodes.iter().all(|node| node.healthy);
@@ -74,7 +79,12 @@ impl Cluster {
 }
 
 /// `None` for a node that has nothing of ours.
-fn describe(node: &Node, filed: Option<Filed>, daemon: Option<&OwnPod>) -> Option<NodeStatus> {
+fn describe(
+    node: &Node,
+    filed: Option<Filed>,
+    daemon: Option<&OwnPod>,
+    lacks_class: bool,
+) -> Option<NodeStatus> {
     let condition = node.condition(CONDITION);
     let is_silent = filed.as_ref().is_some_and(|filed| !filed.is_current);
     let (reason, message) = match (condition, daemon) {
@@ -88,6 +98,10 @@ fn describe(node: &Node, filed: Option<Filed>, daemon: Option<&OwnPod>) -> Optio
         (_, None) if is_silent => {
             let fix = "check the DaemonSet's nodeSelector and tolerations";
             ("DaemonGone", format!("no daemon has reported from this node lately; {fix}"))
+        }
+        _ if lacks_class => {
+            let fix = "run `helm upgrade`, or install Kata with its remote shim";
+            ("RuntimeClassMissing", format!("no RuntimeClass has the handler kata-remote; {fix}"))
         }
         _ => ("Ready", String::new()),
     };

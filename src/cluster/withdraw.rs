@@ -28,8 +28,12 @@ impl Cluster {
     pub async fn signs_of_vms(&self) -> Result<Vec<String>, Error> {
         let (leases, peer_pods) = tokio::try_join!(self.ours::<Lease>(), self.held_peer_pods())?;
         let busy = leases.iter().filter_map(Filed::read).filter(|it| it.report.vms > 0);
-        let nodes = busy.map(|Filed { node, report, .. }| {
-            format!("the node {node} has {} ({} warm)", report.vms, report.warm_vms)
+        let nodes = busy.map(|Filed { node, report, is_current }| {
+            let (vms, warm) = (report.vms, report.warm_vms);
+            match is_current {
+                true => format!("the node {node} has {vms} ({warm} warm)"),
+                false => format!("the node {node} had {vms} ({warm} warm) when it last reported"),
+            }
         });
         let peer_pods = peer_pods.iter().map(|(ns, vm)| format!("{vm} runs a pod of {ns}"));
         Ok(nodes.chain(peer_pods).collect())
@@ -59,20 +63,22 @@ impl Cluster {
         let mut ours = nodes.select(Default::default()).await?;
         // A capacity without the condition is that of upstream's daemon.
         ours.retain(|node| node.condition(CONDITION).is_some());
-        let clear = async |node: &Node| {
-            let name = node.metadata.name.as_deref().unwrap_or_default();
-            let metadata =
-                json!({"annotations": {OWNER: null}, "labels": {legacy_relay::LABEL: null}});
-            nodes.patch(name, json!({"metadata": metadata})).await?;
-            let status = json!({
-                "capacity": {VM_RESOURCE: null},
-                "allocatable": {VM_RESOURCE: null},
-                "conditions": [{"type": CONDITION, "$patch": "delete"}],
-            });
-            nodes.patch_status(name, json!({"status": status})).await.map(drop)
-        };
-        stream::iter(&ours).map(clear).buffer_unordered(AT_ONCE).try_collect::<()>().await?;
+        let names = ours.iter().filter_map(|node| node.metadata.name.as_deref());
+        let cleared = stream::iter(names).map(|name| self.clear_node(name));
+        cleared.buffer_unordered(AT_ONCE).try_collect::<()>().await?;
         Ok(ours.len())
+    }
+
+    pub(super) async fn clear_node(&self, name: &str) -> Result<(), Error> {
+        let nodes = self.api.all::<Node>();
+        let metadata = json!({"annotations": {OWNER: null}, "labels": {legacy_relay::LABEL: null}});
+        nodes.patch(name, json!({"metadata": metadata})).await?;
+        let status = json!({
+            "capacity": {VM_RESOURCE: null},
+            "allocatable": {VM_RESOURCE: null},
+            "conditions": [{"type": CONDITION, "$patch": "delete"}],
+        });
+        nodes.patch_status(name, json!({"status": status})).await.map(drop)
     }
 
     /// The nodes' Leases, and the sweep's beside them and in `namespaces`.

@@ -28,6 +28,7 @@ pub enum Check {
     Access,
     JournalAndTunnel,
     Relay,
+    RuntimeHandler,
     /// Stuck deletions have used up the guard on cost.
     Limit,
 }

@@ -75,6 +75,8 @@ impl Monitor {
             tokio::join!(monitor.services.checks.journal_and_tunnel(), monitor.ask_relays());
         monitor.judge.lock().begin_with(Check::JournalAndTunnel, own);
         monitor.judge.lock().begin_with(Check::Relay, relay);
+        let handler = monitor.services.checks.runtime_handler();
+        monitor.judge.lock().begin_with(Check::RuntimeHandler, handler);
         monitor
     }
 
@@ -115,6 +117,7 @@ impl Monitor {
                 note(Check::JournalAndTunnel, checks.journal_and_tunnel().await);
             }
             note(Check::Relay, self.ask_relays().await);
+            note(Check::RuntimeHandler, checks.runtime_handler());
             let stuck = vms.stuck_at_limit(sandboxes.live());
             note(Check::Limit, stuck.map(|why| Reason::DeletionsFailing.because(why)));
             self.publish();

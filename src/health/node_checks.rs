@@ -1,7 +1,8 @@
-//! The node's own checks, which cost no call to Azure or Kubernetes.
+//! The node's own checks, which cost no call to Azure.
 
 use std::path::PathBuf;
 
+use crate::cluster::Cluster;
 use crate::journal::Journal;
 use crate::problem::{Problem, Reason};
 use crate::relay::{self, Relay};
@@ -11,12 +12,23 @@ pub struct NodeChecks {
     pub pods_dir: PathBuf,
     pub tunnel: tunnel::Options,
     pub relay: Relay,
+    pub cluster: Option<Cluster>,
 }
 
 impl NodeChecks {
     /// The first problem that any of them finds.
     pub async fn all(&self) -> Option<Problem> {
-        self.journal_and_tunnel().await.or(self.relay.check().await.err().map(relay_down))
+        self.journal_and_tunnel()
+            .await
+            .or(self.relay.check().await.err().map(relay_down))
+            .or(self.runtime_handler())
+    }
+
+    pub(super) fn runtime_handler(&self) -> Option<Problem> {
+        let message = "the container runtime has not loaded the handler kata-remote; install Kata's \
+                       remote shim on this node, and restart the runtime";
+        let is_missing = self.cluster.as_ref().is_some_and(Cluster::lacks_runtime_handler);
+        is_missing.then(|| Reason::RuntimeHandlerMissing.because(message))
     }
 
     pub(super) async fn journal_and_tunnel(&self) -> Option<Problem> {

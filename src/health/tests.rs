@@ -12,7 +12,8 @@ use crate::vms::blame::{self, Additions};
 
 const TICK: Duration = Duration::from_secs(5);
 const SEEDS: u64 = 100;
-const CHECKS: [Check; 4] = [Check::Access, Check::JournalAndTunnel, Check::Relay, Check::Limit];
+const CHECKS: [Check; 5] =
+    [Check::Access, Check::JournalAndTunnel, Check::Relay, Check::RuntimeHandler, Check::Limit];
 const CODES: [&str; 5] =
     ["ScopeLocked", "AuthorizationFailed", "InvalidParameter", "Conflict", "NeverSeenBefore"];
 

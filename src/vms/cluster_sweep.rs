@@ -1,4 +1,4 @@
-//! The sweep for the VMs of nodes that are deleted or dead. One daemon, elected by a Lease, runs it.
+//! The sweep for the VMs of nodes that are deleted, dead or without a daemon. One daemon, elected by a Lease, runs it.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -20,6 +20,8 @@ use crate::clock;
 use crate::cluster::{self, Census, Cluster};
 
 const LEASE_INTERVALS: u32 = 3;
+/// In how many rounds the nodes' reports are looked through once.
+const TIDY_EVERY: u32 = 5;
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -37,6 +39,7 @@ pub(super) async fn run(
     ledger: &Ledger,
 ) -> Infallible {
     let (mut ages, mut cost) = (Ages::default(), ListCost::default());
+    let mut round = 0;
     loop {
         let pace = |cost: ListCost| options.sweep_interval.max(cost.least_wait());
         let interval = pace(cost);
@@ -48,6 +51,15 @@ pub(super) async fn run(
                 let (vms, pages) =
                     azure.arm.list_vms_with_cost(&azure.options.resource_group).await?;
                 cost = ListCost::of(&vms, pages);
+                if round == 0 {
+                    let ours = vms.iter().filter_map(Vm::owner).filter(|it| may_be_of(it, &uid));
+                    let with_vms = ours.map(|owner| owner.node).collect();
+                    let closed =
+                        cluster.close_abandoned_nodes(&with_vms, options.sweep_grace).await;
+                    closed.unwrap_or_else(|error| {
+                        warn!("cannot close nodes that have lost their daemon: {error}")
+                    });
+                }
                 let sweep = ClusterSweep { cluster, uid, grace: options.sweep_grace };
                 Ok(sweep.find(vms, &mut ages).await?)
             };
@@ -72,6 +84,7 @@ pub(super) async fn run(
             }
         }
         sleep(clock::jittered(pace(cost))).await;
+        round = (round + 1) % TIDY_EVERY;
     }
 }
 
@@ -127,6 +140,10 @@ impl Review for ClusterSweep<'_> {
         let usage = census.map_or(Usage::Unknown, |census| usage(&census, &owner));
         may_still_delete(&self.us(), Scope::Cluster, &owner, usage)
     }
+}
+
+fn may_be_of(owner: &Owner, uid: &str) -> bool {
+    owner.cluster_uid.as_ref().is_none_or(|theirs| theirs == uid)
 }
 
 fn usage(census: &Census, Owner { holder, node, .. }: &Owner) -> Usage {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use backon::Retryable;
-use tokio::task::JoinHandle;
+use tokio::sync::oneshot;
 use tracing::{Instrument, warn};
 
 use super::entry::{Key, Origin, PeerPod};
@@ -12,19 +12,32 @@ use super::ledger::Ledger;
 use super::state::State;
 use crate::azure::Holder;
 use crate::clock;
-use crate::cluster::{self, Cluster, Reporter};
+use crate::cluster::{self, Cluster, Post, Reporter};
 
+/// The API server gives up on a request after this long.
+const API_SERVERS_LIMIT: Duration = Duration::from_secs(60);
 const RELEASE_INTERVAL: Duration = Duration::from_secs(20);
 
 /// Sends the POST from a task of its own, so that its end is known even if the start is abandoned.
-pub(super) fn create(ledger: &Arc<Ledger>, key: &Key, reporter: &Reporter) -> JoinHandle<()> {
+/// The receiver resolves when the POST has been answered or given up.
+pub(super) fn create(
+    ledger: &Arc<Ledger>,
+    key: &Key,
+    reporter: &Reporter,
+) -> oneshot::Receiver<()> {
     let (ledger, key, reporter) = (ledger.clone(), key.clone(), reporter.clone());
     ledger.note(&key, |entry| entry.peer_pod = PeerPod::Creating);
+    let (sent, receiver) = oneshot::channel();
     let post = async move {
-        reporter.create_peer_pod(key.id.name(), key.id.as_str()).await;
+        let post = reporter.create_peer_pod(key.id.name(), key.id.as_str()).await;
+        drop(sent);
+        if post == Post::InDoubt {
+            clock::sleep(API_SERVERS_LIMIT).await;
+        }
         ledger.note(&key, |entry| entry.peer_pod = PeerPod::MayExist);
     };
-    tokio::spawn(post.in_current_span())
+    tokio::spawn(post.in_current_span());
+    receiver
 }
 
 /// The PeerPod stays until Azure has taken the DELETE. A kept VM's goes at once, or peerpod-ctrl

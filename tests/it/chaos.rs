@@ -1,11 +1,13 @@
-//! Many lifecycles at once, with faulted ARM calls, scarce capacity, hang-ups, kills and
-//! upgrades of the relay.
+//! Many lifecycles at once, with faulted ARM calls, scarce capacity, hang-ups, kills,
+//! upgrades of the relay, partitions, and a second node that sweeps.
 //!
 //! The seed fixes each lifecycle's plan, the kills' order and Azure's draws, but not how they
 //! interleave. `CHAOS_SEED` chooses another.
 
+mod second_node;
+
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -17,6 +19,7 @@ use serde_json::{Value, json};
 use tokio::net::UnixStream;
 use tokio::time::{sleep, timeout};
 
+use self::second_node::SecondNode;
 use crate::rig::volumes::{disk, pod_with_uid, publish};
 use crate::rig::{self, Daemon, Launch, Pod, SOCKET, Sim, eventually};
 
@@ -79,7 +82,11 @@ fn long_run_keeps_descriptors_tasks_and_memory_flat() {
 }
 
 async fn chaos(sim: &Sim, relay: Relay, lifecycles: u64) {
-    let run = Run::new(sim).await;
+    let second_node = match relay {
+        Relay::InProcess => None,
+        _ => Some(SecondNode::start(sim).await),
+    };
+    let run = Run { second_node, ..Run::new(sim).await };
     let has_pool = relay == Relay::SeparateWithPool;
     let serve = match relay {
         Relay::InProcess => serve(sim),
@@ -89,6 +96,7 @@ async fn chaos(sim: &Sim, relay: Relay, lifecycles: u64) {
             serve(sim).with_relay().env("WARM_VMS", 5).env("ERASE_USER_DATA", true)
         }
     };
+    let serve = run.second_node.iter().fold(serve, |serve, node| node.admit(serve));
     let mut relay = match relay {
         Relay::InProcess => None,
         _ => Some(sim.start_relay().await),
@@ -111,6 +119,10 @@ async fn chaos(sim: &Sim, relay: Relay, lifecycles: u64) {
             sleep(Duration::from_millis(rng.u64(0..500))).await;
             assert!(daemon.is_running(), "the daemon exited by itself");
             run.obstruct(kill).await;
+            if let Some(node) = &run.second_node {
+                node.partition(sim, &mut rng).await;
+                run.count("partitions");
+            }
             if let (Some(relay), 1) = (&mut relay, kill % 2) {
                 // Kubernetes may stop the old one before the new one runs, or after.
                 if rng.bool() {
@@ -156,6 +168,9 @@ async fn chaos(sim: &Sim, relay: Relay, lifecycles: u64) {
         daemon.kill().await;
         daemon = serve.env("WARM_VMS", 0).spawn();
         daemon.wait_until_serving().await;
+    }
+    if let Some(node) = &run.second_node {
+        (0..node.swept().await).for_each(|_| run.count("VMs that the second node swept"));
     }
     run.finish(lifecycles).await;
     for mut relay in lingering {
@@ -233,8 +248,9 @@ struct Run<'a> {
     counts: RefCell<BTreeMap<String, u64>>,
     /// The records that the next kill of the daemon loses or damages.
     at_risk: RefCell<Vec<PathBuf>>,
-    /// The VMs that have answered a pod.
-    used: RefCell<BTreeSet<String>>,
+    /// The VMs that have answered a pod, by the sandbox's id.
+    used: RefCell<BTreeMap<String, String>>,
+    second_node: Option<SecondNode>,
 }
 
 impl<'a> Run<'a> {
@@ -281,6 +297,7 @@ impl<'a> Run<'a> {
             counts: RefCell::default(),
             at_risk: RefCell::default(),
             used: RefCell::default(),
+            second_node: None,
         }
     }
 
@@ -346,14 +363,18 @@ impl<'a> Run<'a> {
         let name = format!("pod-{number}");
         let pod = pod_with_uid(self.sim, &name).await.annotate("default_vcpus", "2");
         if rng.u8(0..5) == 0 {
-            let seed = json!({"name": name, "zone_redundant": number.is_multiple_of(2)});
+            let seed = json!({"name": format!("podvm-{name}-0123abcd-disk"), "zone_redundant": number.is_multiple_of(2)});
             publish(&pod, "data", &disk(self.sim, seed).await);
             self.count("data disks");
         }
         eventually("a daemon listens", async || UnixStream::connect(SOCKET).await).await;
 
         // Any call may fail, and the runtime's answer is always to remove the pod's network.
+        self.second_node.iter().for_each(|node| node.add_pod(&name, &pod));
         let _ = self.play(&pod, plan, &mut rng).await;
+        if let Some(node) = &self.second_node {
+            node.remove_pod(&name, self.used.borrow().get(&pod.id).map(String::as_str));
+        }
         pod.remove_netns().await;
     }
 
@@ -380,7 +401,8 @@ impl<'a> Run<'a> {
         self.count(RAN);
         let agent = pod.agent().await?;
         let vm = agent.vm_name().await?;
-        assert!(self.used.borrow_mut().insert(vm.clone()), "{vm} has served two pods");
+        assert!(self.used.borrow().values().all(|used| *used != vm), "{vm} has served two pods");
+        self.used.borrow_mut().insert(pod.id.clone(), vm.clone());
         pod.create_pause(&agent).await?;
         if vm.starts_with("podvm-warm-") {
             self.count(WARM);
@@ -431,6 +453,13 @@ impl<'a> Run<'a> {
     /// Faults go on until the end.
     async fn finish(&self, lifecycles: u64) {
         self.sim.assert_nothing_left().await;
+        // The data disks are named like the OS disks of VMs that are gone. None may pass for one.
+        let list = self.sim.command(&["vm", "list"]);
+        let is_whole =
+            |it: &rig::Output| it.code == 0 && !it.stderr.contains("parts that have no VM");
+        let listed =
+            eventually("the list is whole", async || Some(list.output().await).filter(is_whole));
+        assert!(!listed.await.stdout.contains("-disk"));
         let mut inventory = self.sim.inventory().await;
         inventory.foreign_vms.sort();
         assert_eq!(inventory.foreign_vms, Self::FOREIGN);

@@ -273,13 +273,15 @@ fn one_vm_that_cannot_be_deleted_counts_only_if_it_fills_the_limit() {
 fn a_pods_own_failure_does_not_hide_the_next_real_one() {
     rig::run(async |sim| {
         // The timed preflight would come after minutes at this pace.
-        let daemon = sim.serve().env("TIME_SCALE", 20).start().await;
+        let serve = sim.serve().env("AZURE_ALLOWED_IMAGES", "/SharedGalleries/podvms");
+        let daemon = serve.env("TIME_SCALE", 20).start().await;
         let with_image = async |name| {
             let image = "/SharedGalleries/podvms/Images/podvm/Versions/1.0.0";
             sim.pod(name).await.annotate("image", image).try_run().await.err().unwrap();
         };
         sim.fault(json!({"operation": "vm.put", "do": "status", "status": 400})).await;
-        tokio::join!(sim.let_requests_pass("usages", 1), with_image("faulty"));
+        // The recheck reads the gateway last.
+        tokio::join!(sim.let_requests_pass("nat_gateway.get", 1), with_image("faulty"));
         sim.scenario(json!({"way_out": "no_subnet"})).await;
         with_image("web").await;
         until_unready(&daemon, "subnet").await;

@@ -21,6 +21,7 @@ mod layers;
 mod lifecycle;
 mod lingering;
 mod network;
+mod nodes;
 mod operator;
 mod other_networks;
 mod profiles;

@@ -239,3 +239,35 @@ fn in_a_large_cluster_a_restart_lists_no_vms_but_a_reboot_does() {
         assert_eq!((broken.output().await.code, pages().await), (1, 50));
     });
 }
+
+#[test]
+#[ignore = "takes minutes"]
+fn a_sweep_of_many_orphans_costs_as_much_for_each_as_one_of_few() {
+    rig::run_for(std::time::Duration::from_secs(1800), async |sim| {
+        sim.scenario(json!({"buckets": 0, "page_size": 1000, "quota": {"cores": 100_000}})).await;
+        let mut costs = Vec::new();
+        for orphans in [500, 5000] {
+            for number in 0..orphans {
+                seed_orphan(&sim, &format!("orphan-{orphans}-{number}")).await;
+            }
+            let serve = serve(&sim).env("SWEEP_INTERVAL", "1h");
+            let mut daemon = serve.start().await;
+            let began = std::time::Instant::now();
+            for left in (0..orphans).step_by(50).rev() {
+                eventually("it gets on", async || {
+                    let metrics = daemon.metrics().await;
+                    metrics.sum("peerpod_swept_vms_total", &[]) == f64::from(orphans)
+                        && metrics.sum("peerpod_pending_deletions", &[]) <= f64::from(left)
+                })
+                .await;
+            }
+            let (cpu, peak) = (daemon.cpu_time(), daemon.status_kib("VmHWM"));
+            println!("{orphans} orphans: {:.1?}, {cpu:.1?} of CPU, {peak} KiB", began.elapsed());
+            costs.push((cpu / orphans, peak / u64::from(orphans)));
+            daemon.terminate().await;
+            sim.assert_nothing_left().await;
+        }
+        let [(cpu, memory), (cpu_of_many, memory_of_many)] = costs[..] else { unreachable!() };
+        assert!(cpu_of_many < 2 * cpu && memory_of_many <= memory, "{costs:?}");
+    });
+}

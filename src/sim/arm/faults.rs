@@ -14,6 +14,8 @@ pub struct Order {
     operation: Option<String>,
     method: Option<String>,
     path: Option<String>,
+    /// The id of the client whose token it carries.
+    client: Option<String>,
     #[serde(default)]
     skip: u32,
     /// Zero is for ever.
@@ -117,19 +119,21 @@ pub fn refusal(status: u16, code: Option<String>, message: Option<String>) -> Re
 }
 
 impl Order {
-    fn matches(&self, request: &Request, route: &Route) -> bool {
+    fn matches(&self, request: &Request, route: &Route, client: Option<&String>) -> bool {
         let (method, path) = (request.method.as_str(), request.path.to_lowercase());
         self.operation.as_ref().is_none_or(|o| *o == route.operation)
             && self.method.as_ref().is_none_or(|m| m.eq_ignore_ascii_case(method))
             && self.path.as_ref().is_none_or(|p| path.contains(&p.to_lowercase()))
+            && (self.client.is_none() || self.client.as_ref() == client)
     }
 }
 
 impl State {
     /// The fault that this request meets, if any. The oldest order goes first.
     pub fn fault_for(&mut self, request: &Request, route: &Route) -> Option<Fault> {
+        let client = self.authenticate(request).ok();
         for (at, order) in self.orders.iter_mut().enumerate() {
-            if !order.matches(request, route) {
+            if !order.matches(request, route, client.as_ref()) {
                 continue;
             }
             if order.skip > 0 {

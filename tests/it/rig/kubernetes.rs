@@ -27,6 +27,7 @@ struct State {
     answers: HashMap<String, (StatusCode, Value)>,
     requests: Vec<(Method, String, Value)>,
     watches: Watches,
+    holds_peer_pods: bool,
 }
 
 fn object(name: &str) -> Value {
@@ -66,6 +67,12 @@ impl Kubernetes {
         let state = Arc::<Mutex<State>>::default();
         let shared = Arc::clone(&state);
         let answer = async move |method: Method, uri: Uri, body: String| {
+            while method == Method::POST
+                && uri.path().ends_with("/peerpods")
+                && shared.lock().holds_peer_pods
+            {
+                tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+            }
             shared.lock().answer(method, &uri, &body)
         };
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -95,6 +102,11 @@ impl Kubernetes {
             Some((StatusCode::OK, before)) => watches.tell(path, "DELETED", before),
             _ => {}
         }
+    }
+
+    /// While it is on, no POST of a PeerPod takes effect or is answered.
+    pub fn hold_peer_pods(&self, is_on: bool) {
+        self.state.lock().holds_peer_pods = is_on;
     }
 
     pub fn allow_watches(&self) {
