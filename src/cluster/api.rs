@@ -2,13 +2,15 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use http_body_util::Limited;
 use k8s_openapi::NamespaceResourceScope;
 use kube::Resource;
 use kube::api::{ApiResource, DynamicObject};
-use kube::client::ClientBuilder;
+use kube::client::{Body, ClientBuilder};
 use parking_lot::Mutex;
+use tokio::time::MissedTickBehavior;
 use tower::util::MapResponseLayer;
 use tracing::{debug, warn};
 
@@ -65,6 +67,25 @@ impl Api {
 
     pub fn new(client: kube::Client) -> Self {
         Self { client, denied: Arc::default() }
+    }
+
+    /// The same, but it begins at most one watch in each `gap`. The library starts a watch again at
+    /// once, however soon a proxy cuts it.
+    pub fn with_paced_watches(&self, gap: Duration) -> Self {
+        let mut pace = tokio::time::interval(gap);
+        pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let shared = Arc::new((self.client.clone(), tokio::sync::Mutex::new(pace)));
+        let paced = tower::service_fn(move |request: http::Request<Body>| {
+            let shared = shared.clone();
+            async move {
+                let (client, pace) = &*shared;
+                if request.uri().query().is_some_and(|query| query.contains("watch=true")) {
+                    pace.lock().await.tick().await;
+                }
+                client.send(request).await
+            }
+        });
+        Self { client: kube::Client::new(paced, self.default_namespace()), ..self.clone() }
     }
 
     pub fn default_namespace(&self) -> &str {

@@ -185,3 +185,27 @@ async fn the_lease_is_taken_only_when_it_has_lapsed_and_nobody_is_quicker() {
         .await;
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_proxy_that_cuts_every_watch_is_not_asked_again_at_once() {
+    let requests = Arc::new(Mutex::new(0));
+    let server = tower::service_fn({
+        let requests = requests.clone();
+        move |request: http::Request<Body>| {
+            let mut requests = requests.lock();
+            *requests += 1;
+            let list = json!({"metadata": {"resourceVersion": "1"}, "items": []}).to_string();
+            let body = if request.uri().to_string().contains("watch=true") { "" } else { &list };
+            let answer = http::Response::new(Body::from(body.as_bytes().to_vec()));
+            // With no pace the clock would never move, so a refusal has to end the watches.
+            std::future::ready(if *requests < 100 { Ok(answer) } else { Err("too many") })
+        }
+    });
+    let cluster = Cluster::new(Api::new(kube::Client::new(server, "own")), Options::default());
+    let _ = tokio::time::timeout(Duration::from_secs(50), cluster.keep_view()).await;
+    assert_eq!(
+        *requests.lock(),
+        2 * (1 + 3),
+        "a list and three watches, of the Node and of its Pods"
+    );
+}

@@ -19,7 +19,6 @@ use tracing::debug;
 
 use super::api::Api;
 use super::node::Node;
-use super::objects::Objects;
 use super::pod_object::{Listing, PodObject};
 use crate::clock;
 use crate::pod::PodName;
@@ -28,6 +27,7 @@ use crate::pod::PodName;
 const WATCH_FOR: Duration = Duration::from_secs(290);
 /// After a failed watch. Reads serve meanwhile, so there is no hurry.
 const WATCH_AGAIN_AFTER: Duration = Duration::from_secs(300);
+const LEAST_BETWEEN_WATCHES: Duration = Duration::from_secs(20);
 const LIST_PODS_EVERY: Duration = Duration::from_secs(120);
 
 #[derive(Default)]
@@ -82,7 +82,7 @@ impl View {
                 }
                 Event::InitDone => {}
             };
-            watch_until_failure(api.all::<Node>(), &format!("metadata.name={name}"), apply).await;
+            watch_until_failure::<Node>(api, &format!("metadata.name={name}"), apply).await;
             self.0.send_if_modified(|snapshot| std::mem::take(&mut snapshot.is_node_watched));
             clock::sleep(clock::jittered(WATCH_AGAIN_AFTER)).await;
         }
@@ -107,7 +107,7 @@ impl View {
                 }
                 Event::Delete(pod) => self.0.send_modify(|it| drop(it.pods.remove(&pod.name()))),
             };
-            watch_until_failure(api.all::<PodObject>(), &ours, apply).await;
+            watch_until_failure::<PodObject>(api, &ours, apply).await;
             replace(HashMap::new(), false);
 
             let next_watch = Instant::now() + clock::scaled(clock::jittered(WATCH_AGAIN_AFTER));
@@ -125,12 +125,13 @@ fn summarise(pod: PodObject) -> (PodName, Summary) {
     (pod.name(), Summary { listing: pod.listing(), vms_held: pod.vms_held() })
 }
 
-async fn watch_until_failure<K>(objects: Objects<K>, fields: &str, mut apply: impl FnMut(Event<K>))
+async fn watch_until_failure<K>(api: &Api, fields: &str, mut apply: impl FnMut(Event<K>))
 where
-    K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
 {
     let seconds = clock::limit(WATCH_FOR).as_secs() as u32;
     let config = watcher::Config::default().fields(fields).timeout(seconds);
+    let objects = api.with_paced_watches(clock::limit(LEAST_BETWEEN_WATCHES)).all::<K>();
     let mut events = pin!(watcher::watcher(objects.0, config));
     while let Some(event) = events.next().await {
         match event {

@@ -224,11 +224,13 @@ impl Monitor {
 
     pub fn report(&self) -> NodeReport {
         let vms = self.services.vms.count();
-        let mut warnings = self.services.pool.switched_off();
+        let relays = self.relays.lock().clone();
+        let mut warnings = Vec::from_iter(relays::warning(&relays));
+        warnings.extend(self.services.pool.switched_off());
         warnings.truncate(MAX_WARNINGS);
         NodeReport {
             daemon_version: Some(env!("CARGO_PKG_VERSION").to_owned()),
-            relays: self.relays.lock().clone(),
+            relays,
             pods: self.services.sandboxes.live(),
             limit: self.services.vms.options().pod_limit,
             vms: vms.all,

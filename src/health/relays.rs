@@ -28,3 +28,28 @@ pub fn describe(
     };
     relays.into_iter().map(report).collect()
 }
+
+/// A relay that hangs outlives its pod's deletion, and its replacement makes the node healthy again.
+pub fn warning(relays: &[RelayReport]) -> Option<String> {
+    let silent = relays.iter().find(|relay| relay.pods.is_none() && !relay.current)?;
+    relays.iter().any(|relay| relay.current).then(|| {
+        format!(
+            "the older relay {} does not answer, so this node sweeps no VM. If that lasts, delete its \
+             pod with --grace-period=1, which ends the peer pods that it holds",
+            silent.name
+        )
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_silent_relay_draws_a_warning_where_the_node_is_otherwise_healthy() {
+        let relay = |current, pods| RelayReport { current, pods, ..RelayReport::default() };
+        assert!(warning(&[relay(true, Some(1)), relay(false, None)]).is_some());
+        assert_eq!(warning(&[relay(true, Some(1)), relay(false, Some(2))]), None);
+        assert_eq!(warning(&[relay(false, None)]), None);
+    }
+}

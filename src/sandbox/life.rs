@@ -2,9 +2,9 @@
 //!
 //! | Phase | Step | Undone by |
 //! |---|---|---|
-//! | Preparing | Check the pod, claim its namespace, open its record | Releasing the record, last of all |
+//! | Preparing | Check the pod, reserve its namespace, open its record | Releasing the record, last of all |
 //! | Created | Wait for StartVM | |
-//! | Starting | Claim a VNI and build the tunnel | Removing the tunnel |
+//! | Starting | Draw a VNI and build the tunnel | Removing the tunnel |
 //! | | Claim a warm VM, or acquire one | Giving it up to `vms`, first of all |
 //! | | Attach it to the relay | Detaching it |
 //! | Running | Mark the record as running, and watch | Unmarking it |

@@ -186,7 +186,7 @@ impl vms::Guest for Start<'_> {
     type Error = Error;
 
     async fn provision(&self, vm: &ResourceId) -> Result<(Secret, Self::Keys), Error> {
-        let vni = self.tunnels.claim(&self.plan.netns).await?;
+        let vni = self.tunnels.open(&self.plan.netns).await?;
         let Provision { user_data, tls } = self.plan.provision(vm.name(), vni)?;
         Ok((user_data, tls))
     }

@@ -81,7 +81,7 @@ impl Start<'_> {
         }
         let attachment = self.attachment(vm.guest.addresses, vm.guest.tls.clone(), DIAL_LIMIT);
         let (tunnel, attached) = tokio::join!(
-            self.tunnels.claim_reserved(&plan.netns, &vm.vni),
+            self.tunnels.open_reserved(&plan.netns, &vm.vni),
             self.relay.attach(Attachment { claim: Some(claim), ..attachment }),
         );
         let (miss, why) = match (tunnel, attached) {

@@ -44,7 +44,8 @@ pub fn init_logs(format: LogFormat, filter: &str) {
 fn is_safe(metadata: &Metadata<'_>) -> bool {
     let target = metadata.target();
     target.starts_with(env!("CARGO_CRATE_NAME"))
-        || *metadata.level() <= Level::WARN && target != "kube_client::client"
+        || *metadata.level() <= Level::WARN
+            && !["kube_client::client", "kube_runtime::watcher"].contains(&target)
 }
 
 /// The formatter hands it one whole record in each write.

@@ -53,7 +53,7 @@ pub struct Inspection {
 pub struct Tunnels {
     options: Arc<Options>,
     /// Work goes on when its caller leaves, so it takes turns: a `release` must not overtake an
-    /// abandoned `claim`. Namespaces share a fixed set of locks.
+    /// abandoned `open`. Namespaces share a fixed set of locks.
     turns: Arc<[Arc<Mutex<()>>; 64]>,
     reservations: Reservations,
 }
@@ -114,9 +114,9 @@ impl Tunnels {
     }
 
     /// Draws a VNI that no link on the node has, and holds it until [`Self::release`].
-    pub async fn claim(&self, netns: &Netns) -> Result<u32, Error> {
+    pub async fn open(&self, netns: &Netns) -> Result<u32, Error> {
         let (options, vnis) = (self.options.clone(), self.reservations.draws(self.options.min_vni));
-        self.change(netns, async move |ends| ends.claim(&options, vnis).await).await
+        self.change(netns, async move |ends| ends.open(&options, vnis).await).await
     }
 
     /// Draws a VNI for a VM that has no pod yet.
@@ -127,10 +127,10 @@ impl Tunnels {
         Ok(self.reservations.reserve(vni.ok_or(Error::NoFreeVni(min_vni))?))
     }
 
-    /// [`Self::claim`], of that VNI alone.
-    pub async fn claim_reserved(&self, netns: &Netns, reserved: &Reserved) -> Result<u32, Error> {
+    /// [`Self::open`], of that VNI alone.
+    pub async fn open_reserved(&self, netns: &Netns, reserved: &Reserved) -> Result<u32, Error> {
         let (options, vnis) = (self.options.clone(), std::iter::once(reserved.vni));
-        self.change(netns, async move |ends| ends.claim(&options, vnis).await).await
+        self.change(netns, async move |ends| ends.open(&options, vnis).await).await
     }
 
     /// The address and the port that VMs send to.
@@ -154,7 +154,7 @@ impl Tunnels {
         self.change(netns, async move |ends| ends.connect(&interface, remote).await).await
     }
 
-    /// Undoes whatever [`Self::claim`] and [`Self::connect`] did. Already gone counts as done.
+    /// Undoes whatever [`Self::open`] and [`Self::connect`] did. Already gone counts as done.
     pub async fn release(&self, netns: &Netns, interface: &str) -> Result<(), Error> {
         let interface = interface.to_owned();
         let released = self.change(netns, async move |ends| ends.release(&interface).await);

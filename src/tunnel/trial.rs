@@ -24,7 +24,7 @@ pub async fn trial(options: &Options) -> Result<(), Error> {
         let file = File::open("/proc/thread-self/ns/net");
         let file = &file.map_err(Error::during("open a network namespace"))?;
         let ends = Ends { node, pod: &Netlink::open()?, file };
-        let opened = ends.claim(&options, VNIS).await;
+        let opened = ends.open(&options, VNIS).await;
         // The namespace's own end would free the port only later.
         opened.and(ends.release("lo").await)
     })

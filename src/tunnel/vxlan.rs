@@ -25,7 +25,7 @@ pub struct Ends<'a> {
 impl Ends<'_> {
     /// The kernel refuses a VNI that any link on this port has, whichever process made that link
     /// and wherever it is now, so creating the link is the allocation.
-    pub async fn claim(
+    pub async fn open(
         &self,
         options: &Options,
         vnis: impl Iterator<Item = u32>,

@@ -1,6 +1,9 @@
 {{- if .Values.relay.tag }}
 {{- fail "relay.tag is no longer used: the relay runs the daemon's image, and an upgrade replaces it under running pods. Remove the value" }}
 {{- end }}
+{{- if and (not .Values.image.digest) (regexMatch `^v?0\.[12]\.\d+$` (toString .Values.image.tag)) }}
+{{- fail "image.tag names a release that is older than this chart, whose relay it cannot run. Remove the value; to go back, use helm rollback" }}
+{{- end }}
 {{- $active := list "peerpod-azure-relay" }}
 {{- if .Values.relay.enabled }}
 {{- $name := include "peerpod.relayName" . }}
