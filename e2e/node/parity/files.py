@@ -32,6 +32,8 @@ def every_kind_of_volume(pod: Pod) -> Json:
         "nested": {
             "configMap": {"name": "nested", "items": [{"key": "colour", "path": "in/colour"}]}
         },
+        # A volume of its own for a subPath leaves the ConfigMap's other volume its updates.
+        "flat-again": {"configMap": {"name": "flat"}},
         "twice": {"configMap": {"name": "twice"}},
         "login": {"secret": {"secretName": "login", "defaultMode": 0o440}},
         "token": {"projected": {"sources": [{"serviceAccountToken": {"path": "in/token"}}]}},
@@ -42,10 +44,12 @@ def every_kind_of_volume(pod: Pod) -> Json:
     whole = [
         {"name": name, "mountPath": f"/{name}", "readOnly": name in ("host", "claim")}
         for name in volumes
+        if name != "flat-again"
     ]
     parts = [
         {"name": "disk", "mountPath": "/part/note", "subPath": "note"},
         {"name": "twice", "mountPath": "/part/colour", "subPath": "colour"},
+        {"name": "flat-again", "mountPath": "/part/flat", "subPath": "colour"},
     ]
     mounter = container(
         "exec sleep 1d",
@@ -148,6 +152,7 @@ FILES: Cases = [
     Differs(
         "removed-key", sh("ls /flat | xargs"), "added colour", "added colour removed", after=update
     ),
+    Same("removed-key-has-no-content", sh(read("/flat/removed")), "missing", after=update),
     Differs(
         "earlier-versions",
         sh("cat /login/..2*/password"),

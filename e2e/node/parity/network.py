@@ -18,6 +18,7 @@ from common.support import Json, fetch, run
 
 import cluster
 
+from .containers import debug
 from .model import Cases, Differs, Pair, Same, sh
 from .pod import NAME, Pod
 
@@ -134,6 +135,12 @@ NETWORK: Cases = [
     Same("hosts", sh("cat /etc/hosts /etc/hostname")),
     Same("resolver", sh("cat /etc/resolv.conf")),
     Same("shared-processes", sh("pidof etcd | wc -w"), "1"),
+    Same(
+        "debug-with-shared-processes",
+        lambda pod: pod.logs("debugger").split()[-1],
+        "1",
+        after=debug,
+    ),
     Same("service", through_its_service, "web\n"),
     Same("dns-and-own-service", sh(f"timeout 5 wget -qO- {NAME}"), "web"),
     Same("other-service", sh("nc -w5 kubernetes.default 443 -e echo && echo open"), "open"),

@@ -119,9 +119,9 @@ def emptydir_usage(pod: Pod) -> int:
     return int({it["name"]: it for it in pod.statistics()["volume"]}["disk"]["usedBytes"] >> 20)
 
 
-def has_cadvisor_series(pod: Pod) -> bool:
+def has_series(page: str, pod: Pod) -> bool:
     series = rf'container_memory_working_set_bytes{{container="app".*"{pod.namespace}"'
-    return bool(re.search(series, fetch(f"{node.READ_ONLY_API}/metrics/cadvisor")))
+    return bool(re.search(series, fetch(f"{node.READ_ONLY_API}/metrics/{page}")))
 
 
 def fill(pods: Sequence[Pod], mebibytes: int = 40) -> None:
@@ -196,7 +196,8 @@ SMALL_LIMITS: Cases = [
     Same("container-statistics", container_is_measured, True),
     Differs("emptydir-usage", emptydir_usage, runc=40, peer=0, after=fill),
     Differs("pod-memory", pod_memory_has_its_containers, runc=True, peer=False, after=fill),
-    Differs("cadvisor", has_cadvisor_series, runc=True, peer=False),
+    Same("resource-metrics", partial(has_series, "resource"), True),
+    Differs("cadvisor", partial(has_series, "cadvisor"), runc=True, peer=False),
     Same("exit-code", partial(ending, "failing", "exitCode"), 7, after=end_containers),
     Differs(
         "termination-message",
