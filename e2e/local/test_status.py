@@ -143,7 +143,9 @@ class Status(Case):
         sandbox.check()
         self.assertTrue(self.daemon.passes("readinessProbe"))
         warnings = re.findall("(?:WARN|ERROR).*", self.daemon.log()[before:])
-        self.assertEqual(["until RBAC allows it" in it for it in warnings], [True], warnings)
+        self.assertTrue(all("until RBAC allows it" in it for it in warnings), warnings)
+        self.assertEqual(len(set(warnings)), len(warnings), warnings)
+        self.assertEqual(sum("shows no versions" in it for it in warnings), 1, warnings)
 
         self.api.patch(ROLE, rules=rules)
         self.await_row(pods=1)

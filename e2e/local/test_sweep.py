@@ -1,11 +1,13 @@
 """The cluster-wide sweep: what it deletes, who does it, and when it must hold back."""
 
-from common.chart import SYSTEM, roll_out
+from common.chart import SYSTEM, report, roll_out
 from common.support import run, simulator, until, vms
 from container import BIN
 from rig import Case, serving
 
-LEASE = f"/apis/coordination.k8s.io/v1/namespaces/{SYSTEM}/leases/peerpod-azure-sweep"
+DAEMON_SET = f"/apis/apps/v1/namespaces/{SYSTEM}/daemonsets/peerpod-azure"
+LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{SYSTEM}/leases"
+LEASE = f"{LEASES}/peerpod-azure-sweep"
 ROLE = "/apis/rbac.authorization.k8s.io/v1/clusterroles/peerpod-azure"
 AN_HOUR = 3600
 
@@ -15,12 +17,14 @@ class Sweep(Case):
         super().setUp()
         self.uid = self.api.get("/api/v1/namespaces/kube-system")["metadata"]["uid"]
 
-    def seed(self, name: str, age: int = AN_HOUR, cluster_uid: str = "") -> None:
+    def seed(
+        self, name: str, age: int = AN_HOUR, cluster_uid: str = "", node: str = "gone"
+    ) -> None:
         """A VM with the tags that the daemon of a node that is now gone would have given it."""
         tags = {
             "cluster": self.uid,
             "cluster-uid": cluster_uid or self.uid,
-            "node": "gone",
+            "node": node,
             "sandbox": "0" * 64,
         }
         tags |= {"namespace": self.namespace, "pod": name}
@@ -32,6 +36,10 @@ class Sweep(Case):
         enough = len(self.requests("vm.list")) + 5
         until("several sweeps have run", lambda: len(self.requests("vm.list")) >= enough)
 
+    def reporting_nodes(self) -> list[str]:
+        leases = [it for it in self.api.get(LEASES)["items"] if ".node." in it["metadata"]["name"]]
+        return [lease["spec"]["holderIdentity"] for lease in leases]
+
     def deleted(self) -> list[str]:
         return [request["path"].rsplit("/")[-1] for request in self.requests("vm.delete")]
 
@@ -42,6 +50,7 @@ class Sweep(Case):
         lost = self.add_node("node-3")
         sandbox = self.pod("web", lost)
         sandbox.start()
+        until("the node reports its VM", lambda: report(self.api, lost.name)["vms"] == 1)
 
         lost.power_off()
         self.let_sweeps_pass()
@@ -49,6 +58,7 @@ class Sweep(Case):
         self.api.delete(lost.url)
         self.let_sweeps_pass()
         self.assertEqual(self.deleted(), [], "its pod still exists")
+        self.assertIn(lost.name, self.reporting_nodes(), "withdraw must know of its VM")
 
         self.api.delete(f"{self.scope}/pods/web")
         self.finish()
@@ -58,6 +68,24 @@ class Sweep(Case):
         self.assertEqual(len(sweepers), 1)
         self.assertIn(self.api.get(LEASE)["spec"]["holderIdentity"], ["node-1", "node-2"])
         until("the sweep releases the PeerPod", lambda: not self.peer_pod(sandbox))
+        until("its report goes", lambda: lost.name not in self.reporting_nodes())
+
+    def test_a_ready_node_that_loses_its_daemon_loses_its_orphans_and_its_capacity(self) -> None:
+        left = self.add_node("node-2")
+        until("it offers capacity", lambda: self.capacity(left) == "10")
+        until("it reports", lambda: left.name in self.reporting_nodes())
+        selector = self.api.get(DAEMON_SET)["spec"]["template"]["spec"]["nodeSelector"]
+        self.api.patch(left.url, metadata={"labels": dict.fromkeys(selector)})
+        until("its daemon has gone", lambda: not left.running("daemon"))
+        self.seed("orphan", node=left.name)
+        self.let_sweeps_pass()
+        self.assertEqual(self.deleted(), [], "its report is still current")
+
+        long_ago = "2020-01-01T00:00:00.000000Z"
+        self.api.patch(f"{LEASES}/peerpod-azure.node.{left.name}", spec={"renewTime": long_ago})
+        self.finish()
+        until("its capacity goes", lambda: self.capacity(left) is None)
+        until("its report goes", lambda: left.name not in self.reporting_nodes())
 
     def test_young_vms_and_other_clusters_vms_are_left(self) -> None:
         self.seed("young", age=0)

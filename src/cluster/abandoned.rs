@@ -1,20 +1,41 @@
 //! Nodes whose daemon has left for good, as when a node stops matching the `nodeSelector`.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use serde_json::json;
 use tracing::info;
 
+use super::api::Feature;
 use super::capacity::{CONDITION, OWNER};
 use super::node::Node;
 use super::objects::checked;
 use super::pod_object::PodObject;
 use super::{Cluster, Error};
+use crate::clock;
 use crate::pod::VM_RESOURCE;
 use crate::problem::Reason;
+
+/// How long a new VM may be missing from Azure's lists.
+const LIST_LAG: Duration = Duration::from_secs(60);
+
+/// The Lease in which a node's daemon reports.
+struct Report {
+    node: String,
+    lease: String,
+    age: Duration,
+    term: Duration,
+    /// It does unless it counts VMs.
+    goes_with_node: bool,
+}
+
+impl Report {
+    fn is_silent(&self, grace: Duration) -> bool {
+        self.age >= self.term.saturating_add(grace)
+    }
+}
 
 /// Whether one of the node's `pods` is the daemon that last spoke for it: ours, or upstream's.
 pub(super) fn has_daemon(node: &Node, pods: &[PodObject]) -> bool {
@@ -23,46 +44,59 @@ pub(super) fn has_daemon(node: &Node, pods: &[PodObject]) -> bool {
 }
 
 impl Cluster {
-    /// The nodes whose report ran out at least `grace` ago, each with the name of its Lease.
-    pub(super) async fn silent_nodes(
-        &self,
-        grace: Duration,
-    ) -> Result<BTreeMap<String, String>, Error> {
-        let leases = self.ours::<Lease>().await?;
-        let silent = |Lease { metadata, spec }| {
+    /// The nodes whose report ran out at least `grace` ago.
+    pub(super) async fn silent_nodes(&self, grace: Duration) -> Result<HashSet<String>, Error> {
+        let reports = self.reports().await?.into_iter();
+        Ok(reports.filter(|it| it.is_silent(grace)).map(|it| it.node).collect())
+    }
+
+    async fn reports(&self) -> Result<Vec<Report>, Error> {
+        let read = |Lease { metadata, spec }| {
             let spec = spec?;
-            let term = SignedDuration::from_secs(spec.lease_duration_seconds?.into());
-            let overdue = Timestamp::now().duration_since(spec.renew_time?.0) - term;
-            let is_silent = Duration::try_from(overdue).is_ok_and(|overdue| overdue >= grace);
-            is_silent.then_some((spec.holder_identity?, metadata.name?))
+            Some(Report {
+                node: spec.holder_identity.filter(|name| checked(name).is_ok())?,
+                lease: metadata.name?,
+                age: Timestamp::now().duration_since(spec.renew_time?.0).try_into().ok()?,
+                term: Duration::from_secs(spec.lease_duration_seconds?.try_into().ok()?),
+                goes_with_node: metadata.owner_references.is_some_and(|all| !all.is_empty()),
+            })
         };
-        Ok(leases.into_iter().filter_map(silent).collect())
+        Ok(self.ours::<Lease>().await?.into_iter().filter_map(read).collect())
     }
 
     pub(super) async fn pods_of(&self, node: &str) -> Result<Vec<PodObject>, Error> {
         self.api.all().list(&format!("spec.nodeName={}", checked(node)?), |pod| pod).await
     }
 
-    /// Closes each node that has lost its daemon to new pods. Once it has neither VMs nor peer
-    /// pods, takes all that is ours off it. `with_vms` is from a whole list of the cluster's VMs.
-    pub async fn close_abandoned_nodes(
+    /// Closes each node that has lost its daemon to new pods. Once such a node, or a deleted one,
+    /// has neither VMs nor peer pods, removes all that is ours of it. `with_vms` is from a whole
+    /// list of the cluster's VMs. A failure is logged and no more.
+    pub async fn close_abandoned_nodes(&self, with_vms: &HashSet<String>, grace: Duration) {
+        let report = |error| self.api.report(Feature::AbandonedNodes, &error);
+        for filed in self.reports().await.map_err(report).unwrap_or_default() {
+            let has_vms = with_vms.contains(&filed.node);
+            self.look_after(&filed, has_vms, grace).await.unwrap_or_else(report);
+        }
+    }
+
+    async fn look_after(
         &self,
-        with_vms: &HashSet<String>,
+        report: &Report,
+        has_vms: bool,
         grace: Duration,
     ) -> Result<(), Error> {
-        for (name, lease) in self.silent_nodes(grace).await? {
-            let Ok(name) = checked(&name) else { continue };
-            let has_vms = with_vms.contains(name);
-            let is_done = match self.api.all::<Node>().get(name).await {
-                Ok(node) => self.close(name, &node, has_vms).await?,
-                Err(error) if error.proves_absence() => !has_vms,
-                Err(error) => return Err(error),
-            };
-            if is_done {
-                self.own_leases()?.delete(&lease).await?;
-            }
+        let is_silent = report.is_silent(grace);
+        let counts_gone_vms =
+            !report.goes_with_node && !has_vms && report.age >= clock::scaled(LIST_LAG);
+        if !is_silent && !counts_gone_vms {
+            return Ok(());
         }
-        Ok(())
+        let is_done = match self.api.all::<Node>().get(&report.node).await {
+            Ok(node) => is_silent && self.close(&report.node, &node, has_vms).await?,
+            Err(error) if error.proves_absence() => !has_vms,
+            Err(error) => return Err(error),
+        };
+        if is_done { self.own_leases()?.delete(&report.lease).await } else { Ok(()) }
     }
 
     /// Returns whether nothing of ours is left on the node.

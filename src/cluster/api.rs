@@ -23,6 +23,7 @@ const MAX_ANSWER: usize = 32 << 20;
 /// Something that the daemon can do without.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Feature {
+    AbandonedNodes,
     ClusterUid,
     Condition,
     Events,
@@ -36,6 +37,7 @@ pub enum Feature {
 impl Feature {
     fn loss(self) -> &'static str {
         match self {
+            Self::AbandonedNodes => "a node that loses its daemon keeps its capacity",
             Self::ClusterUid => "VMs are not tagged with the cluster's UID",
             Self::Condition => "the node's capacity and its condition PeerPodsReady are not kept",
             Self::NodeReport => "`peerpod-azure status` shows no versions or counts for this node",

@@ -1,6 +1,6 @@
 //! Which pods exist where no daemon does: the proof that a sweep needs to delete another node's VM.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use super::abandoned::has_daemon;
@@ -54,7 +54,7 @@ impl Cluster {
         let is_down: HashMap<_, _> =
             nodes.map(|(name, it)| (name.unwrap_or_default(), it)).collect();
         let is_up = |node: &str| is_down.get(node) == Some(&false);
-        let mut silent = BTreeMap::new();
+        let mut silent = HashSet::new();
         if of_interest.iter().any(|node| is_up(node) && *node != self.options.node_name) {
             // Without the reports, each node counts as having its daemon.
             silent = self.silent_nodes(grace).await.unwrap_or_default();
@@ -63,7 +63,7 @@ impl Cluster {
         let mut dead = HashMap::new();
         for &node in of_interest {
             // No node ever had an invalid name, so one in a VM's tag proves nothing.
-            if is_up(node) && !silent.contains_key(node) || checked(node).is_err() {
+            if is_up(node) && !silent.contains(node) || checked(node).is_err() {
                 continue;
             }
             let pods = self.pods_of(node).await?;

@@ -1,5 +1,6 @@
 //! The sweep for the VMs of nodes that are deleted, dead or without a daemon. One daemon, elected by a Lease, runs it.
 
+use std::collections::HashSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -20,7 +21,7 @@ use crate::clock;
 use crate::cluster::{self, Census, Cluster};
 
 const LEASE_INTERVALS: u32 = 3;
-/// In how many rounds the nodes' reports are looked through once.
+/// The nodes' reports are read once in so many rounds, and when a node's last VM has gone.
 const TIDY_EVERY: u32 = 5;
 
 #[derive(Debug, thiserror::Error)]
@@ -39,7 +40,7 @@ pub(super) async fn run(
     ledger: &Ledger,
 ) -> Infallible {
     let (mut ages, mut cost) = (Ages::default(), ListCost::default());
-    let mut round = 0;
+    let (mut round, mut with_vms) = (0, HashSet::new());
     loop {
         let pace = |cost: ListCost| options.sweep_interval.max(cost.least_wait());
         let interval = pace(cost);
@@ -51,14 +52,10 @@ pub(super) async fn run(
                 let (vms, pages) =
                     azure.arm.list_vms_with_cost(&azure.options.resource_group).await?;
                 cost = ListCost::of(&vms, pages);
-                if round == 0 {
-                    let ours = vms.iter().filter_map(Vm::owner).filter(|it| may_be_of(it, &uid));
-                    let with_vms = ours.map(|owner| owner.node).collect();
-                    let closed =
-                        cluster.close_abandoned_nodes(&with_vms, options.sweep_grace).await;
-                    closed.unwrap_or_else(|error| {
-                        warn!("cannot close nodes that have lost their daemon: {error}")
-                    });
+                let ours = vms.iter().filter_map(Vm::owner).filter(|it| may_be_of(it, &uid));
+                let before = std::mem::replace(&mut with_vms, ours.map(|it| it.node).collect());
+                if round == 0 || !before.is_subset(&with_vms) {
+                    cluster.close_abandoned_nodes(&with_vms, options.sweep_grace).await;
                 }
                 let sweep = ClusterSweep { cluster, uid, grace: options.sweep_grace };
                 Ok(sweep.find(vms, &mut ages).await?)

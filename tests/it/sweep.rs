@@ -253,13 +253,14 @@ fn a_sweep_of_many_orphans_costs_as_much_for_each_as_one_of_few() {
             let serve = serve(&sim).env("SWEEP_INTERVAL", "1h");
             let mut daemon = serve.start().await;
             let began = std::time::Instant::now();
-            for left in (0..orphans).step_by(50).rev() {
-                eventually("it gets on", async || {
-                    let metrics = daemon.metrics().await;
-                    metrics.sum("peerpod_swept_vms_total", &[]) == f64::from(orphans)
-                        && metrics.sum("peerpod_pending_deletions", &[]) <= f64::from(left)
-                })
-                .await;
+            // It takes longer than `eventually` allows, and each scrape costs the daemon time.
+            loop {
+                tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+                let metrics = daemon.metrics().await;
+                let swept = metrics.sum("peerpod_swept_vms_total", &[]);
+                if (swept, metrics.sum("peerpod_pending_deletions", &[])) == (orphans.into(), 0.0) {
+                    break;
+                }
             }
             let (cpu, peak) = (daemon.cpu_time(), daemon.status_kib("VmHWM"));
             println!("{orphans} orphans: {:.1?}, {cpu:.1?} of CPU, {peak} KiB", began.elapsed());
