@@ -14,6 +14,8 @@ use super::api::Api;
 use super::*;
 use crate::pod::PodName;
 
+const REPORTS: &str = "GET /apis/coordination.k8s.io/v1/leases?";
+
 /// The start of a request line, and the status and body that answer it.
 type Exchange = (&'static str, u16, Value);
 
@@ -67,6 +69,8 @@ async fn a_census_reads_every_page_and_vouches_only_for_what_it_listed() {
     let script = vec![
         ("GET /api/v1/nodes?", 200, page("first", "more")),
         (second, 200, page("second", "")),
+        // Reports that cannot be read prove no node to be without its daemon.
+        refusal(REPORTS, 500),
         (pods, 200, page("lingering", "")),
     ];
     play(script, async |cluster| {
@@ -92,6 +96,7 @@ async fn a_node_counts_as_dead_once_it_has_been_down_for_the_grace_period() {
         [node("dead", "Unknown", 9), node("flapping", "Unknown", 1), node("well", "True", 9)];
     let script = vec![
         ("GET /api/v1/nodes?", 200, json!({"metadata": {}, "items": nodes})),
+        (REPORTS, 200, json!({"metadata": {}, "items": []})),
         ("GET /api/v1/pods?&fieldSelector=spec.nodeName%3Ddead", 200, page("lingering", "")),
     ];
     play(script, async |cluster| {
