@@ -15,6 +15,7 @@ mod fail_point;
 mod guest;
 mod health;
 mod journal;
+mod json;
 mod pod;
 mod pool;
 mod printable;

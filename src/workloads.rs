@@ -4,6 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use serde_saphyr::UserMessageFormatter;
 
+use crate::json::strip_nulls;
 use crate::pod::Manifest;
 use crate::printable::shorten;
 
@@ -69,7 +70,8 @@ pub fn parse(text: &str) -> Result<Vec<Workload>, Error> {
     for (index, mut document) in documents.into_iter().enumerate() {
         // Helm prints this before a chart that it has pulled from a registry.
         if document.get("Pulled").is_none() {
-            drop_nulls(&mut document);
+            // Kubernetes takes a null for an absent field, and templates leave many.
+            strip_nulls(&mut document);
             collect(&document, index + 1, &mut workloads)?;
         }
     }
@@ -84,21 +86,6 @@ fn explain(error: serde_saphyr::Error) -> Error {
         | AliasExpansionLimitExceeded { .. }
         | AliasReplayLimitExceeded { .. } => Error::TooLarge,
         _ => Error::Syntax(shorten(&error.render_with_formatter(&UserMessageFormatter), 400)),
-    }
-}
-
-/// Kubernetes takes a null for an absent field, and templates leave many.
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(members) => {
-            members.retain(|_, member| !member.is_null());
-            members.values_mut().for_each(drop_nulls);
-        }
-        Value::Array(items) => {
-            items.retain(|item| !item.is_null());
-            items.iter_mut().for_each(drop_nulls);
-        }
-        _ => {}
     }
 }
 

@@ -102,7 +102,8 @@ impl Request {
         api_version: &str,
         mut body: Value,
     ) -> Self {
-        strip_nulls(&mut body);
+        // The models write some unset fields as `null`, which Azure's schema forbids.
+        crate::json::strip_nulls(&mut body);
         Self {
             body: Some(body.to_string().into()),
             ..Self::new(Method::PUT, label, path, api_version)
@@ -143,18 +144,6 @@ impl Request {
     /// After a failure that [leaves doubt](Error::leaves_doubt), the caller decides what comes next.
     pub fn at_most_once(self) -> Self {
         Self { repeatable: false, ..self }
-    }
-}
-
-/// The models write some unset fields as `null`, which Azure's schema forbids.
-fn strip_nulls(value: &mut Value) {
-    match value {
-        Value::Object(members) => {
-            members.retain(|_, member| !member.is_null());
-            members.values_mut().for_each(strip_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(strip_nulls),
-        _ => {}
     }
 }
 
