@@ -150,6 +150,12 @@ class Case(ClusterCase):
     def execute(self, name: str, script: str) -> str:
         return self.kubectl("exec", name, "--container=app", "--", "sh", "-c", script)
 
+    def can_execute(self, name: str) -> bool:
+        try:
+            return self.execute(name, "echo here") == "here\n"
+        except AssertionError:
+            return False
+
     def vms_of(self, name: str) -> list[str]:
         """Waits until it has one: a warm VM is retagged only after the start."""
         tags = ("peerpod-pod", name)

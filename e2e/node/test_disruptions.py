@@ -25,12 +25,6 @@ class Running(Case):
         self.assertEqual(self.vms_used(), 1)
         self.assertNotIn(self.vms_of("web")[0], deleted)
 
-    def can_execute(self, name: str) -> bool:
-        try:
-            return self.execute(name, "echo here") == "here\n"
-        except AssertionError:
-            return False
-
     def test_drain(self) -> None:
         self.run_pod()
         self.addCleanup(run, "kubectl", "uncordon", node.NAME)
@@ -62,10 +56,11 @@ class Running(Case):
         node.restart("containerd")
         self.assert_undisturbed(before)
 
+
+class Static(Case):
     def test_a_static_pod_outlives_its_mirror(self) -> None:
         self.addCleanup(roll_out)
         roll_out("settings.SWEEP_GRACE=1s")
-        self.await_pool()
         metadata = {"name": "static", "namespace": self.namespace}
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": peer_pod()}
         manifest, mirror = node.STATIC_PODS / "static.json", f"static-{node.NAME}"

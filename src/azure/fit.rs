@@ -104,6 +104,15 @@ impl Offer {
             None => fit(options, &self.catalogue, &self.traits, demand),
         }
     }
+
+    /// Whether a pod's first choice differs from that of a pod which asks for nothing.
+    pub fn needs_other_size(&self, options: &Options, demand: &Demand) -> bool {
+        let size_for = |demand| {
+            let fit = self.fit(options, demand).ok()?;
+            Some(fit.placements.into_iter().next()?.size.name)
+        };
+        size_for(demand) != size_for(&Demand::default())
+    }
 }
 
 impl Azure {

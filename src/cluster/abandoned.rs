@@ -37,10 +37,16 @@ impl Report {
     }
 }
 
-/// Whether one of the node's `pods` is the daemon that last spoke for it: ours, or upstream's.
+/// Whether one of the node's `pods` is a daemon of ours, or the one that last spoke for the node,
+/// which may be upstream's.
 pub(super) fn has_daemon(node: &Node, pods: &[PodObject]) -> bool {
     let owner = node.metadata.annotations.as_ref().and_then(|all| all.get(OWNER));
-    owner.is_some() && pods.iter().any(|pod| pod.metadata.uid.as_ref() == owner)
+    pods.iter().filter(|pod| !pod.has_ended()).any(|PodObject { metadata, .. }| {
+        let label = |name| Some(metadata.labels.as_ref()?.get(name)?.as_str());
+        let is_ours = label("app.kubernetes.io/name") == Some("peerpod-azure")
+            && label("app.kubernetes.io/component") == Some("daemon");
+        is_ours || owner.is_some() && metadata.uid.as_ref() == owner
+    })
 }
 
 impl Cluster {
@@ -56,7 +62,8 @@ impl Cluster {
             Some(Report {
                 node: spec.holder_identity.filter(|name| checked(name).is_ok())?,
                 lease: metadata.name?,
-                age: Timestamp::now().duration_since(spec.renew_time?.0).try_into().ok()?,
+                // A time far in the future is a wrong clock's, and must not put the sweep off.
+                age: Timestamp::now().duration_since(spec.renew_time?.0).unsigned_abs(),
                 term: Duration::from_secs(spec.lease_duration_seconds?.try_into().ok()?),
                 goes_with_node: metadata.owner_references.is_some_and(|all| !all.is_empty()),
             })

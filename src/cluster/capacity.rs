@@ -105,6 +105,11 @@ impl Cluster {
             .max(self.set_condition(&self.options.node_name, &node, told.problem.as_ref()).await?))
     }
 
+    /// For start-up, when nothing keeps the view yet. A Node that cannot be read is reported later.
+    pub async fn read_own_node(&self) {
+        let _ = self.own_node().await;
+    }
+
     async fn own_node(&self) -> Result<Node, Error> {
         let watched = |view: &Snapshot| view.node.clone().filter(|_| view.is_node_watched);
         if let Some(node) = watched(&self.view.0.borrow()) {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::abandoned::has_daemon;
 use super::node::Node;
 use super::objects::checked;
+use super::pod_object::Listing;
 use super::{Cluster, Error};
 use crate::pod::PodName;
 
@@ -16,7 +17,7 @@ pub struct Census(HashMap<String, DeadNode>);
 #[derive(Debug)]
 struct DeadNode {
     is_deleted: bool,
-    /// The pods that are still bound to it, and whether each may be a running peer pod.
+    /// The pods that are bound to it and have not ended, and whether each may be a running peer pod.
     pods: HashMap<PodName, bool>,
 }
 
@@ -70,7 +71,12 @@ impl Cluster {
             if is_up(node) && has_daemon(&self.api.all().get(node).await?, &pods) {
                 continue;
             }
-            let pods = pods.iter().map(|pod| (pod.name(), pod.may_be_peer_pod())).collect();
+            // Nobody serves the StopVM of a Job that ends there, and its Pod may stay for ever.
+            let pods = pods
+                .iter()
+                .filter(|pod| pod.listing() != Listing::Absent)
+                .map(|pod| (pod.name(), pod.may_be_peer_pod()))
+                .collect();
             dead.insert(
                 node.to_owned(),
                 DeadNode { is_deleted: !is_down.contains_key(node), pods },

@@ -75,7 +75,7 @@ impl Monitor {
             tokio::join!(monitor.services.checks.journal_and_tunnel(), monitor.ask_relays());
         monitor.judge.lock().begin_with(Check::JournalAndTunnel, own);
         monitor.judge.lock().begin_with(Check::Relay, relay);
-        let handler = monitor.services.checks.runtime_handler();
+        let handler = monitor.services.checks.runtime_handler_at_start().await;
         monitor.judge.lock().begin_with(Check::RuntimeHandler, handler);
         monitor
     }

@@ -21,7 +21,12 @@ impl NodeChecks {
         self.journal_and_tunnel()
             .await
             .or(self.relay.check().await.err().map(relay_down))
-            .or(self.runtime_handler())
+            .or(self.runtime_handler_at_start().await)
+    }
+
+    pub(super) async fn runtime_handler_at_start(&self) -> Option<Problem> {
+        self.cluster.as_ref()?.read_own_node().await;
+        self.runtime_handler()
     }
 
     pub(super) fn runtime_handler(&self) -> Option<Problem> {

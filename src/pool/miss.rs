@@ -5,6 +5,8 @@
 pub enum Miss {
     #[error("the pod has its own initdata")]
     Initdata,
+    #[error("the pod is a static one")]
+    Static,
     #[error("the pod has disks")]
     Volumes,
     #[error("the pod names another image")]
@@ -35,6 +37,7 @@ impl Miss {
     pub fn label(&self) -> &'static str {
         match self {
             Self::Initdata => "initdata",
+            Self::Static => "static",
             Self::Volumes => "volumes",
             Self::Image => "image",
             Self::Size => "size",

@@ -182,6 +182,7 @@ impl State {
         };
         let facts = plan::Pod {
             has_initdata: pod.has_initdata,
+            is_static: pod.is_static,
             has_disks: !disks.is_empty(),
             has_other_image: *image != stock.profile.azure.options.image,
             has_unusual_network: crate::guest::claim(pod.network, None).is_none(),

@@ -37,6 +37,8 @@ pub struct Decision {
 #[derive(Default)]
 pub struct Pod {
     pub has_initdata: bool,
+    /// It outlives its Pod, so only tags that name it keep a sweep off its VM.
+    pub is_static: bool,
     pub has_disks: bool,
     pub has_other_image: bool,
     pub has_unusual_network: bool,
@@ -80,6 +82,7 @@ pub fn decide(pools: &[(usize, Aim)], room: Room) -> Decision {
 pub fn obstacle(pod: &Pod, aim: &Aim) -> Option<Miss> {
     let own = [
         (pod.has_initdata, Miss::Initdata),
+        (pod.is_static, Miss::Static),
         (pod.has_disks, Miss::Volumes),
         (pod.has_other_image, Miss::Image),
         (pod.has_unusual_network, Miss::Network),

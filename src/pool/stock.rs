@@ -11,7 +11,6 @@ use super::boot::{GaveWay, WarmVm, boot};
 use super::miss::Miss;
 use super::plan::{self, Aim, Node};
 use super::policy::Policy;
-use crate::azure::Demand;
 use crate::clock;
 use crate::pod::PodNetwork;
 use crate::profile::Profile;
@@ -28,6 +27,7 @@ pub struct PoolRequest<'a> {
     pub uid: Option<&'a str>,
     pub network: &'a PodNetwork,
     pub has_initdata: bool,
+    pub is_static: bool,
 }
 
 pub(super) struct Stock {
@@ -91,11 +91,7 @@ impl Stock {
             let has_our_uid =
                 |vm: &&WarmVm| vm.record.owner.cluster_uid == pod.order.owner.cluster_uid;
             let Some(vm) = ready.as_ref().filter(has_our_uid) else { continue };
-            let size_for = |demand| {
-                let fit = vm.offer.fit(options, demand).ok()?;
-                Some(fit.placements.into_iter().next()?.size.name)
-            };
-            if size_for(&pod.order.demand) != size_for(&Demand::default()) {
+            if vm.offer.needs_other_size(options, &pod.order.demand) {
                 miss = Miss::Size;
             } else if vm.guest.node_address != pod.network.node_address {
                 miss = Miss::Network;

@@ -13,14 +13,16 @@ use crate::azure::{Disk, ResourceId};
 use crate::cluster::{self, Cluster};
 use crate::guest::{Initdata, InvalidInitdata};
 use crate::pod::{PodName, Volume};
+use crate::problem::{Blame, Outcome, Outcomes, Reason};
 use crate::secret::Secret;
-use crate::tunnel::{self, Inspection, Tunnels};
+use crate::tunnel::{self, Flaw, Inspection, Tunnels};
 use crate::volumes;
 
 pub(super) struct Sources<'a> {
     pub cluster: Option<&'a Cluster>,
     pub tunnels: &'a Tunnels,
     pub direct_volumes_dir: &'a Path,
+    pub outcomes: &'a Outcomes,
 }
 
 /// The facts, and beside them what it takes to start a pod that they admit.
@@ -45,6 +47,18 @@ impl Sources<'_> {
         );
         let pod_object = pod_object?;
         facts.initdata = initdata?;
+        // No pod's author can hide a namespace from the daemon.
+        if let Err(
+            error @ tunnel::Error::Unusable { flaw: Flaw::Missing | Flaw::NotANamespace, .. },
+        ) = &inspection
+        {
+            let problem = Reason::StartsFailing.because(error);
+            self.outcomes.report(Outcome::StartFailed {
+                blame: Blame::Node,
+                code: "PodNetwork",
+                problem,
+            });
+        }
         facts.network = Some(match inspection {
             Ok(ref found) => Ok(found.differences.clone()),
             Err(tunnel::Error::Unusable { ref path, ref flaw }) => {

@@ -158,7 +158,12 @@ impl Life {
     async fn prepare(&mut self, request: Request) -> Result<Plan, Error> {
         let Services { options, profiles, cluster, tunnels, pool, registry, .. } = &*self.services;
         let direct_volumes_dir = &options.direct_volumes_dir;
-        let sources = Sources { cluster: cluster.as_ref(), tunnels, direct_volumes_dir };
+        let sources = Sources {
+            cluster: cluster.as_ref(),
+            tunnels,
+            direct_volumes_dir,
+            outcomes: &self.services.outcomes,
+        };
         let planner = Planner { sources, profiles, pool };
         let other_pods = || registry.pods_besides(&self.sandbox.pod);
         let plan = tokio::select! {

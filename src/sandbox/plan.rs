@@ -7,7 +7,7 @@ use super::gather::{Gathered, Sources};
 use super::record::Tunnel;
 use super::request::Request;
 use crate::admission::{self, Choice, Facts, Finding};
-use crate::azure::{self, Demand, NoFit, Owner, Zone};
+use crate::azure::{self, Demand, NoFit, Offer, Owner, Zone};
 use crate::cluster;
 use crate::guest::{self, Initdata, Provision};
 use crate::pod::{PodNetwork, Volume};
@@ -58,9 +58,10 @@ impl Planner<'_> {
         if let Some(why) = self.profiles.refusal_by(profile) {
             return Err(Error::Blocked(why));
         }
-        let order = Order {
+        let mut order = Order {
             owner: Arc::new(owner),
             demand: admission::demand(&facts),
+            has_other_size: false,
             azure: profile.azure.clone(),
             profile: profile.name().to_owned(),
             tags: profile.tags(facts.manifest.as_ref()),
@@ -71,10 +72,19 @@ impl Planner<'_> {
         // A warm VM is proof enough that a size fits, and its pod must not wait for Azure.
         let has_warm_vm = inspection.as_ref().is_ok_and(|Inspection { network, .. }| {
             let (uid, has_initdata) = (pod_uid.as_deref(), facts.initdata.is_some());
-            self.pool.has_vm_for(&PoolRequest { order: &order, uid, network, has_initdata })
+            let is_static = pod_object.as_ref().is_some_and(cluster::Pod::is_static);
+            self.pool.has_vm_for(&PoolRequest {
+                order: &order,
+                uid,
+                network,
+                has_initdata,
+                is_static,
+            })
         });
         if !has_warm_vm {
-            facts.no_fit = no_fit(&order).await?;
+            let offer = order.azure.offer(&order.image).await;
+            facts.no_fit = no_fit(&order, &offer)?;
+            order.has_other_size = offer.needs_other_size(&order.azure.options, &order.demand);
         }
         // No Secret is read for a pod that is refused in any case.
         admit(&facts, &choice)?;
@@ -117,11 +127,11 @@ fn admit(facts: &Facts, choice: &Choice) -> Result<Vec<Finding>, Error> {
     if refusals.is_empty() { Ok(warnings) } else { Err(Error::Refused(refusals)) }
 }
 
-async fn no_fit(order: &Order) -> Result<Option<NoFit>, Error> {
-    let Order { azure, image, demand, disks, .. } = order;
+fn no_fit(order: &Order, offer: &Offer) -> Result<Option<NoFit>, Error> {
+    let Order { azure, demand, disks, .. } = order;
     // The disks decide the zone, so with any, AZURE_ZONES must not rule a size out yet.
     let zone = if disks.is_empty() { Zone::Any } else { Zone::Regional };
-    match azure.fit(image, &Demand { zone, ..demand.clone() }).await {
+    match offer.fit(&azure.options, &Demand { zone, ..demand.clone() }) {
         Err(unknown @ NoFit::Unknown(_)) => Err(unknown.into()),
         fit => Ok(fit.err()),
     }
@@ -147,6 +157,7 @@ impl Plan {
             uid: self.pod_uid.as_deref(),
             network: &self.network,
             has_initdata: self.initdata.is_some(),
+            is_static: self.pod_object.as_ref().is_some_and(cluster::Pod::is_static),
         }
     }
 

@@ -14,6 +14,7 @@ const ABOUT_TAGS: [&str; 3] =
 #[derive(Clone, Copy, Default)]
 pub struct Additions {
     pub image: bool,
+    pub size: bool,
     pub disks: bool,
     pub initdata: bool,
     pub tags: bool,
@@ -29,7 +30,7 @@ pub fn of_refusal(profile: &str, pods: Additions, error: &azure::Error) -> Optio
         (Blame::Account, Reason::ScopeLocked)
     } else if has_any(&DENIALS) && !pods.disks {
         (Blame::Account, Reason::RoleMissing)
-    } else if pods.image || pods.disks || pods.tags && has_any(&ABOUT_TAGS) {
+    } else if pods.image || pods.size || pods.disks || pods.tags && has_any(&ABOUT_TAGS) {
         (Blame::Pod, Reason::StartsFailing)
     } else {
         (Blame::Profile(profile.to_owned()), Reason::StartsFailing)
@@ -40,7 +41,7 @@ pub fn of_refusal(profile: &str, pods: Additions, error: &azure::Error) -> Optio
 }
 
 pub fn of_silence(profile: &str, pods: Additions, message: impl ToString) -> Outcome {
-    let may_be_own = pods.image || pods.disks || pods.initdata;
+    let may_be_own = pods.image || pods.size || pods.disks || pods.initdata;
     let blame = if may_be_own { Blame::Pod } else { Blame::Profile(profile.to_owned()) };
     Outcome::StartFailed { blame, code: "Silent", problem: Reason::StartsFailing.because(message) }
 }
@@ -70,6 +71,7 @@ mod tests {
             (400, "NeverSeenBefore", image, Some(Blame::Pod)),
             (403, "RequestDisallowedByPolicy", plain, profile()),
             (403, "RequestDisallowedByPolicy", tags, Some(Blame::Pod)),
+            (403, "RequestDisallowedByPolicy", Additions { size: true, ..plain }, Some(Blame::Pod)),
             (403, "AuthorizationFailed", image, Some(Blame::Account)),
             (403, "AuthorizationFailed", Additions { disks: true, ..plain }, Some(Blame::Pod)),
             (409, "ScopeLocked", image, Some(Blame::Account)),

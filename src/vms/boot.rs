@@ -203,6 +203,7 @@ impl Supply {
 fn additions(order: &Order, guest: &impl Guest) -> Additions {
     Additions {
         image: order.image != order.azure.options.image,
+        size: order.has_other_size,
         disks: !order.disks.is_empty(),
         initdata: guest.has_own_initdata(),
         tags: !order.tags.is_empty(),

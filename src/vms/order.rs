@@ -14,6 +14,8 @@ pub struct Order {
     /// From the pod's labels.
     pub tags: BTreeMap<String, String>,
     pub demand: Demand,
+    /// Whether the demand leads to another size than the default.
+    pub has_other_size: bool,
     pub image: Image,
     pub disks: Vec<Disk>,
     pub erase_user_data: bool,
@@ -29,6 +31,7 @@ impl Order {
             profile: profile.to_owned(),
             tags: BTreeMap::new(),
             demand: Demand::default(),
+            has_other_size: false,
             disks: Vec::new(),
             erase_user_data: false,
         }

@@ -270,6 +270,39 @@ fn one_vm_that_cannot_be_deleted_counts_only_if_it_fills_the_limit() {
 }
 
 #[test]
+fn pods_namespaces_that_the_daemon_cannot_see_make_it_unready() {
+    rig::run(async |sim| {
+        let daemon = sim.serve().start().await;
+        let mut pod = sim.pod("web").await;
+        pod.netns = "/run/netns/hidden".into();
+        eventually("it is unready", async || {
+            pod.create().await.unwrap_err();
+            daemon.probe("/readyz").await == Some(503)
+        })
+        .await;
+        until_unready(&daemon, "mount the node's /run/netns").await;
+    });
+}
+
+#[test]
+fn a_size_that_a_pod_has_chosen_closes_no_node() {
+    rig::run(async |sim| {
+        let daemon = sim.serve().env("AZURE_INSTANCE_SIZES", "Standard_DC4as_v5").start().await;
+        sim.fault(refusal("vm.put", 403, "RequestDisallowedByPolicy")).await;
+        for _ in 0..10 {
+            let large = sim.pod("large").await.annotate("default_vcpus", "4");
+            large.try_run().await.err().unwrap();
+        }
+        // Were those counted, the node would be closed before the first of these.
+        sim.clear_faults().await;
+        sim.fault(refusal("vm.put", 400, "NeverSeenBefore")).await;
+        assert_eq!(daemon.probe("/readyz").await, Some(200));
+        run_pods_until_unready(&sim, &daemon, "NeverSeenBefore").await;
+        assert!(!daemon.log().contains("starts keep failing: create vm podvm-large"));
+    });
+}
+
+#[test]
 fn a_pods_own_failure_does_not_hide_the_next_real_one() {
     rig::run(async |sim| {
         // The timed preflight would come after minutes at this pace.

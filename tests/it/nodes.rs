@@ -116,6 +116,34 @@ fn a_node_that_has_lost_its_daemon_loses_its_capacity_and_the_vms_that_have_no_p
 }
 
 #[test]
+fn a_node_is_left_to_any_daemon_of_ours_and_without_one_loses_the_vms_of_ended_pods() {
+    rig::run(async |sim| {
+        let cluster = Kubernetes::start().await;
+        put_node(&cluster, &node("left", 10));
+        let labels = json!({"app.kubernetes.io/name": "peerpod-azure", "app.kubernetes.io/component": "daemon"});
+        let daemon = json!({"metadata": {"name": "new", "uid": "new", "labels": labels}});
+        let job = json!({"metadata": {"namespace": "default", "name": "job"}, "status": {"phase": "Succeeded"}});
+        cluster.answer("/api/v1/pods", 200, list(json!([daemon, job])));
+        let ahead = json!({"holderIdentity": "left", "leaseDurationSeconds": 180, "renewTime": "2999-01-01T00:00:00.000000Z"});
+        let report = json!({"metadata": {"name": "peerpod-azure.node.left"}, "spec": ahead});
+        cluster.answer("/apis/coordination.k8s.io/v1/leases", 200, list(json!([report])));
+        let sweep = json!({"metadata": {"resourceVersion": "1"}});
+        cluster.answer(&format!("{LEASES}/peerpod-azure-sweep"), 200, sweep);
+        seed(&sim, "left", "job").await;
+        let serve = sim.serve().env("KUBECONFIG", &cluster.kubeconfig);
+        let _daemon = serve.env("SWEEP_INTERVAL", "50ms").start().await;
+        sim.let_requests_pass("vm.list", 8).await;
+        assert_eq!(
+            (sim.inventory().await.vms.len(), capacities(&cluster, "left")),
+            (1, Vec::new())
+        );
+
+        cluster.answer("/api/v1/pods", 200, list(json!([job])));
+        sim.assert_nothing_left().await;
+    });
+}
+
+#[test]
 fn the_report_of_a_node_with_vms_does_not_go_with_the_node() {
     rig::run(async |sim| {
         let cluster = Kubernetes::start().await;
@@ -149,7 +177,8 @@ fn a_missing_runtime_handler_or_class_is_named() {
         };
         with_handlers(&["", "runc"]);
         let daemon = sim.serve().env("KUBECONFIG", &cluster.kubeconfig).start().await;
-        daemon.wait_for_log("has not loaded the handler kata-remote").await;
+        assert_eq!(daemon.probe("/readyz").await, Some(503));
+        assert_contains(&daemon.log(), "has not loaded the handler kata-remote");
         with_handlers(&["", "runc", "kata-remote"]);
         daemon.wait_for_log("can start pods again").await;
 

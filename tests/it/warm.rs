@@ -167,3 +167,14 @@ fn a_pool_is_refused_where_tls_cannot_tell_one_vm_from_another() {
         assert_contains(&output.stderr, "WARM_VMS is \"1\": expected 0 with CACERT_FILE");
     });
 }
+
+#[test]
+fn a_static_pod_starts_cold() {
+    rig::run(async |sim| {
+        let cluster = rig::Kubernetes::start().await;
+        cluster.put_pod("web", "mirror", serde_json::json!({"kubernetes.io/config.mirror": "own"}));
+        let daemon = with_pool(&serve(&sim, 1).env("KUBECONFIG", &cluster.kubeconfig), 1).await;
+        assert!(!is_warm(&sim.pod("web").await.run_with_pause().await.1));
+        assert_eq!(misses(&daemon, "static").await, 1.0);
+    });
+}

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::delete_all;
-use super::fleet::Fleet;
+use super::fleet::{Fleet, owners};
 use super::removal::delete;
 use super::whose::Us;
 use crate::cli::{Flags, output};
@@ -38,7 +38,12 @@ pub async fn run(args: Args) -> Result<()> {
     let given = ClusterId { name: fleet.cluster_name.clone(), uid: uid.map(str::to_owned) };
     let Some(name) = &args.name else { return delete_all::run(&fleet, given, args.yes).await };
     let vm = fleet.find(config::clean(name)).await?;
-    let us = Us::find(given, &fleet.kubeconfig, std::slice::from_ref(&vm.owner)).await?;
+    let mut tagged = vec![vm.owner.clone()];
+    // It has only a name to go by, and the others' tags show whether two clusters have that.
+    if vm.owner.cluster_uid.is_none() {
+        tagged.extend(owners(&fleet.arm.list_vms(&fleet.group).await?));
+    }
+    let us = Us::find(given, &fleet.kubeconfig, &tagged).await?;
     let theirs = ClusterId::of(&vm.owner);
     ensure!(
         us.id.owns(&vm.owner),

@@ -66,6 +66,20 @@ fn a_context_that_cannot_be_used_is_not_the_same_as_none() {
 }
 
 #[test]
+fn a_vm_with_no_uid_is_not_deleted_by_a_name_that_two_clusters_have() {
+    rig::run(async |sim| {
+        seed_namesakes(&sim).await;
+        let tags = json!({
+            "peerpod-cluster": "simulated", "peerpod-node": "node-1", "peerpod-sandbox": "s",
+            "peerpod-namespace": "default", "peerpod-pod": "old",
+        });
+        sim.post("/vms", json!({"name": "old", "tags": tags})).await;
+        assert_exit(&vm(&sim, "delete old --yes").output().await, 1, "--cluster-uid");
+        assert!(sim.requests("vm.delete").await.is_empty());
+    });
+}
+
+#[test]
 fn a_name_that_two_clusters_have_is_refused_until_one_is_chosen() {
     rig::run(async |sim| {
         seed_namesakes(&sim).await;

@@ -98,8 +98,8 @@ impl Kubernetes {
     pub fn answer(&self, path: &str, status: u16, body: Value) {
         let State { answers, watches, .. } = &mut *self.state.lock();
         match answers.insert(path.into(), (status.try_into().unwrap(), body.clone())) {
-            _ if status == 200 => watches.tell(path, "MODIFIED", body),
-            Some((StatusCode::OK, before)) => watches.tell(path, "DELETED", before),
+            _ if status == 200 => watches.tell(path, "MODIFIED", &body),
+            Some((StatusCode::OK, before)) => watches.tell(path, "DELETED", &before),
             _ => {}
         }
     }

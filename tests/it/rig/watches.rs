@@ -56,11 +56,12 @@ impl Watches {
         Some(Body::from_stream(lines.take_until(end)).into_response())
     }
 
-    pub fn tell(&mut self, path: &str, change: &str, mut object: Value) {
-        object["metadata"]["resourceVersion"] = "1".into();
-        let event = json!({"type": change, "object": object});
-        self.open.retain(|(prefix, sender)| {
-            !path.starts_with(prefix) || sender.send(event.clone()).is_ok()
-        });
+    pub fn tell(&mut self, path: &str, change: &str, object: &Value) {
+        for (_, sender) in self.open.iter().filter(|(prefix, _)| path.starts_with(prefix)) {
+            let mut event = json!({"type": change, "object": object});
+            event["object"]["metadata"]["resourceVersion"] = "1".into();
+            // The watch may have ended.
+            let _ = sender.send(event);
+        }
     }
 }
