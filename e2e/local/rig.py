@@ -45,9 +45,16 @@ class Case(ClusterCase):
 
     def add_node(self, name: str, **env: str) -> Node:
         node = Node(self.api, name, LINUX | {HOSTNAME: name}, **env)
-        self.addCleanup(node.remove)
+        self.addCleanup(self.remove_node, node)
         serving(node)
         return node
+
+    def remove_node(self, node: Node) -> None:
+        """A report that still counts VMs outlives its node until a sweep has seen them gone."""
+        node.remove()
+        leases = f"/apis/coordination.k8s.io/v1/namespaces/{SYSTEM}/leases"
+        report = f"{leases}/peerpod-azure.node.{node.name}"
+        until(f"the report of {node.name} is gone", lambda: not self.api.get(report))
 
     def uninstall(self) -> None:
         helm_uninstall()

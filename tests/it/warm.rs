@@ -171,7 +171,7 @@ fn a_pool_is_refused_where_tls_cannot_tell_one_vm_from_another() {
 #[test]
 fn a_static_pod_starts_cold() {
     rig::run(async |sim| {
-        let cluster = rig::Kubernetes::start().await;
+        let cluster = Kubernetes::start().await;
         cluster.put_pod("web", "mirror", serde_json::json!({"kubernetes.io/config.mirror": "own"}));
         let daemon = with_pool(&serve(&sim, 1).env("KUBECONFIG", &cluster.kubeconfig), 1).await;
         assert!(!is_warm(&sim.pod("web").await.run_with_pause().await.1));
