@@ -6,7 +6,7 @@ import shutil
 from base64 import urlsafe_b64encode
 
 from common.chart import CAPACITY
-from common.support import fetch, run, simulator, until
+from common.support import Json, fetch, run, simulator, until
 from common.wire import CallFailed
 from lifecycle import add_secret, encoded, live_one_life, logins
 from rig import Case
@@ -93,15 +93,20 @@ class Pods(Case):
             counts = re.findall(r"peerpod_refused_creates_total{[^}]+} (\d+)", scrape)
             return sum(map(int, counts))
 
-        before = refusals()
+        def shown() -> list[Json]:
+            return [it for it in status()["failures"] if it["cause"] == "NoSize"]
+
+        # `status` counts the whole cluster's, so those of earlier tests too.
+        before, shown_before = refusals(), sum(it["count"] for it in shown())
         with self.assertRaisesRegex(CallFailed, "CreateVM.*Standard_M416ms_v2"):
             self.pod("web").start(machine_type="Standard_M416ms_v2")
         self.assertIn("Standard_M416ms_v2", self.await_event("PeerPodVMFailed"))
         self.assertEqual(refusals(), before + 1)
         self.assertEqual(self.requests("vm.put"), [])
 
-        (failure,) = [it for it in status()["failures"] if "Standard_M416ms_v2" in it["example"]]
-        self.assertEqual((failure["cause"], failure["count"]), ("NoSize", 1))
+        (failure,) = shown()
+        self.assertIn("Standard_M416ms_v2", failure["example"])
+        self.assertEqual(failure["count"], shown_before + 1)
 
     def test_a_failed_start_names_azures_code_and_releases_the_peer_pod(self) -> None:
         code = "RequestDisallowedByPolicy"

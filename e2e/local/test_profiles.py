@@ -59,7 +59,7 @@ class Profiles(Case):
         unread = self.pod_of("a", "unread", profile="also-a")
         self.api.stop_api_server()
         try:
-            with self.assertRaisesRegex(Exception, "cannot read the Pod"):
+            with self.assertRaisesRegex(Exception, "cannot read what the pod needs.*pods/unread"):
                 unread.start()
         finally:
             self.api.start_api_server()
