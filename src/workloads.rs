@@ -6,7 +6,7 @@ use serde_saphyr::UserMessageFormatter;
 
 use crate::json::strip_nulls;
 use crate::pod::Manifest;
-use crate::printable::shorten;
+use crate::printable::{escape, shorten};
 
 /// Large charts render a few MiB, most of it the schemas of their custom resources.
 pub const MAX_BYTES: usize = 16 << 20;
@@ -97,7 +97,7 @@ fn collect(object: &Value, document: usize, workloads: &mut Vec<Workload>) -> Re
     let metadata = &object["metadata"];
     let name = metadata["name"].as_str().or(metadata["generateName"].as_str()).unwrap_or("-");
     let invalid = |cause: String| Error::Object {
-        object: shorten(&format!("{kind} {name}"), 200),
+        object: escape(&shorten(&format!("{kind} {name}"), 200), &[]),
         cause: shorten(&cause, 400),
     };
     // Taken for some other kind, a misspelt workload would pass unchecked.
@@ -200,6 +200,7 @@ mod tests {
             ("{kind: Job, metadata: {name: a}, spec: {containers: []}}", "Job a is not valid"),
             ("{kind: Pod, spec: {containers: [{resources: {limits: {memory: 4GB}}}]}}", "\"4GB\""),
             ("{kind: Statefulset}", "`kind` is misspelt"),
+            (r#"{kind: Pod, metadata: {name: "a\nb"}}"#, r"Pod a\nb is not valid"),
             ("{kind: pod}", "`kind` is misspelt"),
             ("{kind: Pod, metadata: {namespace: Shop}, spec: {containers: []}}", "its namespace"),
             ("kind: Pod\nspec: {}\nkind: Service", "line 3"),
