@@ -28,7 +28,7 @@ class Pods(Case):
             self.api.patch(f"{self.node.url}/status", status={"capacity": {CAPACITY: damage}})
             until("capacity is back", lambda: self.capacity(self.node) == "10")
 
-    def test_each_bad_pull_secret_gets_an_event_and_spoils_no_other(self) -> None:
+    def test_each_bad_pull_secret_is_named_and_spoils_no_other(self) -> None:
         good = {"registry.test": {"auth": encoded("ann:hunter2")}}
         add_secret(self, "good", ".dockercfg", good)
         add_secret(self, "garbled", ".dockerconfigjson", "hunter2")
@@ -44,7 +44,7 @@ class Pods(Case):
         warnings = "\n".join(self.events("PeerPodWarning"))
         for culprit in ["garbled", "big.test", "absent"]:
             self.assertIn(culprit, warnings)
-        self.assertRegex(warnings, "(?m)name fewer. Left out: extra-0$")
+        self.assertRegex(warnings, r"name fewer. Left out: extra-0\. ")
         self.assertNotIn("hunter2", warnings + self.daemon.log())
         self.finish(sandbox)
 

@@ -65,6 +65,7 @@ impl Cluster {
         let read = |name: String| async move { (self.secret(pod, &name).await, name) };
         let mut secrets = stream::iter(names).map(read).buffered(AT_ONCE);
         let mut credentials = Credentials::default();
+        let (mut absent, mut refused) = (Vec::new(), Vec::new());
         while let Some((secret, name)) = secrets.next().await {
             let origin =
                 Origin { is_the_pods: pod.pull_secrets.contains(&name), secret: name.clone() };
@@ -72,9 +73,11 @@ impl Cluster {
                 Ok(Ok(())) => {}
                 Ok(Err(problem)) => complain(format!("the pull secret {name} {problem}")),
                 Err(error) if error.is_transient() => return Err(error),
-                Err(error) => complain(format!("left out the pull secret {name}: {error}")),
+                Err(error) if error.is_not_found() => absent.push((name, error)),
+                Err(error) => refused.push((name, error)),
             }
         }
+        [absent, refused].iter().filter_map(|alike| unread(alike)).for_each(&mut complain);
 
         // At the limits this is work enough for other pods to notice.
         let images = pod.images.clone();
@@ -104,6 +107,14 @@ impl Cluster {
         let secret = self.api.within::<v1::Secret>(&pod.name.namespace)?.get(name).await?;
         Ok(secret.data.unwrap_or_default())
     }
+}
+
+/// One sentence for all that failed alike, since a pod's problems must fit in one event.
+fn unread(alike: &[(String, Error)]) -> Option<String> {
+    let ((first, error), rest) = alike.split_first()?;
+    let rest = Vec::from_iter(rest.iter().map(|(name, _)| name.as_str())).join(", ");
+    let likewise = if rest.is_empty() { rest } else { format!("; likewise {rest}") };
+    Some(format!("left out the pull secret {first}: {error}{likewise}"))
 }
 
 /// Drops all but the last mention of each name.
