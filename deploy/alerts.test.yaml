@@ -16,7 +16,7 @@ tests:
           - exp_labels: {instance: a, job: peerpod-azure, severity: critical}
             exp_annotations:
               summary: The daemon on a does not answer, so pod VMs there are neither made nor deleted.
-              runbook_url: docs/runbooks.md#peerpoddaemondown
+              runbook_url: docs/operate/runbooks.md#peerpoddaemondown
   # Start-up is quiet; an unhealthy node is not.
   - interval: 1m
     input_series:
@@ -30,7 +30,7 @@ tests:
           - exp_labels: {instance: a, severity: critical}
             exp_annotations:
               summary: The daemon on a cannot start pods. `peerpod-azure status` says why.
-              runbook_url: docs/runbooks.md#peerpoddaemonnotready
+              runbook_url: docs/operate/runbooks.md#peerpoddaemonnotready
   # A few failures among many starts are quiet.
   - interval: 1m
     input_series:
@@ -46,7 +46,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: Over a quarter of pod VM starts fail or are abandoned. See the PeerPodVMFailed events.
-              runbook_url: docs/runbooks.md#peerpodstartsfailing
+              runbook_url: docs/operate/runbooks.md#peerpodstartsfailing
   # Starts go from under two minutes to over.
   - interval: 1m
     input_series:
@@ -64,7 +64,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: A tenth of pod VMs take over two minutes to start, and kubelet gives up after about four.
-              runbook_url: docs/runbooks.md#peerpodstartsslow
+              runbook_url: docs/operate/runbooks.md#peerpodstartsslow
   # A five-minute deletion is quiet.
   - interval: 1m
     input_series:
@@ -78,7 +78,7 @@ tests:
           - exp_labels: {instance: a, severity: warning}
             exp_annotations:
               summary: A VM of a has resisted deletion for 15 minutes, and is still billed.
-              runbook_url: docs/runbooks.md#peerpoddeletionstuck
+              runbook_url: docs/operate/runbooks.md#peerpoddeletionstuck
   # One burst is quiet.
   - interval: 1m
     input_series:
@@ -92,7 +92,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: Azure keeps throttling the daemons, which delays starts and deletions.
-              runbook_url: docs/runbooks.md#peerpodazurethrottling
+              runbook_url: docs/operate/runbooks.md#peerpodazurethrottling
   # One loss is quiet.
   - interval: 1m
     input_series:
@@ -106,7 +106,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: Running pods keep losing their VMs. See the PeerPodVMLost events.
-              runbook_url: docs/runbooks.md#peerpodvmslost
+              runbook_url: docs/operate/runbooks.md#peerpodvmslost
   # Any sweep is worth a note.
   - interval: 1m
     input_series:
@@ -120,4 +120,4 @@ tests:
           - exp_labels: {severity: info}
             exp_annotations:
               summary: A sweep deleted VMs that no pod owned. That is expected after a node reboots or is deleted.
-              runbook_url: docs/runbooks.md#peerpodvmsswept
+              runbook_url: docs/operate/runbooks.md#peerpodvmsswept

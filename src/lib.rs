@@ -1,6 +1,6 @@
 //! Gives each Kata peer pod its own Azure confidential VM.
 //!
-//! The product is the `peerpod-azure` binary; `docs/architecture.md` maps the modules.
+//! The product is the `peerpod-azure` binary; `docs/dev/architecture.md` maps the modules.
 
 pub mod cli;
 

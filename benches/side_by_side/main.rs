@@ -1,7 +1,8 @@
 //! Measures this daemon beside upstream's, on the simulator at Azure's recorded pace.
 //!
 //! Each trial runs in a simulator of its own: this program starts itself again under `simulate`, and
-//! reads the trial's figures from its output. `docs/performance.md` has the method and the results.
+//! reads the trial's figures from its output. `docs/reference/performance.md` has the
+//! method and the results.
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 

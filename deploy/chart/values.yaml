@@ -8,8 +8,8 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# The ConfigMap peer-pods-cm. Any variable in docs/configuration.md may be added, but for the
-# few that values.schema.json lists.
+# The ConfigMap peer-pods-cm. Any variable in docs/reference/configuration.md may be added,
+# but for the few that values.schema.json lists.
 # Lists, maps, numbers and switches are fine, as in `AZURE_ZONES: [1, 2]` and `TAGS: {env: prod}`.
 # Quote text that YAML would take for one of those, such as "0047", "1.10" or "no".
 # A change rolls the daemon, and leaves the relay and the running pods alone.
@@ -22,7 +22,7 @@ settings:
   # `peerpod-azure network setup` prints it. AZURE_SUBNET_ID may stand in its place.
   SUBNET_ID: ""
 
-# Other settings for some namespaces: see docs/profiles.md. A change rolls the daemon.
+# Other settings for some namespaces: see docs/operate/profiles.md. A change rolls the daemon.
 #   - name: batch
 #     namespaces: ["batch-*"]
 #     settings: {AZURE_SPOT: prefer}
@@ -103,7 +103,7 @@ metrics:
   prometheusRule: false
   # Added to both, for the Prometheus that selects them.
   labels: {}
-  # Where the alerts' links find docs/runbooks.md. A release's chart names its own copy.
+  # Where the alerts' links find docs/operate/runbooks.md. A release's chart names its own copy.
   runbookUrl: ""
   # A ConfigMap with the label grafana_dashboard, for Grafana's sidecar.
   dashboard: false

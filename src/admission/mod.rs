@@ -1,7 +1,7 @@
 //! Whether a pod would run in a VM as it was written: facts in, findings out, and no I/O.
 //!
 //! A new rule is a function in [`rules`], under a [`crate::pod::Code`] that has a row in
-//! `docs/pods.md`.
+//! `docs/reference/codes.md`.
 
 mod annotations;
 mod check;

@@ -41,7 +41,7 @@ fn complaint(input: Input) -> String {
 
 #[test]
 fn the_manual_lists_every_setting_and_no_other() {
-    let manual = std::fs::read_to_string("docs/configuration.md").unwrap();
+    let manual = std::fs::read_to_string("docs/reference/configuration.md").unwrap();
     let code = |text: &str| format!("`{text}`");
     let tables = manual.split("\n\n").filter(|block| block.starts_with("| Variable | Flag |"));
     let rows = tables.flat_map(|table| table.lines().skip(2));

@@ -1,4 +1,4 @@
-//! Format 1 of a sandbox's record. `docs/reliability.md` says what each member means.
+//! Format 1 of a sandbox's record. `docs/dev/journal.md` says what each member means.
 //!
 //! **These types are frozen.** They use no other type of this crate, so that no rename can change
 //! what is stored. Add only members that have a default and that an older release may ignore;

@@ -1,4 +1,4 @@
-//! The control API's routes for pods and guests, as `docs/simulator.md` describes them.
+//! The control API's routes for pods and guests, as `docs/dev/simulator.md` describes them.
 
 use std::net::SocketAddr;
 use std::sync::Arc;

@@ -2,7 +2,7 @@
 //!
 //! [`isolate`] moves the process into namespaces of its own, and [`World`] furnishes them.
 //! Nothing here uses the daemon's `azure`, `guest` or `tunnel` modules, so that it cannot share
-//! their mistakes. `docs/simulator.md` is the manual.
+//! their mistakes. `docs/dev/simulator.md` is the manual.
 
 pub mod arm;
 mod control;

@@ -1,4 +1,4 @@
-//! The imports follow the table of layers in `docs/architecture.md`, and no file is in a cycle.
+//! The imports follow the table of layers in `docs/dev/architecture.md`, and no file is in a cycle.
 //!
 //! A file depends on another if, outside its tests, it names an item that the other defines. `mod`
 //! and `pub use` only say where things are, so they count for nothing.
@@ -209,7 +209,7 @@ fn top_module(file: &str) -> &str {
 
 /// The row of each module. A cell names its modules in backticks, before any colon or bracket.
 fn layers() -> BTreeMap<&'static str, usize> {
-    let page = include_str!("../../docs/architecture.md");
+    let page = include_str!("../../docs/dev/architecture.md");
     let table = page.lines().skip_while(|line| !line.starts_with("| Layer |")).skip(2);
     let mut layers = BTreeMap::new();
     for (row, line) in table.take_while(|line| line.starts_with('|')).enumerate() {

@@ -43,7 +43,7 @@ metadata:
   labels:
     {{- include "peerpod.labels" (list $ "daemon" .Values.metrics.labels) | nindent 4 }}
 spec:
-  {{- $page := "docs/runbooks.md" }}
+  {{- $page := "docs/operate/runbooks.md" }}
   {{- .Files.Get "files/alerts.yaml" | replace $page (.Values.metrics.runbookUrl | default $page) | trim | nindent 2 }}
 {{- end }}
 {{- if .Values.metrics.dashboard }}

@@ -28,7 +28,7 @@ class Same:
 
 @dataclass(frozen=True)
 class Differs:
-    """A row of "Differences" in docs/pods.md, by its name. `warning` is the code that it draws."""
+    """A row of docs/reference/differences.md, by its name. `warning` is the code that it draws."""
 
     name: str
     probe: Probe

@@ -81,11 +81,11 @@ fn a_pod_hears_of_all_its_faults_at_once_and_the_operator_may_allow_some() {
 
 #[test]
 fn the_manual_has_a_row_for_each_code_under_the_right_heading() {
-    let manual = std::fs::read_to_string("docs/pods.md").unwrap();
+    let manual = std::fs::read_to_string("docs/reference/codes.md").unwrap();
     for (heading, effect) in [
-        ("### Always refused", Effect::Refuses),
-        ("### Refused unless allowed", Effect::RefusesByDefault),
-        ("### Warnings", Effect::Warns),
+        ("## Always refused", Effect::Refuses),
+        ("## Refused unless allowed", Effect::RefusesByDefault),
+        ("## Warnings", Effect::Warns),
     ] {
         let section = manual.split(heading).nth(1).unwrap().split("\n#").next().unwrap();
         let rows = section.lines().filter_map(|row| row.strip_prefix("| `")?.split('`').next());

@@ -1,4 +1,4 @@
-//! The control API, as `docs/simulator.md` describes it.
+//! The control API, as `docs/dev/simulator.md` describes it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

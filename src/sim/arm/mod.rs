@@ -1,6 +1,6 @@
 //! A strict stand-in for Microsoft Entra and Azure Resource Manager.
 //!
-//! `docs/simulator.md` describes the control API, its faults and the scenario.
+//! `docs/dev/simulator.md` describes the control API, its faults and the scenario.
 
 pub mod names;
 pub mod scenario;

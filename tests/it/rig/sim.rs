@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::eventually;
 
-/// The simulated world that the test runs in. `docs/simulator.md` lists the routes and faults.
+/// The simulated world that the test runs in. `docs/dev/simulator.md` lists the routes and faults.
 #[derive(Clone)]
 pub struct Sim {
     pub http: reqwest::Client,
