@@ -22,5 +22,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         .skip_debug([".peerpod.relay.v1.Identity", ".peerpod.relay.v1.File"])
         .skip_debug([".peerpod.agent.CopyFileRequest"])
         .compile_fds(internal)?;
+
+    let storage = protox::compile(["csi.proto", "pluginregistration.proto"], ["proto"])?;
+    tonic_prost_build::configure().btree_map(".csi").compile_fds(storage)?;
     Ok(())
 }

@@ -9,6 +9,7 @@ mod azure;
 mod clock;
 mod cluster;
 mod config;
+mod csi;
 mod daemon;
 mod descriptors;
 mod fail_point;

@@ -10,8 +10,16 @@ pub mod agent {
     tonic::include_proto!("peerpod.agent");
 }
 
+pub mod csi {
+    tonic::include_proto!("csi.v1");
+}
+
 pub mod hypervisor {
     tonic::include_proto!("hypervisor");
+}
+
+pub mod pluginregistration {
+    tonic::include_proto!("pluginregistration");
 }
 
 pub mod podvminfo {
