@@ -49,7 +49,13 @@ pub struct DiskStatus {
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Properties {
-    disk_state: String,
+    /// Absent while the disk is being made.
+    disk_state: Option<String>,
+    #[serde(default)]
+    provisioning_state: String,
+    #[serde(rename = "diskSizeGB")]
+    gib: Option<u32>,
+    disk_size_bytes: Option<u64>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -72,7 +78,13 @@ impl DiskStatus {
     }
 
     pub fn state(&self) -> &str {
-        &self.properties.disk_state
+        self.properties.disk_state.as_ref().unwrap_or(&self.properties.provisioning_state)
+    }
+
+    #[allow(dead_code, reason = "the guest's check of the size is to come")]
+    pub fn size_bytes(&self) -> Option<u64> {
+        let Properties { gib, disk_size_bytes, .. } = self.properties;
+        disk_size_bytes.or(gib.map(|gib| u64::from(gib) << 30))
     }
 
     pub fn is_free(&self) -> bool {

@@ -1,6 +1,7 @@
 //! `simulate` and `demo` themselves: what they give a command, and that they leave no trace.
 
 mod client;
+mod disks;
 mod gateway;
 mod vms;
 

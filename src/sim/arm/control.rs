@@ -10,7 +10,7 @@ use http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::disks::Disk;
+use super::disks::{Disk, Origin};
 use super::document::merge;
 use super::faults::Order;
 use super::id::Id;
@@ -55,9 +55,19 @@ fn missing(what: impl std::fmt::Display) -> (StatusCode, String) {
 async fn inventory(Shared(cloud): Shared<Cloud>) -> Json<Value> {
     let state = cloud.lock();
     let (foreign, vms): (Vec<_>, Vec<_>) = state.vms.values().partition(|vm| vm.foreign);
-    let (data_disks, disks): (Vec<_>, Vec<_>) = state.disks.values().partition(|disk| disk.is_data);
+    let (data_disks, disks): (Vec<_>, Vec<_>) = state.disks.values().partition(|it| it.is_data());
     let data_disks = data_disks.iter().map(|disk| {
-        json!({ "name": disk.id.name(), "state": disk.state(), "holder": disk.holder.as_ref().map(Id::name) })
+        json!({
+            "name": disk.id.name(),
+            "id": disk.id,
+            "uid": disk.uid,
+            "state": disk.state(),
+            "holder": disk.holder.as_ref().map(Id::name),
+            "gib": disk.gib,
+            "sku": disk.sku,
+            "zone": disk.zone,
+            "tags": disk.tags,
+        })
     });
     Json(json!({
         "vms": Value::from_iter(vms.iter().map(|vm| summary(&state, vm))),
@@ -208,6 +218,7 @@ struct SeededDisk {
     zone: Option<String>,
     #[serde(default)]
     zone_redundant: bool,
+    gib: Option<u32>,
     location: Option<String>,
     holder: Option<String>,
 }
@@ -219,14 +230,13 @@ async fn seed_disk(Shared(cloud): Shared<Cloud>, Json(seeded): Json<SeededDisk>)
     if let Some(holder) = &holder {
         state.seed_attachment(holder, &id);
     }
-    let disk = Disk {
-        id: id.clone(),
-        is_data: true,
-        location: seeded.location.unwrap_or_else(|| names::REGION.into()),
-        zone: seeded.zone,
-        zone_redundant: seeded.zone_redundant,
-        holder,
-    };
+    let mut disk = Disk::new(&id, Origin::Seeded);
+    (disk.zone, disk.holder) = (seeded.zone, holder);
+    disk.location = seeded.location.unwrap_or(disk.location);
+    disk.gib = seeded.gib.unwrap_or(disk.gib);
+    if seeded.zone_redundant {
+        disk.sku = "Premium_ZRS".into();
+    }
     state.disks.insert(id.clone(), disk);
     Ok(Json(json!({ "id": id })))
 }

@@ -121,6 +121,12 @@ impl State {
             (&Method::GET, Arm::NetworkUsages(id)) => self.network_usages(id),
             (&Method::GET, Arm::Collection(id)) => Ok(self.list_resources(request, id)),
             (&Method::GET, Arm::Group(id) | Arm::Resource(id)) => self.get_resource(id),
+            (&Method::PUT, Arm::Resource(id)) if id.is_a("disks") => {
+                self.put_disk(request, id, failure)
+            }
+            (&Method::PATCH, Arm::Resource(id)) if id.is_a("disks") => {
+                self.patch_disk(request, id, failure)
+            }
             (&Method::PUT, Arm::Resource(id)) => self.put_network_resource(request, id, failure),
             (&Method::DELETE, Arm::Resource(id)) => self.delete_resource(request, id, failure),
             _ => Err(request.unsupported()),

@@ -18,6 +18,8 @@ pub const SUBSCRIPTION: &str = "00000000-0000-4000-8000-000000000000";
 pub const REGION: &str = "eastus2";
 /// Holds the pod VMs and the private gallery.
 pub const VM_GROUP: &str = "peerpods";
+/// Is empty, for the disks of volumes.
+pub const DISK_GROUP: &str = "peerpod-disks";
 /// Holds the network, as an AKS cluster's node resource group does.
 pub const NETWORK_GROUP: &str = "aks-nodes";
 

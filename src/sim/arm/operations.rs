@@ -11,6 +11,7 @@ use super::wire::{self, Answer, Refusal, Reply, Request};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     CreateVm,
+    Disk,
     /// Any other operation of Compute's.
     Compute,
     Network,
@@ -64,13 +65,14 @@ impl State {
 
     /// Adds the headers that lead a client to the operation.
     pub fn announce(&self, reply: Reply, request: &Request, id: &str) -> Reply {
-        let provider = match self.operations.get(id).map(|operation| operation.kind) {
-            Some(Kind::Network) => "Network",
-            _ => "Compute",
+        let (provider, collection) = match self.operations.get(id).map(|it| it.kind) {
+            Some(Kind::Network) => ("Network", "operations"),
+            Some(Kind::Disk) => ("Compute", "DiskOperations"),
+            _ => ("Compute", "operations"),
         };
         let url = format!(
             "{}/subscriptions/{SUBSCRIPTION}/providers/Microsoft.{provider}/locations/{REGION}\
-             /operations/{id}?api-version={}&c={}&s={SIGNATURE}",
+             /{collection}/{id}?api-version={}&c={}&s={SIGNATURE}",
             request.origin,
             request.api_version(),
             certificate(),

@@ -150,6 +150,10 @@ impl Route {
                 Self::arm(Arm::Clusters, "cluster.list", action)
             }
             _ if !compute => Self::unknown(),
+            ["locations", _, "diskoperations", id] => {
+                let id = id.to_owned();
+                read(Arm::Operation { id, compute }, "poll", "locations/diskOperations")
+            }
             ["skus"] => read(Arm::Skus, "skus", "skus"),
             ["virtualmachines"] => read(Arm::Vms(None), "vm.list", "virtualMachines"),
             ["locations", location, "vmsizes"] => {

@@ -36,8 +36,8 @@ pub fn computer_name(text: &str) -> Result<(), Refusal> {
     name("computerName", text, 64, "-")
 }
 
-pub fn disk_name(text: &str) -> Result<(), Refusal> {
-    name("osDisk.name", text, 80, "_-")
+pub fn disk_name(target: &'static str, text: &str) -> Result<(), Refusal> {
+    name(target, text, 80, "_-")
 }
 
 pub fn network_name(text: &str) -> Result<(), Refusal> {

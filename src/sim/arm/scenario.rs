@@ -31,7 +31,7 @@ pub struct Scenario {
     pub shortages: Vec<Shortage>,
     /// Sizes that the subscription may not use.
     pub restrictions: Vec<Restriction>,
-    /// A tag without which Azure Policy refuses VMs and network resources.
+    /// A tag without which Azure Policy refuses VMs, disks and network resources.
     pub required_tag: Option<String>,
     /// Items in one page of a list.
     pub page_size: usize,
@@ -151,6 +151,10 @@ pub struct Quirks {
     pub refuses_basic_public_ips: bool,
     /// The policy of `required_tag` applies to inline NICs and public IPs too.
     pub policy_covers_nics: bool,
+    /// The region has no zone-redundant disks.
+    pub no_zone_redundant_disks: bool,
+    /// No disk can grow while it is attached.
+    pub no_online_resize: bool,
 }
 
 /// See [`Quirks::cascade_fails`].

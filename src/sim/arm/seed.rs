@@ -8,7 +8,7 @@ use super::{Scenario, WayOut};
 
 pub fn store(scenario: &Scenario) -> Store {
     let mut store = Store::default();
-    let groups = [names::VM_GROUP, names::NETWORK_GROUP].map(
+    let groups = [names::VM_GROUP, names::DISK_GROUP, names::NETWORK_GROUP].map(
         |name| json!({ "id": names::group(name), "type": "Microsoft.Resources/resourceGroups" }),
     );
     let identity = json!({ "id": names::vm_identity() });

@@ -27,7 +27,7 @@ pub struct Inventory {
     pub disks: Vec<String>,
     pub public_ips: Vec<String>,
     pub foreign_vms: Vec<String>,
-    /// Each is `{name, state, holder}`.
+    /// Each is `{name, id, uid, state, holder, gib, sku, zone, tags}`.
     pub data_disks: Vec<Value>,
 }
 

@@ -5,12 +5,12 @@ use serde_json::Value;
 
 use super::plan::Plan;
 use super::{Phase, Vm};
-use crate::sim::arm::Machine;
 use crate::sim::arm::faults::Failure;
 use crate::sim::arm::id::Id;
 use crate::sim::arm::operations::Kind;
 use crate::sim::arm::state::State;
 use crate::sim::arm::wire::{Answer, Refusal, Reply, Request, require};
+use crate::sim::arm::{DataDisk, Machine};
 
 /// What cannot change once a VM exists.
 const FIXED: [&str; 6] = [
@@ -137,12 +137,17 @@ impl State {
         if let (Some(vm), Some((private_ip, public_ip))) = (self.vms.get_mut(id), addresses) {
             vm.powered = true;
             vm.listens_at = Timestamp::now().checked_add(listens_after).ok();
+            let disks = vm.plan.data_disks.iter().filter_map(|(&lun, disk)| {
+                let disk = self.disks.get(&disk.id)?;
+                Some(DataDisk { lun, uid: disk.uid.clone(), gib: disk.gib })
+            });
             self.machines.power_on(Machine {
                 name: vm.id.name().to_owned(),
                 private_ip,
                 public_ip,
                 user_data: vm.plan.user_data.clone(),
                 listens_after,
+                disks: disks.collect(),
             });
         }
     }

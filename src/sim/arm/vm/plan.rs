@@ -205,7 +205,7 @@ impl State {
             check_storage_type(size, kind, TARGET)?;
         }
         let name = match &disk.name {
-            Some(name) => rules::disk_name(name).map(|()| name.clone())?,
+            Some(name) => rules::disk_name("osDisk.name", name).map(|()| name.clone())?,
             None => format!("{}_OsDisk_1_{:032x}", vm.name(), self.random.u128(..)),
         };
         Ok(DiskPlan {
@@ -232,7 +232,9 @@ impl State {
                     "Each disk needs one LUN of its own, from 0 to 63.",
                 )
             })?;
-            check_storage_type(size, "Premium_LRS", "dataDisk.managedDisk.storageAccountType")?;
+            if let Some(disk) = self.disks.get(id) {
+                check_storage_type(size, &disk.sku, "dataDisk.managedDisk.storageAccountType")?;
+            }
             let delete = deletes(disk.delete_option);
             disks.insert(disk.lun, DiskPlan { id: id.clone(), delete });
         }
