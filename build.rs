@@ -19,7 +19,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .bytes(".ttrpc")
         .btree_map(".peerpod.agent")
         // They hold a private key, and pull secrets.
-        .skip_debug([".peerpod.relay.v1.Identity", ".peerpod.relay.v1.File"])
+        .skip_debug([".peerpod.relay.v1.Identity", ".peerpod.relay.v1.Setup"])
         .skip_debug([".peerpod.agent.CopyFileRequest"])
         .compile_fds(internal)?;
 

@@ -58,7 +58,7 @@ rules:
     verbs: [get]
   # Read pull secrets, by name only.
   - apiGroups: [""]
-    resources: [serviceaccounts, secrets]
+    resources: [secrets]
     verbs: [get]
   # Refuse a pod that would run past its namespace's quota.
   - apiGroups: [""]

@@ -147,6 +147,7 @@ impl Daemon {
             pool: pool.clone(),
             outcomes,
             registry: Default::default(),
+            policies: Default::default(),
         };
         let sandboxes = Sandboxes::resume(for_sandboxes, sandboxes, tasks.draining().clone());
         exit_if_useless(&profiles, &sandboxes, cluster.as_ref()).await?;

@@ -28,6 +28,7 @@ mod rpc;
 mod sandbox;
 mod secret;
 mod selftest;
+mod shell;
 #[cfg(feature = "sim")]
 mod sim;
 mod socket;

@@ -39,9 +39,9 @@ pub mod relay {
         }
     }
 
-    impl std::fmt::Debug for File {
+    impl std::fmt::Debug for Setup {
         fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-            f.debug_struct("File").field("path", &self.path).finish_non_exhaustive()
+            f.debug_struct("Setup").finish_non_exhaustive()
         }
     }
 }

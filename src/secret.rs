@@ -47,6 +47,21 @@ impl fmt::Debug for Secret {
     }
 }
 
+/// For `#[serde(with)]`, on a field whose struct goes only to the relay.
+pub mod exposed {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use super::Secret;
+
+    pub fn serialize<S: Serializer>(secret: &Secret, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(secret.expose())
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Secret, D::Error> {
+        String::deserialize(from).map(Secret)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

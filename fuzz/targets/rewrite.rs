@@ -5,6 +5,7 @@
 
 #[path = "../../src/pod/volume.rs"]
 mod pod;
+#[allow(dead_code)]
 #[path = "../../src/relay/rewrite/mod.rs"]
 mod rewrite;
 #[path = "../../src/relay/wire.rs"]

@@ -16,6 +16,7 @@ pub const INITDATA: [&str; 2] = [
     "io.katacontainers.config.hypervisor.cc_init_data",
     "io.katacontainers.config.runtime.cc_init_data",
 ];
+pub const POLICY: &str = "io.katacontainers.config.agent.policy";
 pub const TEXTS: [&str; 3] = [SIZE, IMAGE, GPU_MODEL];
 pub const AMOUNTS: [&str; 3] = [VCPUS, MEMORY, GPUS];
 

@@ -50,7 +50,6 @@ fn rule(code: Code, pod: &Facts, choice: &Choice) -> Option<Objection> {
         Code::VolumeSubPath => volumes::sub_path(pod),
         Code::MountPropagation => volumes::propagation(pod),
         Code::VolumeOwner => volumes::owner(pod),
-        Code::EmptyDirSubPath => volumes::empty_dir_sub_path(pod),
         Code::NestedItems => volumes::nested_items(pod),
 
         Code::HostNamespace => node::host_namespace(pod),
@@ -70,6 +69,7 @@ fn rule(code: Code, pod: &Facts, choice: &Choice) -> Option<Objection> {
         Code::InitdataInvalid => initdata::invalid(pod),
         Code::InitdataDropped => initdata::dropped(pod),
         Code::InitdataIncomplete => initdata::incomplete(pod, choice),
+        Code::PolicyRefusesSetup => initdata::refuses_setup(pod),
 
         Code::ImageNotAllowed => vm::image_not_allowed(pod, choice),
         Code::NoSize => vm::no_size(pod),

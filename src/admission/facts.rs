@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use super::annotations::{INITDATA, Passed};
+use super::annotations::{INITDATA, POLICY, Passed};
 use super::storage::Storage;
 use crate::azure::NoFit;
 use crate::guest::{Initdata, InvalidInitdata, TooLarge};
-use crate::pod::{Manifest, Spec};
+use crate::pod::{Manifest, Spec, StepName};
 use crate::tunnel::{Differences, Flaw};
 
 #[derive(Default)]
@@ -30,6 +30,8 @@ pub struct Facts {
     pub reached_limit: Option<u32>,
     /// What is left out of the pod's pull secrets.
     pub pull_secret_problems: Vec<String>,
+    /// The steps that the pod needs, if its agent policy is known to refuse any.
+    pub refused_steps: Vec<StepName>,
     pub user_data: Option<TooLarge>,
 }
 
@@ -57,6 +59,11 @@ impl Facts {
     /// Whether the Pod is known, and neither the scheduler nor a quota has counted its VM.
     pub fn is_uncounted(&self) -> bool {
         self.spec().is_some_and(|spec| spec.vms_counted() == 0)
+    }
+
+    /// The shim sends it to the agent itself.
+    pub fn annotated_policy(&self) -> Option<&str> {
+        self.annotation(POLICY)
     }
 
     pub fn valid_initdata(&self) -> Option<&Initdata> {

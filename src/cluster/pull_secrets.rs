@@ -1,32 +1,22 @@
-//! The registry credentials of a pod and of its service account, as the guest's `auth.json`.
+//! The registry credentials for a pod's images, as the guest's `auth.json`.
+//!
+//! Like kubelet, it reads only the Secrets that the Pod names. The API server copies a service
+//! account's list into a new pod that has none.
 
 use std::collections::{BTreeMap, HashSet};
 
 use futures_util::{StreamExt, stream};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1;
-use kube::api::ObjectMeta;
-use serde::Deserialize;
 
-use super::docker_config::{Credentials, Origin, Resolved};
-use super::objects::view_of;
+use super::docker_config::{Credentials, Resolved};
 use super::{Cluster, Error, Pod};
-use crate::pod::Reference;
 use crate::printable::one_line;
 use crate::secret::Secret;
 
 /// A pod's author can name any number of Secrets, of a megabyte each.
 const MOST_SECRETS: usize = 32;
 const AT_ONCE: usize = 4;
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct ServiceAccount {
-    metadata: ObjectMeta,
-    #[serde(default)]
-    image_pull_secrets: Vec<Reference>,
-}
-view_of!(ServiceAccount, v1::ServiceAccount);
 
 pub struct PullSecrets {
     pub auth_json: Option<Secret>,
@@ -40,20 +30,8 @@ impl Cluster {
         let mut problems = Vec::new();
         let mut complain = |message: String| problems.push(format!("{:.1000}", one_line(&message)));
 
-        let mut names = match self.account_secrets(pod).await {
-            Ok(names) => names,
-            Err(error) if error.is_transient() => return Err(error),
-            Err(error) => {
-                let account = &pod.service_account;
-                complain(format!(
-                    "left out the pull secrets of the service account {account}: {error}"
-                ));
-                Vec::new()
-            }
-        };
-        // Later entries win. Admission copies the account's list to a pod that has none.
-        names.extend_from_slice(&pod.pull_secrets);
-        let mut names = last_of_each(names);
+        // Later entries win.
+        let mut names = last_of_each(pod.pull_secrets.clone());
         let surplus = Vec::from_iter(names.drain(..names.len().saturating_sub(MOST_SECRETS)));
         if !surplus.is_empty() {
             complain(format!(
@@ -67,9 +45,7 @@ impl Cluster {
         let mut credentials = Credentials::default();
         let (mut absent, mut refused) = (Vec::new(), Vec::new());
         while let Some((secret, name)) = secrets.next().await {
-            let origin =
-                Origin { is_the_pods: pod.pull_secrets.contains(&name), secret: name.clone() };
-            match secret.map(|secret| credentials.add(&origin, &secret)) {
+            match secret.map(|secret| credentials.add(&name, &secret)) {
                 Ok(Ok(())) => {}
                 Ok(Err(problem)) => complain(format!("the pull secret {name} {problem}")),
                 Err(error) if error.is_transient() => return Err(error),
@@ -96,11 +72,6 @@ impl Cluster {
             ));
         }
         Ok(PullSecrets { auth_json, problems })
-    }
-
-    async fn account_secrets(&self, pod: &Pod) -> Result<Vec<String>, Error> {
-        let accounts = self.api.within::<ServiceAccount>(&pod.name.namespace)?;
-        Ok(Reference::names(&accounts.get(&pod.service_account).await?.image_pull_secrets))
     }
 
     async fn secret(&self, pod: &Pod, name: &str) -> Result<BTreeMap<String, ByteString>, Error> {

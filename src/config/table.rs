@@ -125,8 +125,8 @@ table! {
         INITDATA: Secret, Profile, env "INITDATA", flag "initdata";
         /// Have the guest set up encrypted scratch space
         SCRATCH_SPACE: Switch, Profile, env "ENABLE_SCRATCH_SPACE", flag "enable-scratch-space", default "false";
-        /// Once the guest answers, replace the userData that holds its key and pull secrets
-        ERASE_USER_DATA: Switch, Profile, env "ERASE_USER_DATA", flag "erase-user-data", default "false";
+        /// Once the guest answers, replace the userData that holds its key and initdata
+        ERASE_USER_DATA: Switch, Profile, env "ERASE_USER_DATA", flag "erase-user-data", default "true";
         /// The port of the guest's forwarder
         FORWARDER_PORT: Value("PORT"), Profile, env "FORWARDER_PORT", flag "forwarder-port", default "15150";
         /// How long to wait for a guest to answer

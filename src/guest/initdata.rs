@@ -4,6 +4,7 @@
 //! error quotes it.
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, Read};
 use std::str::FromStr;
 
@@ -29,6 +30,7 @@ const MAX_ITEMS: usize = 10_000;
 pub struct Initdata {
     encoded: Secret,
     has_aa_config: bool,
+    policy: Option<u64>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -70,22 +72,25 @@ struct Document {
     data: BTreeMap<String, String>,
 }
 
-impl Document {
-    fn has_aa_config(&self) -> bool {
-        self.data.contains_key("aa.toml")
-    }
-}
-
 impl Initdata {
+    fn new(document: &Document, encoded: String) -> Self {
+        let digest = |text: &String| BuildHasherDefault::<DefaultHasher>::new().hash_one(text);
+        Self {
+            encoded: encoded.into(),
+            has_aa_config: document.data.contains_key("aa.toml"),
+            policy: document.data.get("policy.rego").map(digest),
+        }
+    }
+
     /// Reads a pod's annotation as the shim sends it. At the limits this is too slow for the runtime.
     pub fn from_toml(toml: &Secret) -> Result<Self, Invalid> {
-        let has_aa_config = check(toml.expose())?.has_aa_config();
+        let document = check(toml.expose())?;
         let mut gzip = Vec::new();
         let encoder = GzEncoder::new(toml.expose().as_bytes(), Compression::best());
         if encoder.take(MAX_GZIP as u64 + 1).read_to_end(&mut gzip)? > MAX_GZIP {
             return Err(Invalid::Incompressible);
         }
-        Ok(Self { encoded: BASE64_STANDARD.encode(gzip).into(), has_aa_config })
+        Ok(Self::new(&document, BASE64_STANDARD.encode(gzip)))
     }
 
     pub(super) fn encoded(&self) -> &str {
@@ -97,6 +102,11 @@ impl Initdata {
     pub fn has_aa_config(&self) -> bool {
         self.has_aa_config
     }
+
+    /// Tells its agent policy from others, if it has one.
+    pub fn policy(&self) -> Option<u64> {
+        self.policy
+    }
 }
 
 /// Reads the encoded form, which may be wrapped over several lines.
@@ -107,8 +117,7 @@ impl FromStr for Initdata {
         let encoded: String = encoded.split_ascii_whitespace().collect();
         let gzip = BASE64_STANDARD.decode(&encoded).or(Err(Invalid::Base64))?;
         let toml = MultiGzDecoder::new(&gzip[..]).take(MAX_TEXT as u64 + 1);
-        let has_aa_config = check(&io::read_to_string(toml)?)?.has_aa_config();
-        Ok(Self { encoded: encoded.into(), has_aa_config })
+        Ok(Self::new(&check(&io::read_to_string(toml)?)?, encoded))
     }
 }
 

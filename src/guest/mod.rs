@@ -1,13 +1,13 @@
-//! Everything that a pod VM learns: its userData, with certificates and initdata, and the script
-//! that gives a warm VM to a pod. No I/O.
+//! Everything that a pod VM learns: its userData, with certificates and initdata, and the set-up
+//! that follows over TLS. No I/O.
 
 mod certificates;
 mod forwarder;
 mod initdata;
 mod sandbox;
+pub mod setup;
 mod tls;
 mod user_data;
-mod warm;
 
 #[cfg(test)]
 mod tests;
@@ -16,9 +16,9 @@ use std::net::Ipv4Addr;
 
 pub use initdata::{Initdata, Invalid as InvalidInitdata};
 pub use sandbox::Sandbox;
+pub use setup::placeholder_network;
 pub use tls::{CipherSuite, Tls, TlsError, TlsSettings, TlsVersion};
 pub use user_data::TooLarge;
-pub use warm::{claim, placeholder_network};
 
 use ipnet::Ipv4Net;
 
@@ -26,7 +26,7 @@ use crate::pod::{ClientTls, Mac, PodName, PodNetwork, Route};
 use crate::secret::Secret;
 use user_data::UserData;
 
-/// The most that pull secrets may take of userData, in bytes.
+/// The most bytes of a pod's pull secrets. With an agent policy they must fit in userData.
 pub const MAX_AUTH_JSON: usize = 12 * 1024;
 
 #[derive(Clone, Debug, Default)]

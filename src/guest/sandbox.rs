@@ -13,5 +13,6 @@ pub struct Sandbox<'a> {
     pub vni: u32,
     /// The pod's own.
     pub initdata: Option<&'a Initdata>,
+    /// Only if the set-up cannot bring it.
     pub auth_json: Option<&'a Secret>,
 }

@@ -54,8 +54,7 @@ codes! {
     VolumeSubPath: Refuses,
     MountPropagation: RefusesByDefault,
     VolumeOwner: Warns,
-    EmptyDirSubPath: Warns,
-    NestedItems: Warns,
+    NestedItems: RefusesByDefault,
 
     HostNamespace: RefusesByDefault,
     NodeDevice: RefusesByDefault,
@@ -74,6 +73,7 @@ codes! {
     InitdataInvalid: Refuses,
     InitdataDropped: Refuses,
     InitdataIncomplete: RefusesByDefault,
+    PolicyRefusesSetup: Refuses,
 
     ImageNotAllowed: Refuses,
     NoSize: Refuses,

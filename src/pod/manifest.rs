@@ -5,9 +5,9 @@
 use std::collections::{BTreeMap, HashMap};
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use super::quantity::Quantity;
+use super::setup::{MountTarget, SubPath};
 
 /// The resource by which the scheduler, kubelet and quotas count peer pods.
 pub const VM_RESOURCE: &str = "kata.peerpods.io/vm";
@@ -76,7 +76,7 @@ pub struct Resources {
 pub struct SecurityContext {
     pub seccomp_profile: SecurityProfile,
     pub app_armor_profile: SecurityProfile,
-    pub fs_group: Option<IgnoredAny>,
+    pub fs_group: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -89,6 +89,7 @@ pub struct SecurityProfile {
 #[serde(default, rename_all = "camelCase")]
 pub struct Mount {
     pub name: String,
+    pub mount_path: String,
     pub read_only: bool,
     pub sub_path: String,
     pub sub_path_expr: String,
@@ -111,7 +112,14 @@ pub struct Source {
     pub claim_name: String,
     pub driver: String,
     pub r#type: String,
+    pub medium: String,
+    pub size_limit: Option<Quantity>,
+    pub optional: bool,
     pub path: String,
+    /// The files of a `podCertificate`.
+    pub credential_bundle_path: String,
+    pub key_path: String,
+    pub certificate_chain_path: String,
     pub items: Vec<Source>,
     /// The parts of a projected volume. The API server writes null for none.
     pub sources: Option<Vec<BTreeMap<String, Source>>>,
@@ -194,7 +202,21 @@ impl Resources {
     }
 }
 
+impl Container {
+    pub fn target(&self, mount: &Mount) -> MountTarget {
+        MountTarget { container: self.name.clone(), destination: mount.mount_path.clone() }
+    }
+}
+
 impl Mount {
+    pub fn sub_path(&self) -> SubPath {
+        match (self.sub_path.as_str(), self.sub_path_expr.as_str()) {
+            ("", "") => SubPath::Whole,
+            (path, "") => SubPath::Literal(path.to_owned()),
+            (_, expression) => SubPath::Expression(expression.to_owned()),
+        }
+    }
+
     pub fn has_sub_path(&self) -> bool {
         !self.sub_path.is_empty() || !self.sub_path_expr.is_empty()
     }

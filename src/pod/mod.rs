@@ -1,19 +1,21 @@
 //! The plain data that every layer uses to speak of a pod.
 
-mod claim;
 mod code;
 mod id;
 mod manifest;
 mod network;
 mod quantity;
+mod setup;
 mod tls;
 mod volume;
 
-pub use claim::Claim;
 pub use code::{Code, Effect};
 pub use id::{InvalidSandboxId, PodName, SandboxId};
 pub use manifest::{Manifest, Metadata, PodVolume, Reference, Source, Spec, VM_RESOURCE};
 pub use network::{Mac, Neighbour, PodNetwork, Route};
 pub use quantity::Quantity;
+pub use setup::{
+    Item, MountEdit, MountTarget, NestedVolume, Setup, Step, StepName, Storage, SubPath,
+};
 pub use tls::{ClientIdentity, ClientTls, ServerTrust};
 pub use volume::Volume;

@@ -28,6 +28,10 @@ impl Quantity {
         self.0.div_ceil(1000).try_into().unwrap_or(u32::MAX)
     }
 
+    pub fn bytes(self) -> u64 {
+        self.0.div_ceil(1000).try_into().unwrap_or(u64::MAX)
+    }
+
     /// A number of bytes in whole MiB, rounded up.
     pub fn mebibytes(self) -> u64 {
         self.0.div_ceil(1000 * MIB).try_into().unwrap_or(u64::MAX)

@@ -5,6 +5,8 @@
 pub enum Miss {
     #[error("the pod has its own initdata")]
     Initdata,
+    #[error("the pod has an agent policy of its own")]
+    Policy,
     #[error("the pod is a static one")]
     Static,
     #[error("the pod has disks")]
@@ -37,6 +39,7 @@ impl Miss {
     pub fn label(&self) -> &'static str {
         match self {
             Self::Initdata => "initdata",
+            Self::Policy => "policy",
             Self::Static => "static",
             Self::Volumes => "volumes",
             Self::Image => "image",

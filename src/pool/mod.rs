@@ -182,10 +182,11 @@ impl State {
         };
         let facts = plan::Pod {
             has_initdata: pod.has_initdata,
+            has_annotated_policy: pod.has_annotated_policy,
             is_static: pod.is_static,
             has_disks: !disks.is_empty(),
             has_other_image: *image != stock.profile.azure.options.image,
-            has_unusual_network: crate::guest::claim(pod.network, None).is_none(),
+            has_unusual_network: crate::guest::setup::network(pod.network).is_none(),
             has_failed_a_claim: self.failed_pods.iter().any(has_failed),
         };
         let aim = stock.aim(&self.node);

@@ -37,6 +37,7 @@ pub struct Decision {
 #[derive(Default)]
 pub struct Pod {
     pub has_initdata: bool,
+    pub has_annotated_policy: bool,
     /// It outlives its Pod, so only tags that name it keep a sweep off its VM.
     pub is_static: bool,
     pub has_disks: bool,
@@ -82,6 +83,7 @@ pub fn decide(pools: &[(usize, Aim)], room: Room) -> Decision {
 pub fn obstacle(pod: &Pod, aim: &Aim) -> Option<Miss> {
     let own = [
         (pod.has_initdata, Miss::Initdata),
+        (pod.has_annotated_policy, Miss::Policy),
         (pod.is_static, Miss::Static),
         (pod.has_disks, Miss::Volumes),
         (pod.has_other_image, Miss::Image),

@@ -27,6 +27,7 @@ pub struct PoolRequest<'a> {
     pub uid: Option<&'a str>,
     pub network: &'a PodNetwork,
     pub has_initdata: bool,
+    pub has_annotated_policy: bool,
     pub is_static: bool,
 }
 

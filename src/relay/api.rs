@@ -5,12 +5,13 @@ use std::fmt::Display;
 use std::os::unix::ffi::OsStringExt;
 use std::time::Duration;
 
+use serde::Serialize;
 use tonic::Status;
 
-use super::attachment::{Attachment, ClaimState, End};
-use crate::pod::{Claim, ClientIdentity, ClientTls, PodName, ServerTrust, Volume};
+use super::attachment::{Attachment, End, SetupState};
+use crate::pod::{ClientIdentity, ClientTls, PodName, ServerTrust, Volume};
 use crate::proto::relay::tls::Trust;
-use crate::proto::relay::{self as v1, watch_claim_response, watch_response};
+use crate::proto::relay::{self as v1, watch_response};
 
 pub fn invalid(error: impl Display) -> Status {
     Status::invalid_argument(error.to_string())
@@ -28,7 +29,7 @@ impl From<Attachment> for v1::AttachRequest {
             tls: attachment.tls.map(Into::into),
             volumes: attachment.volumes.into_iter().map(Into::into).collect(),
             dial_timeout_ms: attachment.dial_timeout.as_millis().try_into().unwrap_or(u64::MAX),
-            claim: attachment.claim.map(Into::into),
+            setup: Some(v1::Setup { json: to_json(&attachment.setup) }),
         }
     }
 }
@@ -50,50 +51,27 @@ impl TryFrom<v1::AttachRequest> for Attachment {
                 .map(TryInto::try_into)
                 .collect::<Result<_, _>>()?,
             dial_timeout: Duration::from_millis(request.dial_timeout_ms),
-            claim: request.claim.map(Into::into),
+            // The parser's own message could quote a script.
+            setup: serde_json::from_slice(&request.setup.unwrap_or_default().json)
+                .map_err(|_| invalid("the set-up is of another release"))?,
         })
     }
 }
 
-impl From<Claim> for v1::Claim {
-    fn from(Claim { files, hook, environment, proof }: Claim) -> Self {
-        let files =
-            files.into_iter().map(|(path, it)| v1::File { path, content: it.expose().into() });
-        Self { files: files.collect(), hook, environment, proof }
+/// Plain data with no map, which cannot fail to serialise.
+fn to_json(value: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(value).unwrap_or_default()
+}
+
+impl From<Option<SetupState>> for v1::WatchSetupResponse {
+    fn from(state: Option<SetupState>) -> Self {
+        Self { json: to_json(&state) }
     }
 }
 
-impl From<v1::Claim> for Claim {
-    fn from(v1::Claim { files, hook, environment, proof }: v1::Claim) -> Self {
-        let files = files.into_iter().map(|file| (file.path, file.content.into())).collect();
-        Self { files, hook, environment, proof }
-    }
-}
-
-impl From<Option<ClaimState>> for v1::WatchClaimResponse {
-    fn from(state: Option<ClaimState>) -> Self {
-        use watch_claim_response::State;
-        let (state, reason) = match state {
-            None => (State::Unspecified, String::new()),
-            Some(ClaimState::Pending) => (State::Pending, String::new()),
-            Some(ClaimState::Done) => (State::Done, String::new()),
-            Some(ClaimState::Refused(why)) => (State::Refused, why),
-            Some(ClaimState::Failed(why)) => (State::Failed, why),
-        };
-        Self { state: state.into(), reason }
-    }
-}
-
-impl From<v1::WatchClaimResponse> for Option<ClaimState> {
-    fn from(response: v1::WatchClaimResponse) -> Self {
-        use watch_claim_response::State;
-        Some(match response.state() {
-            State::Unspecified => return None,
-            State::Pending => ClaimState::Pending,
-            State::Done => ClaimState::Done,
-            State::Refused => ClaimState::Refused(response.reason),
-            State::Failed => ClaimState::Failed(response.reason),
-        })
+impl From<v1::WatchSetupResponse> for Option<SetupState> {
+    fn from(response: v1::WatchSetupResponse) -> Self {
+        serde_json::from_slice(&response.json).ok()?
     }
 }
 

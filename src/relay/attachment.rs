@@ -4,7 +4,9 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::pod::{Claim, ClientTls, PodName, SandboxId, Volume};
+use serde::{Deserialize, Serialize};
+
+use crate::pod::{ClientTls, PodName, SandboxId, Setup, Volume};
 
 /// All that the relay needs to know of a sandbox.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,19 +22,27 @@ pub struct Attachment {
     pub volumes: Vec<Volume>,
     /// How long the guest may take to answer.
     pub dial_timeout: Duration,
-    /// For a warm VM.
-    pub claim: Option<Claim>,
+    pub setup: Setup,
 }
 
-/// What has become of a warm VM's claim.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum ClaimState {
+/// What has become of a set-up's steps.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SetupState {
     Pending,
     Done,
-    /// The guest would not or could not take it, and so would the next one.
-    Refused(String),
-    /// For a reason of this pod's or this VM's own.
-    Failed(String),
+    Failed { culprit: Culprit, why: String },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Culprit {
+    /// The agent policy that is in the VM's image or its initdata.
+    BootPolicy,
+    /// The one that the shim has sent, from the pod's annotation.
+    SetPolicy,
+    /// It lacks what any pod would need.
+    Image,
+    /// Something of this pod's or this VM's own.
+    Other,
 }
 
 /// An attached sandbox, which may have ended.

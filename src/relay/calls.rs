@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use prost::Message;
 use tokio::time::Instant;
 use tonic::Status;
 
@@ -50,7 +51,37 @@ pub struct Caller {
 
 impl Caller {
     /// The relay itself. Shims are numbered from 1.
-    pub const RELAY: Self = Self { shim: 0, stream: 0 };
+    pub fn relay(stream: u32) -> Self {
+        Self { shim: 0, stream }
+    }
+
+    pub fn is_relay(self) -> bool {
+        self.shim == 0
+    }
+}
+
+/// The agent's methods that bear on a set-up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Method {
+    CopyFile,
+    CreateContainer,
+    ExecProcess,
+    RemoveContainer,
+    SetPolicy,
+    Other,
+}
+
+impl Method {
+    fn of_agent(name: &[u8]) -> Self {
+        match name {
+            b"CopyFile" => Self::CopyFile,
+            b"CreateContainer" => Self::CreateContainer,
+            b"ExecProcess" => Self::ExecProcess,
+            b"RemoveContainer" => Self::RemoveContainer,
+            b"SetPolicy" => Self::SetPolicy,
+            _ => Self::Other,
+        }
+    }
 }
 
 /// What becomes of a call whose connection breaks before its answer.
@@ -71,7 +102,7 @@ pub struct Call {
     pub deadline: Option<Instant>,
     /// When it was made, if it asks for statistics.
     pub statistics_since: Option<Instant>,
-    pub creates_container: bool,
+    pub method: Method,
     /// Whether the forwarder may mount one of the pod's disks for it.
     pub mounts_disks: bool,
 }
@@ -86,7 +117,8 @@ impl Call {
         let (health, agent) = (service == HEALTH.as_bytes(), service == AGENT.as_bytes());
         tracing::trace!(method = %method.escape_ascii(), "relaying a call");
 
-        let creates_container = agent && method == b"CreateContainer";
+        let known = if agent { Method::of_agent(method) } else { Method::Other };
+        let creates_container = known == Method::CreateContainer;
         if creates_container {
             let rewritten = rewrite::create_container(&body, volumes).map_err(|error| {
                 Status::invalid_argument(format!(
@@ -116,9 +148,28 @@ impl Call {
             on_break,
             deadline,
             statistics_since,
-            creates_container,
+            method: known,
             mounts_disks,
         })
+    }
+
+    /// The fields of its message that `M` knows.
+    pub fn decode<M: Message + Default>(&self) -> Result<M, Status> {
+        let message = rewrite::payload(self.request.body()).map_err(|it| self.unreadable(it))?;
+        M::decode(message).map_err(|_| self.unreadable(Malformed))
+    }
+
+    /// The same call with another envelope.
+    pub fn rewritten(
+        &self,
+        change: impl FnOnce(&[u8]) -> Result<Vec<u8>, Malformed>,
+    ) -> Result<Self, Status> {
+        let body = change(self.request.body()).map_err(|it| self.unreadable(it))?;
+        Ok(Self { request: Frame::new(self.request.stream, Kind::Request, body.into())?, ..*self })
+    }
+
+    fn unreadable(&self, error: Malformed) -> Status {
+        Status::invalid_argument(format!("cannot read the {:?} request: {error}", self.method))
     }
 
     /// The call as it is remembered until its answer: with its body only if that may be needed.

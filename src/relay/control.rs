@@ -162,12 +162,12 @@ impl Relay for Service {
         Ok(v1::DiagnoseResponse { diagnosis }.into())
     }
 
-    async fn watch_claim(
+    async fn watch_setup(
         &self,
-        request: Request<v1::WatchClaimRequest>,
-    ) -> Reply<v1::WatchClaimResponse> {
-        let v1::WatchClaimRequest { id, wait } = request.into_inner();
-        Ok(Response::new(self.local.claim_state(&id.parse().map_err(invalid)?, wait).await.into()))
+        request: Request<v1::WatchSetupRequest>,
+    ) -> Reply<v1::WatchSetupResponse> {
+        let v1::WatchSetupRequest { id, wait } = request.into_inner();
+        Ok(Response::new(self.local.setup_state(&id.parse().map_err(invalid)?, wait).await.into()))
     }
 
     type PinStream = BoxStream<'static, Result<v1::PinResponse, Status>>;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::attachment::{Attachment, ClaimState, End, Status};
+use super::attachment::{Attachment, End, SetupState, Status};
 use super::error::{AttachError, Error};
 use super::local::Local;
 use super::set::Set;
@@ -90,19 +90,19 @@ impl Relay {
         }
     }
 
-    /// `None` if the sandbox has no claim, or its relay does not answer or is of another release.
-    pub async fn claim_state(&self, id: &SandboxId) -> Option<ClaimState> {
+    /// `None` if the sandbox has no steps, or its relay does not answer or is of another release.
+    pub async fn setup_state(&self, id: &SandboxId) -> Option<SetupState> {
         match &self.0 {
-            Place::InProcess(local) => local.claim_state(id, false).await,
-            Place::Separate(set) => set.claim_state(id).await,
+            Place::InProcess(local) => local.setup_state(id, false).await,
+            Place::Separate(set) => set.setup_state(id).await,
         }
     }
 
-    /// Waits until the claim is settled or the sandbox has ended, however long its relay is unreachable.
-    pub async fn claim_settled(&self, id: &SandboxId) -> Option<ClaimState> {
+    /// Waits until the steps are settled or the sandbox has ended, however long its relay is unreachable.
+    pub async fn setup_settled(&self, id: &SandboxId) -> Option<SetupState> {
         match &self.0 {
-            Place::InProcess(local) => local.claim_state(id, true).await,
-            Place::Separate(set) => set.claim_settled(id).await,
+            Place::InProcess(local) => local.setup_state(id, true).await,
+            Place::Separate(set) => set.setup_settled(id).await,
         }
     }
 

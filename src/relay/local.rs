@@ -9,11 +9,11 @@ use tokio::task;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use super::attachment::{Attachment, ClaimState, End, Status};
-use super::claim::Claiming;
+use super::attachment::{Attachment, End, SetupState, Status};
 use super::diagnosis::Progress;
 use super::error::AttachError;
 use super::session::{Session, State};
+use super::setup::Editor;
 use crate::pod::SandboxId;
 
 #[derive(Clone, Default)]
@@ -22,7 +22,7 @@ pub struct Local(Arc<Mutex<HashMap<SandboxId, Entry>>>);
 /// It stays after its session has ended, so that a `serve` that was away can learn why.
 struct Entry {
     state: watch::Receiver<State>,
-    claim: watch::Receiver<Option<ClaimState>>,
+    setup: watch::Receiver<Option<SetupState>>,
     task: AbortOnDropHandle<()>,
 }
 
@@ -37,14 +37,12 @@ impl Local {
         let progress = Progress::default();
         let (report, state) = watch::channel(State::Dialling(progress.clone()));
         let (opened, outcome) = oneshot::channel();
-        let (settle, claim) =
-            watch::channel(attachment.claim.as_ref().map(|_| ClaimState::Pending));
-        let claiming = attachment.claim.take().map(|claim| Box::new(Claiming::new(claim, settle)));
-        let task =
-            tokio::spawn(run(attachment, claiming, progress, report, opened).instrument(span));
+        let editor = Editor::new(std::mem::take(&mut attachment.setup));
+        let setup = editor.state();
+        let task = tokio::spawn(run(attachment, editor, progress, report, opened).instrument(span));
         let mut attempt = Attempt { local: self, id: &id, task: Some(task.id()) };
         let task = AbortOnDropHandle::new(task);
-        self.0.lock().insert(id.clone(), Entry { state, claim, task });
+        self.0.lock().insert(id.clone(), Entry { state, setup, task });
 
         let detached = |_| AttachError::Failed("the sandbox was detached while dialling".into());
         outcome.await.map_err(detached)??;
@@ -92,11 +90,11 @@ impl Local {
         }
     }
 
-    pub async fn claim_state(&self, id: &SandboxId, wait: bool) -> Option<ClaimState> {
-        let mut claim = self.0.lock().get(id)?.claim.clone();
-        // A session that ends leaves its claim as it was.
-        let _ = claim.wait_for(|state| !wait || *state != Some(ClaimState::Pending)).await;
-        claim.borrow().clone()
+    pub async fn setup_state(&self, id: &SandboxId, wait: bool) -> Option<SetupState> {
+        let mut setup = self.0.lock().get(id)?.setup.clone();
+        // A session that ends leaves it as it was.
+        let _ = setup.wait_for(|state| !wait || *state != Some(SetupState::Pending)).await;
+        setup.borrow().clone()
     }
 
     pub async fn ended(&self, id: &SandboxId) -> End {
@@ -112,13 +110,13 @@ impl Local {
 
 async fn run(
     attachment: Attachment,
-    claiming: Option<Box<Claiming>>,
+    editor: Editor,
     progress: Progress,
     report: watch::Sender<State>,
     opened: oneshot::Sender<Result<(), AttachError>>,
 ) {
     // Boxed, so that the task does not keep the memory for dialling all its life.
-    match Box::pin(Session::open(attachment, claiming, progress, report)).await {
+    match Box::pin(Session::open(attachment, editor, progress, report)).await {
         Ok(session) => {
             let _ = opened.send(Ok(()));
             session.run().await;

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Response, Streaming};
 
-use super::attachment::{Attachment, ClaimState, End, Status};
+use super::attachment::{Attachment, End, SetupState, Status};
 use super::error::{AttachError, Error};
 use super::names;
 use crate::clock;
@@ -107,14 +107,14 @@ impl Remote {
         self.bounded(self.client.clone().diagnose(request)).await.ok()?.diagnosis
     }
 
-    pub async fn claim_state(&self, id: &SandboxId) -> Option<ClaimState> {
-        let request = v1::WatchClaimRequest { id: id.to_string(), wait: false };
-        self.bounded(self.client.clone().watch_claim(request)).await.ok()?.into()
+    pub async fn setup_state(&self, id: &SandboxId) -> Option<SetupState> {
+        let request = v1::WatchSetupRequest { id: id.to_string(), wait: false };
+        self.bounded(self.client.clone().watch_setup(request)).await.ok()?.into()
     }
 
-    pub async fn claim_settled(&self, id: &SandboxId) -> Result<Option<ClaimState>, Error> {
-        let request = v1::WatchClaimRequest { id: id.to_string(), wait: true };
-        self.answer(self.client.clone().watch_claim(request).await).map(Into::into)
+    pub async fn setup_settled(&self, id: &SandboxId) -> Result<Option<SetupState>, Error> {
+        let request = v1::WatchSetupRequest { id: id.to_string(), wait: true };
+        self.answer(self.client.clone().watch_setup(request).await).map(Into::into)
     }
 
     pub async fn pin(&self) -> Result<Pin, Error> {

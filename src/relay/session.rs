@@ -10,15 +10,15 @@ use tokio::sync::watch;
 use tonic::Status;
 
 use super::attachment::{Attachment, End};
-use super::calls::{Call, Caller};
-use super::claim::{Claiming, Next};
+use super::calls::Call;
 use super::diagnosis::Progress;
+use super::errands::{Errands, Outcome};
 use super::error::AttachError;
 use super::guest::{Guest, Lost};
+use super::setup::Editor;
 use super::shims::Shims;
 use super::{dial, socket};
 use crate::pod::{ClientTls, Volume};
-use crate::ttrpc::Frame;
 
 pub enum State {
     Dialling(Progress),
@@ -30,7 +30,8 @@ pub struct Session {
     shims: Shims,
     guest: Guest,
     volumes: Vec<Volume>,
-    claiming: Option<Box<Claiming>>,
+    editor: Editor,
+    errands: Errands,
     report: watch::Sender<State>,
     reported_in_use: bool,
 }
@@ -38,7 +39,7 @@ pub struct Session {
 impl Session {
     pub async fn open(
         attachment: Attachment,
-        claiming: Option<Box<Claiming>>,
+        editor: Editor,
         progress: Progress,
         report: watch::Sender<State>,
     ) -> Result<Self, AttachError> {
@@ -58,7 +59,8 @@ impl Session {
             shims: Shims::new(incoming),
             guest: Guest::new(link, may_redial.then_some(dialler)),
             volumes,
-            claiming,
+            editor,
+            errands: Errands::default(),
             report,
             reported_in_use: false,
         })
@@ -66,10 +68,13 @@ impl Session {
 
     pub async fn run(mut self) {
         let end = poll_fn(|cx| self.poll(cx)).await;
-        let Self { mut shims, guest, report, .. } = self;
+        let Self { mut shims, guest, errands, report, .. } = self;
         if let End::GuestLost(why) = &end {
             tracing::warn!("{why}");
             guest.fail_all(why, &mut shims);
+            for caller in errands.into_callers() {
+                shims.answer(caller, Err(Status::unavailable(why)));
+            }
             // One try: a shim that is not reading must not hold up its sandbox's end.
             poll_fn(|cx| {
                 shims.flush(cx);
@@ -90,15 +95,17 @@ impl Session {
         loop {
             self.shims.flush(cx);
             let advanced = self.guest.advance(cx, &mut self.shims);
-            let mut progress = match advanced.and_then(|moved| Ok(self.advance_claim()? || moved)) {
+            let mut progress = match advanced.and_then(|moved| Ok(self.run_errands(cx)? || moved)) {
                 Ok(progress) => progress,
                 Err(Lost(why)) => return Poll::Ready(End::GuestLost(why)),
             };
             while !self.guest.is_congested()
                 && let Poll::Ready((caller, request)) = self.shims.poll_request(cx)
             {
-                match request.and_then(|request| self.admit(caller, request)) {
-                    Ok(call) => self.guest.submit(call, &mut self.shims),
+                let call = request.and_then(|request| Call::admit(caller, request, &self.volumes));
+                match call.and_then(|call| self.editor.edit(call, &mut self.errands)) {
+                    Ok(Some(call)) => self.guest.submit(call, &mut self.shims),
+                    Ok(None) => {}
                     Err(status) => self.shims.answer(caller, Err(status)),
                 }
                 progress = true;
@@ -118,30 +125,30 @@ impl Session {
         Poll::Pending
     }
 
-    fn admit(&mut self, caller: Caller, request: Frame) -> Result<Call, Status> {
-        let call = Call::admit(caller, request, &self.volumes)?;
-        match &mut self.claiming {
-            Some(claiming) if call.creates_container => claiming.begin(call),
-            _ => Ok(call),
+    /// Returns whether anything was queued, for either side.
+    fn run_errands(&mut self, cx: &mut Context<'_>) -> Result<bool, Lost> {
+        while let Some(answer) = self.shims.take_own_answer() {
+            self.errands.deliver(answer);
         }
-    }
-
-    /// Returns whether the claim has taken a step.
-    fn advance_claim(&mut self) -> Result<bool, Lost> {
-        let answer = self.shims.take_own_answer().zip(self.claiming.as_mut());
-        match answer.and_then(|(answer, claiming)| claiming.advance(answer)) {
-            None => return Ok(false),
-            Some(Next::Send(call)) => self.guest.submit(call, &mut self.shims),
-            Some(Next::Forward(caller, created)) => {
-                self.shims.forward(caller, created);
-                self.claiming = None;
-            }
-            Some(Next::Fail(caller, status)) => {
-                let why = status.message().to_owned();
-                self.shims.answer(caller, Err(status));
-                return Err(Lost(why));
-            }
+        if self.errands.is_empty() {
+            return Ok(false);
         }
-        Ok(true)
+        let mut progress = false;
+        while let Poll::Ready((caller, outcome)) = self.errands.poll(cx) {
+            match outcome {
+                Outcome::Answer(answer) => self.shims.answer(caller, answer),
+                Outcome::EndSandbox(status) => {
+                    let why = status.message().to_owned();
+                    self.shims.answer(caller, Err(status));
+                    return Err(Lost(why));
+                }
+            }
+            progress = true;
+        }
+        for call in self.errands.take_calls() {
+            self.guest.submit(call, &mut self.shims);
+            progress = true;
+        }
+        Ok(progress)
     }
 }

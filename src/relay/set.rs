@@ -13,7 +13,7 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::attachment::{Attachment, ClaimState, End, Status};
+use super::attachment::{Attachment, End, SetupState, Status};
 use super::error::{AttachError, Error};
 use super::names;
 use super::remote::{Listing, Pin, Remote};
@@ -123,14 +123,14 @@ impl Set {
         route.filter(|it| it.is_own_release)?.relay.diagnose(id).await
     }
 
-    pub async fn claim_state(&self, id: &SandboxId) -> Option<ClaimState> {
-        self.route(id).await.ok()?.filter(|it| it.is_own_release)?.relay.claim_state(id).await
+    pub async fn setup_state(&self, id: &SandboxId) -> Option<SetupState> {
+        self.route(id).await.ok()?.filter(|it| it.is_own_release)?.relay.setup_state(id).await
     }
 
-    pub async fn claim_settled(&self, id: &SandboxId) -> Option<ClaimState> {
+    pub async fn setup_settled(&self, id: &SandboxId) -> Option<SetupState> {
         let attempt = || async {
             match self.route(id).await?.filter(|it| it.is_own_release) {
-                Some(route) => route.relay.claim_settled(id).await,
+                Some(route) => route.relay.setup_settled(id).await,
                 None => Ok(None),
             }
         };

@@ -19,8 +19,8 @@ pub struct Shims {
     open: Vec<Shim>,
     accepted: u64,
     anyone_spoke: bool,
-    /// The answer to a call of the relay's own, of which it makes one at a time.
-    own_answer: Option<Frame>,
+    /// The answers to calls of the relay's own.
+    own_answers: Vec<Frame>,
 }
 
 struct Shim {
@@ -33,7 +33,13 @@ struct Shim {
 
 impl Shims {
     pub fn new(incoming: Incoming) -> Self {
-        Self { incoming, open: Vec::new(), accepted: 0, anyone_spoke: false, own_answer: None }
+        Self {
+            incoming,
+            open: Vec::new(),
+            accepted: 0,
+            anyone_spoke: false,
+            own_answers: Vec::new(),
+        }
     }
 
     pub fn in_use(&self) -> bool {
@@ -102,16 +108,16 @@ impl Shims {
 
     /// Passes on the guest's answer, if the caller is still there.
     pub fn forward(&mut self, caller: Caller, mut response: Frame) {
-        if caller.shim == Caller::RELAY.shim {
-            self.own_answer = Some(response);
+        response.stream = caller.stream;
+        if caller.is_relay() {
+            self.own_answers.push(response);
         } else if let Some(shim) = self.open.iter_mut().find(|shim| shim.id == caller.shim) {
-            response.stream = caller.stream;
             shim.connection.queue(&response);
         }
     }
 
     pub fn take_own_answer(&mut self) -> Option<Frame> {
-        self.own_answer.take()
+        self.own_answers.pop()
     }
 
     /// Gives an answer of our own.

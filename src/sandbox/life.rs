@@ -10,7 +10,7 @@
 //! | Running | Mark the record as running, and watch | Unmarking it |
 
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use backon::Retryable;
@@ -26,9 +26,11 @@ use super::handle::{Holdings, Phase, Sandbox};
 use super::liveness::{Liveness, stop_predecessors};
 use super::options::Options;
 use super::plan::{Plan, Planner};
+use super::policies::{Policies, Policy};
 use super::record::{Record, Tunnel};
 use super::registry::Registry;
 use super::request::Request;
+use super::setup;
 use super::start::Start;
 use super::watch::Watch;
 use crate::clock;
@@ -57,6 +59,7 @@ pub struct Services {
     pub pool: Arc<Pool>,
     pub outcomes: Outcomes,
     pub registry: Registry,
+    pub policies: Policies,
 }
 
 pub(super) struct Life {
@@ -65,6 +68,7 @@ pub(super) struct Life {
     record: Record,
     relay: Relay,
     reporter: Reporter,
+    policy: Option<Policy>,
 }
 
 impl Life {
@@ -85,6 +89,7 @@ impl Life {
             record,
             relay,
             reporter: Reporter::default(),
+            policy: None,
         };
         life.publish(life.record.pod_object.as_ref().map(|pod| pod.uid().to_owned()));
         life
@@ -164,7 +169,7 @@ impl Life {
             direct_volumes_dir,
             outcomes: &self.services.outcomes,
         };
-        let planner = Planner { sources, profiles, pool };
+        let planner = Planner { sources, profiles, pool, policies: &self.services.policies };
         let other_pods = || registry.pods_besides(&self.sandbox.pod);
         let plan = tokio::select! {
             biased;
@@ -180,6 +185,7 @@ impl Life {
         }
         self.record.pod_object.clone_from(&plan.pod_object);
         self.record.tunnel = Some(plan.tunnel());
+        self.policy = Some(plan.policy);
         self.publish(plan.pod_uid.clone());
         self.services.journal.hold(&self.sandbox.id, self.record.write(&plan.volumes))?;
         for warning in &plan.warnings {
@@ -231,7 +237,15 @@ impl Life {
             sandbox: &self.sandbox,
             tunnel: self.record.tunnel.as_ref(),
             vms: &self.services.vms,
-            pool: &self.services.pool,
+            setup: setup::Outcome {
+                sandbox: &self.sandbox,
+                relay: &self.relay,
+                pool: &self.services.pool,
+                policies: &self.services.policies,
+                policy: self.policy,
+                pooled_by: self.services.vms.pool_of(&self.sandbox.id),
+                settled: OnceLock::new(),
+            },
             relay: &self.relay,
             reporter: &self.reporter,
         };

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use super::error::Error;
 use super::gather::{Gathered, Sources};
+use super::policies::{Policies, Policy};
 use super::record::Tunnel;
 use super::request::Request;
 use crate::admission::{self, Choice, Facts, Finding};
 use crate::azure::{self, Demand, NoFit, Offer, Owner, Zone};
 use crate::cluster;
 use crate::guest::{self, Initdata, Provision};
-use crate::pod::{PodNetwork, Volume};
+use crate::pod::{PodNetwork, Setup, Volume};
 use crate::pool::{Pool, PoolRequest};
 use crate::profile::{Profile, Profiles};
 use crate::secret::Secret;
@@ -22,6 +23,7 @@ pub(super) struct Planner<'a> {
     pub sources: Sources<'a>,
     pub profiles: &'a Profiles,
     pub pool: &'a Pool,
+    pub policies: &'a Policies,
 }
 
 /// All that it takes to start a sandbox.
@@ -36,8 +38,14 @@ pub(super) struct Plan {
     pub volumes: Vec<Volume>,
     /// What the pod's owner should know, though the pod may work.
     pub warnings: Vec<Finding>,
+    /// With every step, whether or not a policy would take it.
+    pub setup: Setup,
+    pub policy: Policy,
+    /// Whether that is any other than the stock image's, which allows all of a set-up.
+    pub has_policy: bool,
+    has_annotated_policy: bool,
     initdata: Option<Initdata>,
-    pub auth_json: Option<Secret>,
+    auth_json: Option<Secret>,
 }
 
 impl Planner<'_> {
@@ -69,6 +77,7 @@ impl Planner<'_> {
             disks,
             erase_user_data: profile.options.erase_user_data,
         };
+        let has_annotated_policy = facts.annotated_policy().is_some();
         // A warm VM is proof enough that a size fits, and its pod must not wait for Azure.
         let has_warm_vm = inspection.as_ref().is_ok_and(|Inspection { network, .. }| {
             let (uid, has_initdata) = (pod_uid.as_deref(), facts.initdata.is_some());
@@ -78,6 +87,7 @@ impl Planner<'_> {
                 uid,
                 network,
                 has_initdata,
+                has_annotated_policy,
                 is_static,
             })
         });
@@ -90,6 +100,19 @@ impl Planner<'_> {
         admit(&facts, &choice)?;
 
         let Inspection { netns, network, .. } = inspection?;
+        let cluster = self.sources.cluster;
+        let mut auth_json = None;
+        if let Some((cluster, pod)) = cluster.zip(pod_object.as_ref()) {
+            let secrets = cluster.pull_secrets(pod, guest::MAX_AUTH_JSON).await?;
+            (auth_json, facts.pull_secret_problems) = (secrets.auth_json, secrets.problems);
+        }
+        let setup = guest::setup::build(guest::setup::Pod {
+            sandbox: &order.owner.sandbox,
+            spec: facts.manifest.as_ref().map(|it| &it.spec),
+            auth_json: auth_json.as_ref(),
+        });
+        let policy = policy_of(&facts, profile, &order);
+        let refuses_setup = self.policies.refuses_setup(policy);
         let mut plan = Plan {
             profile: profile.clone(),
             order,
@@ -99,13 +122,16 @@ impl Planner<'_> {
             network,
             volumes,
             warnings: Vec::new(),
+            setup,
+            policy,
+            has_policy: policy.is_declared || refuses_setup,
+            has_annotated_policy,
             initdata: facts.valid_initdata().cloned(),
-            auth_json: None,
+            auth_json,
         };
-        let cluster = self.sources.cluster;
-        if let Some((cluster, pod)) = cluster.zip(plan.pod_object.as_ref()) {
-            let secrets = cluster.pull_secrets(pod, guest::MAX_AUTH_JSON).await?;
-            (plan.auth_json, facts.pull_secret_problems) = (secrets.auth_json, secrets.problems);
+        plan.order.erase_user_data |= plan.logins_in_user_data().is_some();
+        if refuses_setup {
+            facts.refused_steps = plan.cold_setup().steps.iter().map(|it| it.name).collect();
         }
         // A trial, to find too much userData now.
         let Owner { holder, sandbox, .. } = &*plan.order.owner;
@@ -127,6 +153,12 @@ fn admit(facts: &Facts, choice: &Choice) -> Result<Vec<Finding>, Error> {
     if refusals.is_empty() { Ok(warnings) } else { Err(Error::Refused(refusals)) }
 }
 
+fn policy_of(facts: &Facts, profile: &Profile, order: &Order) -> Policy {
+    let initdata = facts.valid_initdata().or(profile.options.guest.initdata.as_ref());
+    let declared = (initdata.and_then(Initdata::policy), facts.annotated_policy());
+    Policy::new(&order.image.to_string(), &facts.namespace, declared)
+}
+
 fn no_fit(order: &Order, offer: &Offer) -> Result<Option<NoFit>, Error> {
     let Order { azure, demand, disks, .. } = order;
     // The disks decide the zone, so with any, AZURE_ZONES must not rule a size out yet.
@@ -146,9 +178,19 @@ impl Plan {
             network: &self.network,
             vni,
             initdata: self.initdata.as_ref(),
-            auth_json: self.auth_json.as_ref(),
+            auth_json: self.logins_in_user_data(),
         };
         guest::provision(&self.profile.options.guest, attempt)
+    }
+
+    /// For a VM that boots for this pod.
+    pub fn cold_setup(&self) -> Setup {
+        if self.has_policy { self.setup.clone().under_policy() } else { self.setup.clone() }
+    }
+
+    /// The pull secrets, if a VM that boots for this pod cannot get them by its set-up.
+    pub fn logins_in_user_data(&self) -> Option<&Secret> {
+        self.auth_json.as_ref().filter(|_| self.has_policy)
     }
 
     pub fn pool_request(&self) -> PoolRequest<'_> {
@@ -157,6 +199,7 @@ impl Plan {
             uid: self.pod_uid.as_deref(),
             network: &self.network,
             has_initdata: self.initdata.is_some(),
+            has_annotated_policy: self.has_annotated_policy,
             is_static: self.pod_object.as_ref().is_some_and(cluster::Pod::is_static),
         }
     }

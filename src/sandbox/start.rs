@@ -12,13 +12,15 @@ use super::plan::Plan;
 use crate::azure::{Addresses, Parts, Placement, ResourceId};
 use crate::cluster::{Event, Reporter};
 use crate::guest::Provision;
-use crate::pod::{ClientTls, SandboxId};
+use crate::pod::{ClientTls, SandboxId, StepName};
 use crate::pool::Pool;
 use crate::relay::{AttachError, Attachment, Relay};
 use crate::secret::Secret;
 use crate::telemetry::metrics;
 use crate::tunnel::Tunnels;
-use crate::vms::{self, Answer, BootError, Booted, LateFailure, NO_ADDRESS, Progress, Vms, Wait};
+use crate::vms::{
+    self, Answer, BootError, Booted, LateFailure, NO_ADDRESS, Progress, Updated, Vms, Wait,
+};
 use crate::{clock, fail_point};
 
 /// A start that takes longer than this is slower than usual.
@@ -108,13 +110,44 @@ impl Start<'_> {
                 BootError::Silent(silent) => Error::TimedOut(silent.to_string()),
                 BootError::Guest(error) => error,
             })?;
+        if self.plan.logins_in_user_data().is_some() {
+            Box::pin(self.erase_logins()).await?;
+        }
         let phases = [
             ("request", accepted_at - self.began),
             ("address", addressed_at - accepted_at),
             ("guest", addressed_at.elapsed()),
         ];
-        self.report_ready(&id, &phases, kind);
+        self.report_ready(&id, &phases, &format!("{kind}{}", self.left_out()));
         Ok(late_failure)
+    }
+
+    /// No container may start while it could read them.
+    async fn erase_logins(&self) -> Result<(), Error> {
+        self.progress.wait_for(Wait::Erasure);
+        match self.vms.update(self.id(), self.reporter).await {
+            Updated::Yes => Ok(()),
+            Updated::No => Err(Error::Unavailable(
+                "the VM's userData holds the pod's pull secrets, and was not erased: the VM is gone, \
+                 or its tags were changed"
+                    .to_owned(),
+            )),
+        }
+    }
+
+    /// The end of a sentence about a cold start.
+    fn left_out(&self) -> String {
+        let steps = self.plan.setup.steps.iter().filter(|_| self.plan.has_policy);
+        let steps = steps.filter(|it| !it.name.is_tried_under_policy()).map(|it| match it.name {
+            StepName::PullSecrets => {
+                "\"pull secrets\" (userData brought them, and is erased)".into()
+            }
+            name => format!("\"{name}\""),
+        });
+        match Vec::from_iter(steps).join(", ") {
+            none if none.is_empty() => none,
+            steps => format!(". The pod has an agent policy, so its set-up leaves out {steps}"),
+        }
     }
 
     pub(super) async fn connect_tunnel(&self, vm: Addresses) -> Result<(), Error> {
@@ -141,7 +174,7 @@ impl Start<'_> {
             tls,
             volumes: plan.volumes.clone(),
             dial_timeout,
-            claim: None,
+            setup: plan.cold_setup(),
         }
     }
 

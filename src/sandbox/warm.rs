@@ -1,4 +1,4 @@
-//! A start on a warm VM, and what the sandbox does about the outcome of its claim.
+//! A start on a warm VM.
 
 use std::time::Duration;
 
@@ -7,10 +7,8 @@ use tracing::warn;
 
 use super::error::Error;
 use super::start::Start;
-use crate::cluster::{Event, Reporter};
-use crate::pod::{PodName, SandboxId};
-use crate::pool::{Miss, Pool, WarmVm};
-use crate::relay::{AttachError, Attachment, ClaimState, Relay};
+use crate::pool::{Miss, WarmVm};
+use crate::relay::{AttachError, Attachment};
 use crate::telemetry::metrics;
 use crate::vms::LateFailure;
 use crate::{guest, tunnel};
@@ -73,16 +71,19 @@ impl Start<'_> {
 
     async fn claim(&self, vm: &WarmVm) -> Result<Handover, Error> {
         let plan = self.plan;
-        let Some(claim) = guest::claim(&plan.network, plan.auth_json.as_ref()) else {
+        let Some(network) = guest::setup::network(&plan.network) else {
             return Ok(Handover::Missed(Miss::Network));
         };
         if !self.vms.claim(&vm.record, &vm.id, &plan.order, self.reporter)? {
             return Ok(Handover::Missed(Miss::Dead));
         }
         let attachment = self.attachment(vm.guest.addresses, vm.guest.tls.clone(), DIAL_LIMIT);
+        // Every step, under a policy too: one that takes a hook at all takes them all.
+        let mut setup = plan.setup.clone();
+        setup.steps.insert(0, network);
         let (tunnel, attached) = tokio::join!(
             self.tunnels.open_reserved(&plan.netns, &vm.vni),
-            self.relay.attach(Attachment { claim: Some(claim), ..attachment }),
+            self.relay.attach(Attachment { setup, ..attachment }),
         );
         let (miss, why) = match (tunnel, attached) {
             (Ok(_), Ok(())) => {
@@ -99,46 +100,5 @@ impl Start<'_> {
         };
         warn!("giving up the warm VM {}: {why}", vm.id.name());
         Ok(Handover::Missed(miss))
-    }
-}
-
-/// The claim of a running sandbox, which the relay makes at the first CreateContainer.
-pub(super) struct Claimed<'a> {
-    pub pool: &'a Pool,
-    pub relay: &'a Relay,
-    pub sandbox: &'a SandboxId,
-    pub profile: String,
-}
-
-impl Claimed<'_> {
-    /// Returns once the guest has the pod's network, and never if it does not get it.
-    pub async fn done(&self) {
-        if self.relay.claim_settled(self.sandbox).await != Some(ClaimState::Done) {
-            std::future::pending::<()>().await;
-        }
-        self.pool.note_claim(&self.profile);
-    }
-
-    /// Asked when the sandbox ends, whatever ends it: the shim's StopVM can outrun the relay's word.
-    pub async fn failure(
-        &self,
-        pod: &PodName,
-        uid: Option<String>,
-        reporter: &Reporter,
-    ) -> Option<Error> {
-        let (why, switched_off) = match self.relay.claim_state(self.sandbox).await? {
-            ClaimState::Pending | ClaimState::Done => return None,
-            ClaimState::Failed(why) => (why, None),
-            ClaimState::Refused(why) => {
-                let switched_off = self.pool.note_refusal(&self.profile, &why);
-                (why, switched_off)
-            }
-        };
-        self.pool.note_failed_claim(pod.clone(), uid);
-        reporter.report(Event::Failed, &format!("{why}; the pod's next sandbox starts cold"));
-        if let Some(miss) = switched_off {
-            reporter.report(Event::Warning, &format!("profile {}: {miss}", self.profile));
-        }
-        Some(Error::Unavailable(why))
     }
 }

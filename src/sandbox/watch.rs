@@ -8,9 +8,8 @@ use tracing::{info, warn};
 use super::error::Error;
 use super::handle::Sandbox;
 use super::record::Tunnel;
-use super::warm::Claimed;
+use super::setup;
 use crate::cluster::{Event, Reporter};
-use crate::pool::Pool;
 use crate::relay::{End, Relay};
 use crate::telemetry::metrics;
 use crate::vms::{LateFailure, Vms};
@@ -23,7 +22,7 @@ pub(super) struct Watch<'a> {
     pub sandbox: &'a Sandbox,
     pub tunnel: Option<&'a Tunnel>,
     pub vms: &'a Vms,
-    pub pool: &'a Pool,
+    pub setup: setup::Outcome<'a>,
     pub relay: &'a Relay,
     pub reporter: &'a Reporter,
 }
@@ -31,19 +30,14 @@ pub(super) struct Watch<'a> {
 impl Watch<'_> {
     /// Waits for the sandbox to end, by itself or as `unwanted` says, and returns why it has.
     pub async fn run(&self, unwanted: impl Future<Output = Error>, failure: LateFailure) -> Error {
-        let Self { sandbox, pool, relay, .. } = *self;
-        let claimed = self.vms.pool_of(&sandbox.id);
-        let claimed = claimed.map(|profile| Claimed { pool, relay, sandbox: &sandbox.id, profile });
+        let Self { sandbox, relay, .. } = *self;
         let end = tokio::select! {
             biased;
             ending = unwanted => Err(ending),
             end = relay.ended(&sandbox.id) => Ok(end),
-            never = self.follow_up(claimed.as_ref(), failure) => match never {},
+            never = self.follow_up(failure) => match never {},
         };
-        let uid = sandbox.holdings.lock().pod_uid.clone();
-        if let Some(claimed) = claimed
-            && let Some(error) = Box::pin(claimed.failure(&sandbox.pod, uid, self.reporter)).await
-        {
+        if let Some(error) = Box::pin(self.setup.failure(self.reporter)).await {
             return error;
         }
         let why = match end {
@@ -62,21 +56,26 @@ impl Watch<'_> {
     }
 
     /// It runs beside the pod, so that a healthy start waits for none of it.
-    async fn follow_up(&self, claimed: Option<&Claimed<'_>>, failure: LateFailure) -> Infallible {
+    async fn follow_up(&self, failure: LateFailure) -> Infallible {
         let report_failure = async {
             let error = failure.await;
             metrics().azure_failures.get_or_create(&[("code", error.verdict().code)]).inc();
             let warning = format!("the pod runs, but Azure counts its VM as failed: {error}");
             self.reporter.report(Event::Warning, &warning);
         };
+        let is_warm = self.setup.pooled_by.is_some();
         let check_tunnel = async {
-            if let Some(claimed) = claimed {
-                Box::pin(claimed.done()).await;
+            let (set_up, check) = (Box::pin(self.setup.done()), Box::pin(self.check_tunnel()));
+            if is_warm {
+                // Only its set-up gives a warm VM the pod's network.
+                set_up.await;
+                check.await;
+            } else {
+                tokio::join!(set_up, check);
             }
-            Box::pin(self.check_tunnel()).await;
         };
         let update = async {
-            if claimed.is_some() {
+            if is_warm {
                 clock::sleep(RETAG_DELAY).await;
             }
             Box::pin(self.vms.update(&self.sandbox.id, self.reporter)).await;

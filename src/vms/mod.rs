@@ -67,6 +67,7 @@ pub use self::record::{empty_record, read_owner};
 pub use self::standalone::Standalone;
 use self::state::{Deletion, Reason, State};
 use self::sweep::Sweep;
+pub use self::update::Updated;
 pub use self::warm::{Room, WarmRecord};
 use crate::azure::{Azure, Holder, ResourceId};
 use crate::clock;

@@ -28,6 +28,8 @@ pub enum Wait {
     Address,
     #[error("the guest to answer")]
     Guest,
+    #[error("Azure to erase the pull secrets from the VM's userData")]
+    Erasure,
 }
 
 #[derive(Default)]

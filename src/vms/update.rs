@@ -1,4 +1,4 @@
-//! Retags a claimed VM and erases its userData. The pod depends on neither.
+//! Retags a claimed VM, and erases a VM's userData.
 
 use std::time::Duration;
 
@@ -18,12 +18,19 @@ use crate::telemetry::metrics;
 /// A single failure is most often another write at the same time.
 const FAILURES_BEFORE_EVENT: u32 = 2;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Updated {
+    Yes,
+    /// There was nothing to change, or no VM of ours.
+    No,
+}
+
 impl Vms {
     /// Makes the change that the record of the sandbox's VM asks for, if any, however long it takes.
-    pub async fn update(&self, sandbox: &SandboxId, reporter: &Reporter) {
+    pub async fn update(&self, sandbox: &SandboxId, reporter: &Reporter) -> Updated {
         let mut entries = self.ledger.of(sandbox).into_iter();
-        let Some(entry) = entries.find(|it| it.state.is_wanted()) else { return };
-        let Some(update) = entry.state.update() else { return };
+        let Some(entry) = entries.find(|it| it.state.is_wanted()) else { return Updated::No };
+        let Some(update) = entry.state.update() else { return Updated::No };
         let what = match (&update.tags, update.erase_user_data) {
             (Some(_), true) => "retag and erase the userData of",
             (Some(_), false) => "retag",
@@ -43,20 +50,21 @@ impl Vms {
             }
         };
         let waits = clock::backoff(Duration::from_secs(10), Duration::from_secs(600));
-        if (|| attempt(&arm, &entry, update)).retry(waits).notify(report).await.is_ok() {
-            self.ledger.apply(&entry.key, state::Event::Updated);
-        }
+        let updated = (|| attempt(&arm, &entry, update)).retry(waits).notify(report).await;
+        let Ok(updated) = updated else { return Updated::No };
+        self.ledger.apply(&entry.key, state::Event::Updated);
+        updated
     }
 }
 
-async fn attempt(arm: &Arm, entry: &Entry, update: &Update) -> Result<(), azure::Error> {
+async fn attempt(arm: &Arm, entry: &Entry, update: &Update) -> Result<Updated, azure::Error> {
     let mut waits = clock::backoff(POLL_INTERVAL, Duration::from_secs(60));
     loop {
         let vm = arm.find_vm(&entry.key.id).await?;
         let is_ours = |vm: &azure::Vm| vm.owner().is_some_and(|it| entry.owners().contains(&it));
         let Some(vm) = vm.filter(|vm| is_ours(vm) && !vm.is_deleting()) else {
             warn!("VM {} is gone or no longer ours, so it is not changed", entry.key.id.name());
-            return Ok(());
+            return Ok(Updated::No);
         };
         // What a PATCH does to a creation that still runs is not known.
         if !vm.is_creating() {
@@ -66,7 +74,7 @@ async fn attempt(arm: &Arm, entry: &Entry, update: &Update) -> Result<(), azure:
                 erased = update.erase_user_data,
                 "updated the VM"
             );
-            return Ok(());
+            return Ok(Updated::Yes);
         }
         sleep(waits.next().unwrap_or_default()).await;
     }

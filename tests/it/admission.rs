@@ -127,7 +127,7 @@ fn what_cannot_be_read_for_the_moment_is_left_to_kubelets_next_try() {
         ("pods/web", 500),
         ("pods/web", 403),
         ("secrets/login", 500),
-        ("serviceaccounts/default", 429),
+        ("secrets/login", 429),
         ("resourcequotas", 503),
     ];
     rig::run_each(&cases, async |sim, &(path, status)| {

@@ -93,7 +93,7 @@ async fn chaos(sim: &Sim, relay: Relay, lifecycles: u64) {
         Relay::Separate => serve(sim).with_relay(),
         Relay::SeparateWithPool => {
             sim.scenario(json!({"quota": {"standardDCASv5Family": 40}})).await;
-            serve(sim).with_relay().env("WARM_VMS", 5).env("ERASE_USER_DATA", true)
+            serve(sim).with_relay().env("WARM_VMS", 5)
         }
     };
     let serve = run.second_node.iter().fold(serve, |serve, node| node.admit(serve));

@@ -30,6 +30,7 @@ mod redial;
 mod relay;
 mod restart;
 mod secrets;
+mod setup;
 mod simulator;
 mod sizes;
 mod sweep;

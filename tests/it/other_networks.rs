@@ -20,8 +20,6 @@ const WARNING: &str = "PeerPodWarning";
 
 async fn serve(sim: &Sim) -> (Kubernetes, Daemon) {
     let cluster = Kubernetes::start().await;
-    let account = serde_json::json!({"metadata": {}});
-    cluster.answer("/api/v1/namespaces/default/serviceaccounts/default", 200, account);
     let daemon = sim.serve().env("KUBECONFIG", &cluster.kubeconfig).start().await;
     (cluster, daemon)
 }

@@ -130,7 +130,11 @@ fn a_warm_guest_gets_the_pull_secrets_that_a_cold_one_does() {
         let data = json!({".dockerconfigjson": BASE64_STANDARD.encode(logins.to_string())});
         let secret = json!({"metadata": {}, "data": data});
         cluster.answer("/api/v1/namespaces/default/secrets/login", 200, secret);
-        let spec = json!({"nodeName": "node-1", "imagePullSecrets": [{"name": "login"}]});
+        let spec = json!({
+            "nodeName": "node-1",
+            "imagePullSecrets": [{"name": "login"}],
+            "containers": [{"image": "registry.test/app"}],
+        });
         cluster.answer_for_pod("web", 200, json!({"metadata": {"uid": "u"}, "spec": spec}));
         let serve = serve(&sim, 1).env("KUBECONFIG", &cluster.kubeconfig).env("RUST_LOG", "trace");
         let daemon = with_pool(&serve, 1).await;

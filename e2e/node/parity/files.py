@@ -25,13 +25,13 @@ def every_kind_of_volume(pod: Pod) -> Json:
     pod.create("secrets", "login", data={"password": SECRET})
     host = node_directory(pod.namespace)
     labels = {"path": "labels", "fieldRef": {"fieldPath": "metadata.labels"}}
+    nested = [{"key": "colour", "path": "in/colour"}, {"key": "added", "path": "late/r/added"}]
     volumes: Json = {
         "disk": {"emptyDir": {}},
         "memory": {"emptyDir": {"medium": "Memory", "sizeLimit": "16Mi"}},
         "flat": {"configMap": {"name": "flat"}},
-        "nested": {
-            "configMap": {"name": "nested", "items": [{"key": "colour", "path": "in/colour"}]}
-        },
+        "nested": {"configMap": {"name": "nested", "items": nested, "optional": True}},
+        "parts": {"emptyDir": {"medium": "Memory"}},
         # A volume of its own for a subPath leaves the ConfigMap's other volume its updates.
         "flat-again": {"configMap": {"name": "flat"}},
         "twice": {"configMap": {"name": "twice"}},
@@ -44,10 +44,14 @@ def every_kind_of_volume(pod: Pod) -> Json:
     whole = [
         {"name": name, "mountPath": f"/{name}", "readOnly": name in ("host", "claim")}
         for name in volumes
-        if name != "flat-again"
+        if name not in ("flat-again", "parts")
     ]
     parts = [
-        {"name": "disk", "mountPath": "/part/note", "subPath": "note"},
+        {"name": "disk", "mountPath": "/part/note", "subPath": "part"},
+        {"name": "disk", "mountPath": "/part/made", "subPath": "made"},
+        {"name": "disk", "mountPath": "/part/new", "subPathExpr": "new/$(PART)"},
+        {"name": "parts", "mountPath": "/part/memory", "subPath": "part"},
+        {"name": "parts", "mountPath": "/part/fresh", "subPath": "fresh"},
         {"name": "twice", "mountPath": "/part/colour", "subPath": "colour"},
         {"name": "flat-again", "mountPath": "/part/flat", "subPath": "colour"},
     ]
@@ -57,12 +61,14 @@ def every_kind_of_volume(pod: Pod) -> Json:
         volumeMounts=[propagating("Bidirectional")],
         securityContext={"privileged": True},
     )
-    prepare = "echo prepared | tee /disk/note >/memory/note"
-    shared = mounts(disk="/disk", memory="/memory")
+    prepare = """echo prepared | tee /disk/note >/memory/note
+        mkdir /disk/made; echo a >/disk/part; echo b >/disk/made/note; echo c >/parts/part"""
+    shared = mounts(disk="/disk", memory="/memory", parts="/parts")
+    env = [{"name": "PART", "value": "app"}]
     return {
         "initContainers": [container(prepare, "init", volumeMounts=shared)],
         "containers": [
-            container(volumeMounts=[*whole, *parts, propagating("HostToContainer")]),
+            container(volumeMounts=[*whole, *parts, propagating("HostToContainer")], env=env),
             mounter,
         ],
         "volumes": [{"name": name, **source} for name, source in volumes.items()],
@@ -84,7 +90,7 @@ def update(pods: Sequence[Pod]) -> None:
 def rotate_tokens(pods: Sequence[Pod]) -> None:
     """A token lasts ten minutes at the least, but a new kubelet asks for new ones at once."""
     for pod in pods:
-        pod.sh(f"cp {TOKEN} /tmp/token; test -s /token/in/token")
+        pod.sh(f"cp {TOKEN} /tmp/token; cp /token/in/token /tmp/nested")
     node.restart("kubelet")
     settle(pods, "rotated")
 
@@ -115,19 +121,14 @@ def read(path: str) -> str:
 FILES: Cases = [
     Same("emptydir", sh("cat /disk/note"), "prepared"),
     Same("emptydir-in-memory", sh("cat /memory/note"), "prepared"),
-    Differs(
+    Same(
         "memory-size-limit",
         sh("dd if=/dev/zero of=/memory/x bs=1M count=20; du -m /memory/x | cut -f1; rm /memory/x"),
-        runc="16",
-        peer="20",
+        "16",
     ),
-    Differs(
-        "emptydir-subpath",
-        sh("cat /part/note 2>/dev/null || stat -c %F /part/note"),
-        runc="prepared",
-        peer="directory",
-        warning="EmptyDirSubPath",
-    ),
+    Same("emptydir-subpath", sh("cat /part/note /part/made/note /part/memory"), "a\nb\nc"),
+    Same("emptydir-subpath-is-shared", sh("echo d >/part/new/x; cat /disk/new/app/x"), "d"),
+    Same("emptydir-subpath-modes", sh("stat -c '%n %a %u %g' /part/new /part/fresh /part/made")),
     Same("mount-propagation", neighbours_mount, "seen"),
     Differs(
         "privileged", sh("ls /dev | grep -c loop-control || true", "mounter"), runc="1", peer="0"
@@ -153,33 +154,19 @@ FILES: Cases = [
         "removed-key", sh("ls /flat | xargs"), "added colour", "added colour removed", after=update
     ),
     Same("removed-key-has-no-content", sh(read("/flat/removed")), "missing", after=update),
-    Differs(
-        "earlier-versions",
-        sh("cat /login/..2*/password"),
-        runc="new",
-        peer="oldnew",
-        after=update,
-    ),
-    Differs(
-        "nested-item",
-        sh(read("/nested/in/colour")),
-        runc="new",
-        peer="missing",
-        warning="NestedItems",
-        after=update,
-    ),
+    Same("earlier-versions", sh("cat /login/..2*/password"), "new", after=update),
+    Same("nested-item", sh("cat /nested/in/colour /nested/late/r/added"), "newhere", after=update),
+    Same("nested-modes", sh("stat -Lc '%n %A %g' /nested/in/colour /login/"), after=update),
     Same(
         "token-rotation",
         sh(f"test -s {TOKEN} && ! cmp -s {TOKEN} /tmp/token && echo new"),
         "new",
         after=rotate_tokens,
     ),
-    Differs(
+    Same(
         "nested-token",
-        sh("test -s /token/in/token && echo there || echo missing"),
-        runc="there",
-        peer="missing",
-        warning="NestedItems",
+        sh("test -s /token/in/token && ! cmp -s /token/in/token /tmp/nested && echo new"),
+        "new",
         after=rotate_tokens,
     ),
 ]

@@ -3,7 +3,7 @@
 use crate::admission::annotations::INITDATA;
 use crate::admission::choice::Choice;
 use crate::admission::facts::Facts;
-use crate::admission::finding::{Objection, objection};
+use crate::admission::finding::{Objection, named, objection};
 
 pub fn not_allowed(pod: &Facts, choice: &Choice) -> Option<Objection> {
     pod.initdata.as_ref()?;
@@ -53,5 +53,17 @@ pub fn incomplete(pod: &Facts, choice: &Choice) -> Option<Objection> {
              starts its agent"
         ),
         "add \"aa.toml\" = \"\" there",
+    )
+}
+
+pub fn refuses_setup(pod: &Facts) -> Option<Objection> {
+    let steps = named(pod.refused_steps.iter().map(|step| format!("\"{step}\"")))?;
+    objection(
+        format!(
+            "the pod needs the set-up step {steps} in its VM, and its agent policy has refused an \
+             earlier sandbox's"
+        ),
+        "use a policy that allows CopyFile and a container with a hook, or do without what needs \
+         the step",
     )
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use crate::admission::facts::Facts;
 use crate::admission::finding::{Objection, named, objection};
-use crate::pod::{PodVolume, Source};
+use crate::guest::setup::has_ambiguous_items;
 
 /// The kinds whose content is the pod's own, or that no container can write to.
 const WORKING_KINDS: [&str; 6] =
@@ -99,36 +99,17 @@ pub fn owner(pod: &Facts) -> Option<Objection> {
     )
 }
 
-pub fn empty_dir_sub_path(pod: &Facts) -> Option<Objection> {
-    let partial = pod.spec()?.mounts().filter(|(_, mount, _)| mount.has_sub_path());
-    let volumes = partial.map(|(.., volume)| volume).filter(|it| it.kind() == "emptyDir");
-    let volumes = named(volumes.map(|it| &it.name))?;
-    objection(
-        format!(
-            "a subPath of the emptyDir {volumes} is a separate, empty directory, without what other \
-             mounts of that volume hold"
-        ),
-        "mount the whole volume",
-    )
-}
-
 pub fn nested_items(pod: &Facts) -> Option<Objection> {
-    fn is_nested(source: &Source) -> bool {
-        let parts = source.sources.iter().flatten().flat_map(|part| part.values());
-        source.path.contains('/') || source.items.iter().chain(parts).any(is_nested)
-    }
-    let has_nested = |volume: &&PodVolume| {
-        WORKING_KINDS.contains(&volume.kind()) && volume.settings().is_some_and(is_nested)
-    };
     // Kubernetes never updates a sub-path.
     let whole = pod.spec()?.mounts().filter(|(_, mount, _)| !mount.has_sub_path());
     let volumes = BTreeMap::from_iter(whole.map(|(.., volume)| (&volume.name, volume)));
-    let volumes = named(volumes.into_values().filter(has_nested).map(|it| &it.name))?;
+    let ambiguous = volumes.into_values().filter(|it| has_ambiguous_items(it));
+    let volumes = named(ambiguous.map(|it| &it.name))?;
     objection(
         format!(
-            "the volume {volumes} has a file in a subdirectory, which vanishes when the volume is \
-             next updated"
+            "the volume {volumes} has a file in a subdirectory that its last name alone does not tell \
+             from the others, so it would vanish at the volume's first update"
         ),
-        "give each item a path without a `/`",
+        "list every file under `items`, each with a last name of its own, or split the volume",
     )
 }

@@ -121,13 +121,13 @@ fn mounts_that_a_vm_cannot_make_are_refused() {
 fn what_fails_in_the_open_draws_a_warning() {
     let group = format!("securityContext: {{fsGroup: 1}}, {}", mounting(CLAIM, ""));
     assert_warned(&findings(&on_node(&group, &[published("pvc-1")])), Code::VolumeOwner, "data");
-    let nested = "configMap: {items: [{path: a/b}]}";
-    for (source, mount, code) in [
-        ("emptyDir: {}", "subPath: a", Code::EmptyDirSubPath),
-        (nested, "", Code::NestedItems),
-        ("projected: {sources: [{serviceAccountToken: {path: a/token}}]}", "", Code::NestedItems),
-    ] {
-        assert_warned(&findings(&on_node(&mounting(source, mount), &[])), code, "data");
+}
+
+#[test]
+fn nested_files_are_refused_only_where_an_update_would_mix_them_up() {
+    let twins = "configMap: {items: [{path: a/key}, {path: b/key}]}";
+    assert_refused(&findings(&on_node(&mounting(twins, ""), &[])), Code::NestedItems, "data");
+    for (source, mount) in [(twins, "subPath: a/key"), ("configMap: {items: [{path: a/b}]}", "")] {
+        assert_clean(&findings(&on_node(&mounting(source, mount), &[])));
     }
-    assert_clean(&findings(&on_node(&mounting(nested, "subPath: a/b"), &[])));
 }

@@ -41,19 +41,12 @@ pub enum Problem {
 #[derive(Default)]
 pub struct Credentials(Vec<Login>);
 
-/// Where a login comes from.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Origin {
-    pub secret: String,
-    /// If not, it is only the service account's, and serves where the pod has none.
-    pub is_the_pods: bool,
-}
-
 struct Login {
     key: String,
     /// The base64 of `user:password`.
     auth: Secret,
-    origin: Origin,
+    /// The name of its Secret.
+    secret: String,
 }
 
 /// The guest's `auth.json`, unless it would be empty, and what the pod's owner should know.
@@ -81,7 +74,7 @@ impl Credentials {
     /// Adds what is usable in a Secret's data.
     pub fn add(
         &mut self,
-        origin: &Origin,
+        secret: &str,
         data: &BTreeMap<String, ByteString>,
     ) -> Result<(), Problem> {
         let (registries, mut unusable) = (registries(data)?, Vec::new());
@@ -94,7 +87,7 @@ impl Credentials {
         for (key, entry) in registries {
             let key = normalise(&key);
             match login(&entry) {
-                Some(auth) => self.0.push(Login { key, auth, origin: origin.clone() }),
+                Some(auth) => self.0.push(Login { key, auth, secret: secret.to_owned() }),
                 None => unusable.push(host(&key).to_owned()),
             }
         }
@@ -102,7 +95,7 @@ impl Credentials {
     }
 
     /// Gives each of `images` the login that kubelet would try first, under a key that the guest
-    /// will find. Other keys follow as far as there is room, for containers that are added later.
+    /// will find. No other login goes with them.
     pub fn resolve(&self, images: &[String], max_bytes: usize) -> Resolved {
         let general = self.0.iter().filter(|login| suits_the_guest(&login.key));
         let mut entries: BTreeMap<&str, &Secret> = general.map(|it| (&*it.key, &it.auth)).collect();
@@ -120,20 +113,16 @@ impl Credentials {
             entries.insert(key, &chosen.auth);
             needed.insert(key);
 
-            let is_rival = |other: &&&Login| {
-                other.origin.is_the_pods == chosen.origin.is_the_pods
-                    && other.origin.secret != chosen.origin.secret
-                    && other.auth != chosen.auth
-            };
+            let is_rival =
+                |other: &&&Login| other.secret != chosen.secret && other.auth != chosen.auth;
             conflicts.extend(others.iter().rfind(is_rival).map(|rival| Conflict {
                 host: host(repository).to_owned(),
-                used: chosen.origin.secret.clone(),
-                unused: rival.origin.secret.clone(),
+                used: chosen.secret.clone(),
+                unused: rival.secret.clone(),
             }));
         }
 
-        let mut entries = Vec::from_iter(entries);
-        entries.sort_by_key(|(key, _)| !needed.contains(key));
+        entries.retain(|key, _| needed.contains(key));
         Resolved { conflicts, ..write(entries, max_bytes) }
     }
 
@@ -141,19 +130,16 @@ impl Credentials {
     fn candidates(&self, repository: &str) -> Vec<&Login> {
         let mut found =
             Vec::from_iter(self.0.iter().filter(|it| kubelet_matches(&it.key, repository)));
-        if is_on_the_hub(repository) {
-            let matched = BTreeSet::from_iter(found.iter().map(|it| it.origin.is_the_pods));
-            let is_fallback =
-                |it: &&Login| it.key == HUB_KEY && !matched.contains(&it.origin.is_the_pods);
-            found.extend(self.0.iter().filter(is_fallback));
+        if found.is_empty() && is_on_the_hub(repository) {
+            found.extend(self.0.iter().filter(|it| it.key == HUB_KEY));
         }
-        found.sort_by_key(|login| (login.origin.is_the_pods, &login.key));
+        found.sort_by_key(|login| &login.key);
         found
     }
 }
 
 /// As many entries as fit, in order.
-fn write(entries: Vec<(&str, &Secret)>, max_bytes: usize) -> Resolved {
+fn write(entries: BTreeMap<&str, &Secret>, max_bytes: usize) -> Resolved {
     let (mut auths, mut left_out) = (Map::new(), Vec::new());
     // Each entry brings a comma, and the first needs none.
     let mut length = r#"{"auths":{}}"#.len() - 1;

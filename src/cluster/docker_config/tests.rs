@@ -4,8 +4,8 @@ fn secret(key: &str, text: impl ToString) -> BTreeMap<String, ByteString> {
     BTreeMap::from([(key.to_owned(), ByteString(text.to_string().into_bytes()))])
 }
 
-fn own(secret: &str) -> Origin {
-    Origin { secret: secret.to_owned(), is_the_pods: true }
+fn images(images: &[&str]) -> Vec<String> {
+    images.iter().map(ToString::to_string).collect()
 }
 
 fn auths(auth_json: Option<Secret>) -> Value {
@@ -17,10 +17,11 @@ fn both_formats_merge_and_the_later_login_wins() {
     let mut credentials = Credentials::default();
     let old = json!({"a.io": {"auth": "b2xkOm9sZA=="}, "b.io": {"auth": "YjpiYg\n"}});
     let new = json!({"auths": {"a.io": {"username": "u", "password": "p", "email": "e"}}});
-    assert_eq!(credentials.add(&own("a"), &secret(".dockercfg", old)), Ok(()));
-    assert_eq!(credentials.add(&own("a"), &secret(".dockerconfigjson", new)), Ok(()));
+    assert_eq!(credentials.add("a", &secret(".dockercfg", old)), Ok(()));
+    assert_eq!(credentials.add("a", &secret(".dockerconfigjson", new)), Ok(()));
 
-    let Resolved { auth_json, left_out, .. } = credentials.resolve(&[], 1000);
+    let Resolved { auth_json, left_out, .. } =
+        credentials.resolve(&images(&["a.io/x", "b.io/y"]), 1000);
     let expected = json!({"a.io": {"auth": "dTpw"}, "b.io": {"auth": "YjpiYg=="}});
     assert_eq!((auths(auth_json), left_out), (expected, vec![]));
 }
@@ -34,22 +35,22 @@ fn a_bad_secret_or_entry_spoils_nothing_else_and_is_not_quoted() {
         "token.io": {"identitytoken": "hunter2"},
     });
     assert_eq!(
-        credentials.add(&own("a"), &secret(".dockercfg", mixed)),
+        credentials.add("a", &secret(".dockercfg", mixed)),
         Err(Problem::NoLogin(vec!["bad.io".into(), "token.io".into()]))
     );
     for text in ["hunter2", "{}", r#"{"auths": "hunter2"}"#] {
         assert_eq!(
-            credentials.add(&own("a"), &secret(".dockerconfigjson", text)),
+            credentials.add("a", &secret(".dockerconfigjson", text)),
             Err(Problem::Malformed)
         );
     }
-    assert_eq!(credentials.add(&own("a"), &secret("token", "")), Err(Problem::WrongKind));
+    assert_eq!(credentials.add("a", &secret("token", "")), Err(Problem::WrongKind));
     let crowd = Value::from_iter(
         (0..=MOST_REGISTRIES).map(|n| (format!("{n}.io"), json!({"auth": "dTpw"}))),
     );
-    assert_eq!(credentials.add(&own("a"), &secret(".dockercfg", crowd)), Err(Problem::TooLarge));
+    assert_eq!(credentials.add("a", &secret(".dockercfg", crowd)), Err(Problem::TooLarge));
 
-    let Resolved { auth_json, .. } = credentials.resolve(&[], 1000);
+    let Resolved { auth_json, .. } = credentials.resolve(&images(&["good.io/x", "bad.io/y"]), 1000);
     assert_eq!(auths(auth_json), json!({"good.io": {"auth": "dTpw"}}));
 }
 
@@ -57,7 +58,7 @@ fn a_bad_secret_or_entry_spoils_nothing_else_and_is_not_quoted() {
 fn the_number_and_length_of_keys_are_bounded_over_all_secrets() {
     let add = |credentials: &mut Credentials, keys: Vec<String>| {
         let logins = Value::from_iter(keys.into_iter().map(|key| (key, json!({"auth": "dTpw"}))));
-        credentials.add(&own("a"), &secret(".dockercfg", logins))
+        credentials.add("a", &secret(".dockercfg", logins))
     };
     let mut credentials = Credentials::default();
     assert_eq!(add(&mut credentials, vec!["a.".repeat(1900)]), Err(Problem::NameTooLong));
@@ -74,13 +75,16 @@ fn the_limit_is_kept_to_the_byte() {
     let whole = json!({"auths": logins}).to_string().len();
     for (room, lost) in [(whole, 0), (whole - 1, 1)] {
         let mut credentials = Credentials::default();
-        credentials.add(&own("a"), &secret(".dockercfg", &logins)).unwrap();
-        assert_eq!(credentials.resolve(&[], room).left_out.len(), lost);
+        credentials.add("a", &secret(".dockercfg", &logins)).unwrap();
+        assert_eq!(
+            credentials.resolve(&images(&["a.io/x", "b\".io/y"]), room).left_out.len(),
+            lost
+        );
     }
 }
 
 #[test]
-fn when_space_is_short_the_pods_own_registry_is_kept() {
+fn the_logins_of_other_registries_stay_behind() {
     for (image, registry, for_the_guest) in [
         ("nginx", "https://index.docker.io/v1/", "index.docker.io"),
         ("z.io:5000/team/app:1", "z.io:5000", "z.io:5000"),
@@ -88,30 +92,28 @@ fn when_space_is_short_the_pods_own_registry_is_kept() {
     ] {
         let mut credentials = Credentials::default();
         let login = json!({"auth": "dTpw"});
-        let logins = json!({"a.a.io": login, registry: login});
-        credentials.add(&own("a"), &secret(".dockercfg", logins)).unwrap();
+        let logins = json!({"a.a.io": login, "z.io:5000/other": login, registry: login});
+        credentials.add("a", &secret(".dockercfg", logins)).unwrap();
 
         let wanted = json!({for_the_guest: login});
-        let room = json!({"auths": wanted}).to_string().len();
-        let Resolved { auth_json, left_out, .. } = credentials.resolve(&[image.to_owned()], room);
-        assert_eq!((auths(auth_json), left_out), (wanted, vec!["a.a.io".into()]));
+        assert_eq!(auths(credentials.resolve(&images(&[image]), 1000).auth_json), wanted);
     }
 }
 
 /// Each Secret is a list of keys, and each key's user is `SECRET-INDEX`.
-fn resolved(secrets: &[(Origin, &[&str])], images: &[&str]) -> Resolved {
+fn resolved(secrets: &[(&str, &[&str])], names: &[&str]) -> Resolved {
     let mut credentials = Credentials::default();
     for (origin, keys) in secrets {
         let entry = |(index, key): (usize, &&str)| {
             (
                 key.to_string(),
-                json!({"Username": format!("{}-{index}", origin.secret), "PASSWORD": "hunter2"}),
+                json!({"Username": format!("{origin}-{index}"), "PASSWORD": "hunter2"}),
             )
         };
         let document = json!({"Auths": Value::from_iter(keys.iter().enumerate().map(entry))});
         credentials.add(origin, &secret(".dockerconfigjson", document)).unwrap();
     }
-    credentials.resolve(&Vec::from_iter(images.iter().map(ToString::to_string)), 10_000)
+    credentials.resolve(&images(names), 10_000)
 }
 
 /// The user as whom the guest would pull.
@@ -147,7 +149,7 @@ fn each_image_gets_the_login_that_kubelet_would_use_and_no_other() {
         ("ghcr.io/a", None),
         ("a.b.azurecr.io/app", None),
     ];
-    let resolved = resolved(&[(own("a"), &keys)], &expected.map(|(image, _)| image));
+    let resolved = resolved(&[("a", &keys)], &expected.map(|(image, _)| image));
     for (image, login) in expected {
         assert_eq!(user(&resolved, image).as_deref(), login, "{image}");
     }
@@ -155,16 +157,11 @@ fn each_image_gets_the_login_that_kubelet_would_use_and_no_other() {
 }
 
 #[test]
-fn two_logins_for_a_registry_in_use_are_a_conflict_and_the_accounts_is_only_a_fallback() {
-    let account = Origin { secret: "account".to_owned(), is_the_pods: false };
-    let secrets = [
-        (account, &["quay.io/team", "ghcr.io"][..]),
-        (own("old"), &["quay.io", "unused.io"]),
-        (own("new"), &["https://quay.io/", "unused.io"]),
-    ];
-    let resolved = resolved(&secrets, &["quay.io/team/app", "quay.io/b", "ghcr.io/c"]);
+fn two_logins_for_a_registry_in_use_are_a_conflict() {
+    let secrets =
+        [("old", &["quay.io", "unused.io"][..]), ("new", &["https://quay.io/", "unused.io"])];
+    let resolved = resolved(&secrets, &["quay.io/team/app", "quay.io/b"]);
     assert_eq!(user(&resolved, "quay.io/team/app").unwrap(), "new-0");
-    assert_eq!(user(&resolved, "ghcr.io/c").unwrap(), "account-1");
     let conflict = Conflict { host: "quay.io".into(), used: "new".into(), unused: "old".into() };
     assert_eq!(resolved.conflicts, [conflict].into());
 }

@@ -1,8 +1,6 @@
-//! The one request that the relay changes: CreateContainer, whose annotations tell the forwarder
-//! which disks to mount and the agent whether to pass GPUs. A warm VM's first one gets a hook too.
+//! Changes to the shim's requests. Each works on a ttrpc envelope.
 //!
-//! Kata's messages gain fields with every release, so only those two are touched, and all
-//! else is copied byte for byte.
+//! Kata's messages gain fields with every release, so all that is not changed is copied byte for byte.
 
 #[cfg(test)]
 mod tests;
@@ -22,6 +20,7 @@ const REQUEST_STORAGES: u32 = 5;
 const REQUEST_SPEC: u32 = 6;
 const SPEC_MOUNTS: u32 = 5;
 const SPEC_ANNOTATIONS: u32 = 7;
+const MOUNT_FIELDS: [u32; 4] = [1, 2, 3, 4];
 
 const CLOUD_VOLUMES: &str = "io.confidentialcontainers.org.cloud_volumes";
 const TARGET_PATHS: &str = "io.confidentialcontainers.org.peerpodvolumes.target_path";
@@ -31,7 +30,7 @@ const ALL_GPUS: &str = "nvidia.com/gpu=all";
 
 /// Rewrites the ttrpc envelope of a CreateContainer. `None` means that it needs no change.
 pub fn create_container(envelope: &[u8], volumes: &[Volume]) -> Result<Option<Vec<u8>>, Malformed> {
-    let [request] = wire::strings(envelope, [ENVELOPE_PAYLOAD])?;
+    let request = payload(envelope)?;
     let spec = Spec::read(request)?;
     log_storages(request)?;
 
@@ -44,16 +43,45 @@ pub fn create_container(envelope: &[u8], volumes: &[Volume]) -> Result<Option<Ve
 
 /// Adds a hook to the envelope of a CreateContainer.
 pub fn add_prestart_hook(envelope: &[u8], hook: Hook) -> Result<Vec<u8>, Malformed> {
-    let [request] = wire::strings(envelope, [ENVELOPE_PAYLOAD])?;
     let spec = agent::Spec { hooks: Some(Hooks { prestart: vec![hook] }), ..Default::default() };
-    let addition = CreateContainerRequest { oci: Some(spec), ..Default::default() };
-    // A second spec is merged into the first.
-    with_payload(envelope, [request, &addition.encode_to_vec()].concat())
+    append(envelope, &CreateContainerRequest { oci: Some(spec), ..Default::default() })
+}
+
+/// The agent merges `addition` into the request: lists grow, and other fields are overridden.
+pub fn append(envelope: &[u8], addition: &impl Message) -> Result<Vec<u8>, Malformed> {
+    with_payload(envelope, [payload(envelope)?, &addition.encode_to_vec()].concat())
+}
+
+/// Gives `change` the chance to replace each mount of a CreateContainer.
+pub fn mounts(
+    envelope: &[u8],
+    change: impl Fn(Mount) -> Option<Mount>,
+) -> Result<Vec<u8>, Malformed> {
+    let change_one = |old: &[u8]| {
+        let Some(new) = change(Mount::decode(old).map_err(|_| Malformed)?) else { return Ok(None) };
+        let is_ours =
+            |field: &wire::Field<'_>| MOUNT_FIELDS.into_iter().any(|it| field.bytes(it).is_some());
+        let unknown = wire::fields(old).flatten().filter(|field| !is_ours(field));
+        let mut mount = new.encode_to_vec();
+        mount.extend(unknown.flat_map(|field| field.raw));
+        Ok(Some(mount))
+    };
+    let change_all = |spec: &[u8]| replace(spec, SPEC_MOUNTS, change_one).map(Some);
+    with_payload(envelope, replace(payload(envelope)?, REQUEST_SPEC, change_all)?)
+}
+
+pub fn payload(envelope: &[u8]) -> Result<&[u8], Malformed> {
+    wire::strings(envelope, [ENVELOPE_PAYLOAD]).map(|[payload]| payload)
 }
 
 fn with_payload(envelope: &[u8], request: Vec<u8>) -> Result<Vec<u8>, Malformed> {
     // Earlier payloads are overridden by the last, so nobody will read them.
     let mut left = count(envelope, ENVELOPE_PAYLOAD);
+    if left == 0 {
+        let mut envelope = envelope.to_vec();
+        wire::put(&mut envelope, ENVELOPE_PAYLOAD, &request);
+        return Ok(envelope);
+    }
     replace(envelope, ENVELOPE_PAYLOAD, |_| {
         left -= 1;
         Ok((left == 0).then(|| request.clone()))
@@ -192,7 +220,7 @@ fn replace(
 fn log_storages(request: &[u8]) -> Result<(), Malformed> {
     for field in wire::fields(request) {
         if let Some(storage) = field?.bytes(REQUEST_STORAGES) {
-            let Storage { driver, source, fstype, mount_point } =
+            let Storage { driver, source, fstype, mount_point, .. } =
                 Storage::decode(storage).map_err(|_| Malformed)?;
             let [driver, source, fstype, mount_point] =
                 [&driver, &source, &fstype, &mount_point].map(|it| it.as_bytes().escape_ascii());

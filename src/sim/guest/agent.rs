@@ -24,6 +24,8 @@ pub struct Agent {
     /// A container exists as soon as a call names it.
     containers: Mutex<HashMap<String, Container>>,
     sandbox: CancellationToken,
+    /// What the next read gets.
+    stderr: Mutex<Option<String>>,
 }
 
 struct Container {
@@ -60,6 +62,10 @@ impl ProcessRequest {
 }
 
 impl Agent {
+    pub fn write_stderr(&self, text: String) {
+        *self.stderr.lock() = Some(text);
+    }
+
     fn with<T>(&self, request: Bytes, act: impl FnOnce(&mut Container) -> T) -> Result<T, Status> {
         let request = ProcessRequest::read(request)?;
         let mut containers = self.containers.lock();
@@ -130,7 +136,7 @@ pub async fn call(
         // A flood: every read is filled at once.
         ("grpc.AgentService", "ReadStderr") => {
             let len = ProcessRequest::read(request)?.len.min(MAX_READ);
-            let data = "e".repeat(len as usize);
+            let data = agent.stderr.lock().take().unwrap_or_else(|| "e".repeat(len as usize));
             ReadStreamResponse { data }.encode_to_vec()
         }
         _ => return Err(Status::unimplemented(format!("method {method}"))),

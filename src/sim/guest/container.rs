@@ -75,6 +75,7 @@ pub async fn create(guest: &Guest, request: Bytes) -> Result<(), Status> {
         // As in the real agent, the caller learns nothing of a failure.
         if let Err(error) = run.hook(vm, hook, condition == Condition::FailingHook).await {
             guest.log(&format!("hook failed: {error:#}"));
+            guest.agent.write_stderr(format!("{error:#}"));
         }
     }
     guest.report.lock().files.extend(run.auth_json().map(|text| (AUTH_JSON.to_owned(), text)));

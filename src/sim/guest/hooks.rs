@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use nix::sched::{CloneFlags, unshare};
 use prost::Message;
 use tempfile::TempDir;
+use tokio::io::AsyncWriteExt;
 
 use super::ip;
 use crate::sim::isolate;
@@ -80,6 +81,8 @@ impl Run {
     }
 
     /// Runs a hook as root in the VM's own network. With `ip_fails`, no route can be added.
+    ///
+    /// The hook stands in for the container's process too, so the error is that one's stderr.
     pub async fn hook(&self, vm: &Netns, hook: &Hook, ip_fails: bool) -> Result<()> {
         ensure!(hook.path.starts_with('/'), "its path is not absolute");
         let mut command = tokio::process::Command::new(&hook.path);
@@ -89,12 +92,16 @@ impl Run {
             command.env(name, format!("{own}{value}"));
         }
         command.envs(ip_fails.then_some((ip::FAILS, "route")));
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
-        let child = vm.enter(|| {
+        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
+        let mut child = vm.enter(|| {
             unshare(CloneFlags::CLONE_NEWNS)?;
             isolate::bind(self.0.path(), Path::new("/run"))?;
             Ok(command.current_dir("/").kill_on_drop(true).spawn()?)
         })?;
+        let state = serde_json::json!({"status": "created", "pid": child.id()}).to_string();
+        if let Some(mut input) = child.stdin.take() {
+            let _ = input.write_all(state.as_bytes()).await;
+        }
         let limit = u64::try_from(hook.timeout).ok().filter(|seconds| *seconds > 0);
         let limit = limit.map_or(TIMEOUT, Duration::from_secs);
         let output = tokio::time::timeout(limit, child.wait_with_output()).await??;

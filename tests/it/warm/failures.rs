@@ -78,9 +78,9 @@ fn a_warm_vm_that_dies_while_it_waits_is_replaced() {
 #[test]
 fn a_claim_that_does_not_take_fails_one_sandbox_and_the_pods_next_is_cold() {
     let cases = [
-        (Condition::RefusesFiles, "refused CopyFile"),
+        (Condition::RefusesFiles, "policy refused the steps"),
         (Condition::RefusesHooks, "policy refused"),
-        (Condition::FailingHook, "did not run to its end"),
+        (Condition::FailingHook, "the step \"network\" failed: "),
     ];
     rig::run_each(&cases, async |sim, &(condition, words)| {
         let (_relay, cluster) = (sim.start_relay().await, Kubernetes::start().await);

@@ -14,7 +14,7 @@ async fn await_erasure(pod: &Pod) {
 #[test]
 fn one_request_retags_a_claimed_vm_and_erases_its_user_data() {
     rig::run(async |sim| {
-        let serve = serve(&sim, 1).envs(&[("ERASE_USER_DATA", "true"), ("TAGS", "team=a")]);
+        let serve = serve(&sim, 1).env("TAGS", "team=a");
         let _daemon = with_pool(&serve, 1).await;
         let pod = sim.pod("web").await;
         let _running = pod.run_with_pause().await;
@@ -32,7 +32,7 @@ fn an_erasure_that_fails_is_reported_and_outlasts_a_restart() {
     rig::run(async |sim| {
         let (_relay, cluster) = (sim.start_relay().await, Kubernetes::start().await);
         let serve = sim.serve().with_relay().env("KUBECONFIG", &cluster.kubeconfig);
-        let mut daemon = serve.clone().env("ERASE_USER_DATA", true).start().await;
+        let mut daemon = serve.start().await;
         sim.fault(json!({"operation": "vm.patch", "do": "status", "status": 409, "times": 0}))
             .await;
         let pod = sim.pod("web").await;

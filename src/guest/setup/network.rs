@@ -1,4 +1,4 @@
-//! A warm VM's placeholder network, and the script that puts a pod's network in its place.
+//! A warm VM's placeholder network, and the step that puts a pod's network in its place.
 //!
 //! The script repeats what the image does at boot: the forwarder's set-up of the namespace `podns`,
 //! and `setup-nat-for-imds.sh`. `e2e/compat/guest.py` compares the results.
@@ -7,11 +7,8 @@ use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
 
-use crate::pod::{Claim, Mac, PodNetwork, Route};
-use crate::secret::Secret;
+use crate::pod::{Mac, PodNetwork, Route, Step, StepName};
 
-/// The agent copies files only to below `shared/containers`.
-const DIRECTORY: &str = "/run/kata-containers/shared/containers/peerpod-claim";
 const LINK: &str = "eth0";
 /// From the range that is reserved for documentation.
 const ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 2);
@@ -39,7 +36,7 @@ pub fn placeholder_network(node_address: Ipv4Net, tunnel_port: u16) -> PodNetwor
 }
 
 /// `None` for a network that only a cold start can give.
-pub fn claim(network: &PodNetwork, auth_json: Option<&Secret>) -> Option<Claim> {
+pub fn step(network: &PodNetwork) -> Option<Step> {
     // All else in the script is numbers. This name could end a quotation, or begin a comment.
     let name = &network.interface;
     let is_plain = name.starts_with(|c: char| c.is_ascii_alphanumeric())
@@ -48,24 +45,7 @@ pub fn claim(network: &PodNetwork, auth_json: Option<&Secret>) -> Option<Claim> 
     if !is_plain || has_metadata_route {
         return None;
     }
-
-    let (script_path, auth_path) = (format!("{DIRECTORY}/script"), format!("{DIRECTORY}/auth"));
-    let mut script = format!("set -eu\n{}{}", pod_network(network), metadata_route(network));
-    let mut files = Vec::new();
-    if let Some(auth_json) = auth_json {
-        // The data hub reads it at its first pull, and the pause container needs none.
-        script += &format!("mv {auth_path} /run/peerpod/auth.json\n");
-        files.push((auth_path, auth_json.clone()));
-    }
-    script += &format!("rm {script_path}\n");
-    files.push((script_path.clone(), script.into()));
-    Some(Claim {
-        files,
-        // Nothing can be made below a file, so this path is free only once the script is gone.
-        proof: format!("{script_path}/done"),
-        hook: vec!["/bin/sh".to_owned(), script_path],
-        environment: vec!["PATH=/usr/sbin:/usr/bin:/sbin:/bin".to_owned()],
-    })
+    Some(Step::new(StepName::Network, pod_network(network) + &metadata_route(network)))
 }
 
 fn pod_network(network: &PodNetwork) -> String {
@@ -121,7 +101,7 @@ mod tests {
     fn only_a_plain_name_reaches_the_script() {
         let named = |name: &str| {
             let network = placeholder_network(GATEWAY.into(), 4789);
-            claim(&PodNetwork { interface: name.to_owned(), ..network }, None)
+            step(&PodNetwork { interface: name.to_owned(), ..network })
         };
         assert!(named("net1.100_a-b").is_some());
         for name in ["a';reboot;'", "$(reboot)", "a#", "a\"", "a\\", "-force", "é", ""] {

@@ -1,0 +1,138 @@
+//! What is done to a stock guest so that it serves its pod. The daemon decides, and the relay acts.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::secret::{self, Secret};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Setup {
+    /// They run in order, when the pod's first container is created. A failure ends the sandbox.
+    pub steps: Vec<Step>,
+    pub mounts: Vec<MountEdit>,
+    pub nested_volumes: Vec<NestedVolume>,
+    /// Whether a process of `kubectl exec` gets its container's `no_new_privs`, which the shim drops.
+    pub confines_execs: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Step {
+    pub name: StepName,
+    /// For `sh -eu`, as root in the VM's own namespaces. The end of its stderr is a failure's cause.
+    #[serde(with = "secret::exposed")]
+    pub script: Secret,
+    pub time_limit: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StepName {
+    Network,
+    PullSecrets,
+    SizeLimits,
+    SubPaths,
+}
+
+/// Gives one mount of one container another source.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MountEdit {
+    pub target: MountTarget,
+    /// The volume in the guest. It must be a mount point, made by a step or by `storage`.
+    pub root: String,
+    pub sub_path: SubPath,
+    /// What the agent mounts on `root`, for as long as a container uses it.
+    pub storage: Option<Storage>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MountTarget {
+    /// Its name in the Pod.
+    pub container: String,
+    pub destination: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SubPath {
+    Whole,
+    Literal(String),
+    /// With `$(NAME)` for a variable of the container.
+    Expression(String),
+}
+
+/// The agent's message of that name.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Storage {
+    pub driver: String,
+    pub source: String,
+    pub fs_type: String,
+    pub options: Vec<String>,
+    pub fs_group: Option<FsGroup>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FsGroup {
+    pub id: u32,
+    pub only_on_root_mismatch: bool,
+}
+
+/// A ConfigMap, a Secret or the like with files in subdirectories. When the shim updates one, it
+/// keeps only each file's base name, so those must all differ.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NestedVolume {
+    pub targets: Vec<MountTarget>,
+    pub items: Vec<Item>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Item {
+    /// Below the volume, with no empty part and no `.`.
+    pub path: String,
+    /// It may first appear in an update.
+    pub is_optional: bool,
+}
+
+impl Setup {
+    /// What is left for a guest whose agent has a policy, which may refuse any hook.
+    pub fn under_policy(mut self) -> Self {
+        self.steps.retain(|step| step.name.is_tried_under_policy());
+        Self { confines_execs: false, ..self }
+    }
+}
+
+impl Step {
+    pub fn new(name: StepName, script: impl Into<Secret>) -> Self {
+        Self { name, script: script.into(), time_limit: Duration::from_secs(10) }
+    }
+}
+
+impl StepName {
+    /// If not, a pod with an agent policy goes without it, and is told so.
+    pub fn is_tried_under_policy(self) -> bool {
+        match self {
+            Self::Network | Self::SubPaths => true,
+            Self::PullSecrets | Self::SizeLimits => false,
+        }
+    }
+}
+
+impl fmt::Display for StepName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Network => "network",
+            Self::PullSecrets => "pull secrets",
+            Self::SizeLimits => "size limits",
+            Self::SubPaths => "sub-paths",
+        })
+    }
+}
+
+impl Item {
+    pub fn base_name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+
+    pub fn is_nested(&self) -> bool {
+        self.path.contains('/')
+    }
+}

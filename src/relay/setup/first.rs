@@ -1,0 +1,54 @@
+//! The sandbox's first container, whose creation runs the set-up's steps.
+
+use tokio::sync::watch;
+use tonic::{Code, Status};
+
+use super::container::Container;
+use super::hook::{self, Error};
+use crate::pod::{Step, StepName};
+use crate::relay::attachment::{Culprit, SetupState};
+use crate::relay::calls::Call;
+use crate::relay::errands::{Agent, Outcome};
+
+pub struct First {
+    pub steps: Vec<Step>,
+    pub report: watch::Sender<Option<SetupState>>,
+    /// Whether the shim has replaced the policy that the VM booted with.
+    pub has_set_policy: bool,
+}
+
+impl First {
+    pub async fn create(self, agent: Agent, container: Container, create: Call) -> Outcome {
+        let error = match hook::run(&agent, &container, &create, &self.steps).await {
+            Ok(created) => {
+                self.report.send_replace(Some(SetupState::Done));
+                return Outcome::Answer(Ok(created));
+            }
+            Err(error) => error,
+        };
+        let is_denied = |status: &Status| status.code() == Code::PermissionDenied;
+        let policy = if self.has_set_policy { Culprit::SetPolicy } else { Culprit::BootPolicy };
+        let culprit = match &error {
+            Error::Copy(status) if is_denied(status) => policy,
+            // A policy may as well refuse the container itself, which says nothing of other pods.
+            Error::Create(status) if is_denied(status) => {
+                let plain = agent.pass_within(hook::CREATE_LIMIT, create).await;
+                if plain.is_ok() { policy } else { Culprit::Other }
+            }
+            Error::NoHook | Error::Step { name: StepName::Network, .. } => Culprit::Image,
+            _ => Culprit::Other,
+        };
+        let why = if culprit == policy {
+            let steps = Vec::from_iter(self.steps.iter().map(|it| format!("\"{}\"", it.name)));
+            format!("the agent's policy refused the steps {}: {error}", steps.join(", "))
+        } else {
+            format!("the pod's VM could not be set up: {error}")
+        };
+        let code = match error {
+            Error::Copy(status) | Error::Create(status) => status.code(),
+            Error::NoHook | Error::Step { .. } => Code::Internal,
+        };
+        self.report.send_replace(Some(SetupState::Failed { culprit, why: why.clone() }));
+        Outcome::EndSandbox(Status::new(code, why))
+    }
+}
