@@ -63,7 +63,7 @@ wait_for_socket /run/kata-containers/agent.sock
 
 if [ -e /opt/bin/setup-nat-for-imds.sh ] && [ ! -e /run/no-metadata-route ]; then
     # It only sets up links, routes and rules. It waits for the forwarder by itself.
-    # A case can have the rule removed again, so that the hook of a claim fails half way.
+    # A case can have the rule removed again, so that a warm VM's network step fails half way.
     (setup-nat-for-imds.sh && [ -e /run/no-nat-rule ] && iptables -t nat -F) &
 fi
 

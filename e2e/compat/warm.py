@@ -112,5 +112,7 @@ def checks() -> None:
             create_pause(pod.agent)
         except CallFailed as error:
             refusal = str(error)
-        check("the container fails", "did not run to its end" in refusal)
+        check(
+            "the failure names its step and cause", 'the step "network" failed: iptables' in refusal
+        )
     simulator("/guests/image", "PUT", {"command": stage.guest()})

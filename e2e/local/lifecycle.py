@@ -19,6 +19,7 @@ def add_secret(case: Case, name: str, key: str, document: Json) -> None:
 
 
 def logins(sandbox: Sandbox) -> Json:
+    sandbox.create_pause()
     files = simulator(f"/guests/{sandbox.vm}")["files"]
     return json.loads(files["/run/peerpod/auth.json"])["auths"]
 
@@ -27,9 +28,12 @@ def live_one_life(case: Case, node: Node) -> None:
     until("capacity is advertised", lambda: case.capacity(node) == "10")
     add_secret(case, "account", ".dockercfg", {"old.test": {"auth": encoded("ann:hunter2")}})
     login = {"username": "bob", "password": "hunter2"}
-    add_secret(case, "own", ".dockerconfigjson", {"auths": {"registry.test": login}})
+    add_secret(
+        case, "own", ".dockerconfigjson", {"auths": {"registry.test": login, "unused.test": login}}
+    )
     case.api.patch(f"{case.scope}/serviceaccounts/default", imagePullSecrets=[{"name": "account"}])
-    sandbox = case.pod("cart", node, imagePullSecrets=[{"name": "own"}])
+    containers = [{"name": it, "image": f"{it}.test/app"} for it in ("registry", "old")]
+    sandbox = case.pod("cart", node, containers=containers, imagePullSecrets=[{"name": "own"}])
 
     # Azure keeps the request waiting, to show that the PeerPod comes first.
     simulator("/faults", "POST", {"operation": "vm.put", "do": "hold"})
@@ -44,15 +48,12 @@ def live_one_life(case: Case, node: Node) -> None:
     vm_id = vms()[sandbox.vm]["id"]
     case.assertEqual(peer_pod["spec"], {"cloudProvider": "azure", "instanceID": vm_id})
     case.assertEqual(peer_pod["metadata"]["finalizers"], ["peer.pod/finalizer"])
-    expected = {"old.test": "ann:hunter2", "registry.test": "bob:hunter2"}
-    case.assertEqual(
-        logins(sandbox), {host: {"auth": encoded(expected[host])} for host in expected}
-    )
+    case.assertEqual(logins(sandbox), {"registry.test": {"auth": encoded("bob:hunter2")}})
 
     case.finish(sandbox)
     case.await_release(sandbox)
     case.api.delete(f"{case.scope}/pods/cart")
     until("the PeerPod goes with its pod", lambda: not case.peer_pod(sandbox))
     for container in node.running("daemon"):
-        for secret in ["hunter2", *map(encoded, expected.values())]:
+        for secret in ["hunter2", encoded("ann:hunter2"), encoded("bob:hunter2")]:
             case.assertNotIn(secret, container.log())

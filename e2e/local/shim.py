@@ -24,6 +24,11 @@ class Sandbox:
         self.agent = Connection(self.node.path(agent_socket))
         self.agent.send("grpc.AgentService/WaitProcess", field(1, "app"))
 
+    def create_pause(self) -> None:
+        """The call around which the guest is set up."""
+        assert self.agent
+        self.agent.call("grpc.AgentService/CreateContainer", field(1, self.hypervisor.id))
+
     def check(self) -> None:
         """The agent answers on the first connection, output has no gap, and the tunnel carries."""
         assert self.agent

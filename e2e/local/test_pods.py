@@ -36,7 +36,9 @@ class Pods(Case):
         # The first of these is the one too many, and repeats do not count.
         names = [f"extra-{number}" for number in range(29)]
         names += ["garbled", "huge", *["good"] * 100, "absent"]
-        sandbox = self.pod("web", imagePullSecrets=[{"name": name} for name in names])
+        containers = [{"name": it, "image": f"{it}.test/app"} for it in ("registry", "big")]
+        secrets = [{"name": name} for name in names]
+        sandbox = self.pod("web", containers=containers, imagePullSecrets=secrets)
         sandbox.start()
         self.assertEqual(logins(sandbox), good)
 

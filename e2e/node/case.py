@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 import node
-from common import stage
+from common import images, stage
 from common.case import ClusterCase
 from common.chart import CAPACITY, SYSTEM
 from common.support import TIMEOUT, Json, azure_resources, logs, run, simulator, until, vms
@@ -138,6 +138,15 @@ class Case(ClusterCase):
     def run_pod(self, name: str = "web", spec: Json = None) -> Json:
         self.apply("Pod", name, spec=spec or peer_pod())
         return self.await_ready(name)
+
+    def private_image(self) -> str:
+        """Makes an image, and the Secret `login` that opens it."""
+        cluster.registry.push("shop/app:1", images.busybox())
+        cluster.registry.require_login("private.test", "ann", "hunter2")
+        # The guest knows no wildcards, so this works only if the daemon resolves the key.
+        login = ["--docker-server=*.test", "--docker-username=ann", "--docker-password=hunter2"]
+        self.kubectl("create", "secret", "docker-registry", "login", *login)
+        return "private.test/shop/app:1"
 
     def await_ready(self, name: str) -> Json:
         """Returns the pod's status."""

@@ -1,12 +1,12 @@
 """What people do with pods."""
 
+import base64
 import re
 import subprocess
 from subprocess import PIPE
 
 from case import Case, container, peer_pod
-from common import images
-from common.support import TIMEOUT, fetch, until, vms
+from common.support import TIMEOUT, Json, fetch, simulator, until, vms
 
 import cluster
 
@@ -62,16 +62,33 @@ class Workloads(Case):
         self.run_pod(spec=peer_pod(container(volumeMounts=mounts), volumes=volumes))
         self.assertEqual(self.execute("web", "cat /settings/colour /login/password"), "bluehunter2")
 
-    def test_the_guest_pulls_from_a_private_registry_with_the_pods_secret(self) -> None:
-        cluster.registry.push("shop/app:1", images.busybox())
-        cluster.registry.require_login("private.test", "ann", "hunter2")
-        # The guest knows no wildcards, so this works only if the daemon resolves the key.
-        login = ["--docker-server=*.test", "--docker-username=ann", "--docker-password=hunter2"]
-        self.kubectl("create", "secret", "docker-registry", "login", *login)
+    def test_the_guest_pulls_with_the_pods_secret_which_user_data_never_holds(self) -> None:
+        app = container(image=self.private_image())
         cluster.registry.clients.clear()
-        app = container(image="private.test/shop/app:1")
-        self.run_pod(spec=peer_pod(app, imagePullSecrets=[{"name": "login"}]))
-        self.assertIn(vms()[self.vms_of("web")[0]]["private_ip"], cluster.registry.clients)
+        # userData stays as the VM booted with it.
+        simulator("/faults", "POST", {"operation": "vm.patch", "do": "hold"})
+        try:
+            self.run_pod(spec=peer_pod(app, imagePullSecrets=[{"name": "login"}]))
+            vm = vms()[self.await_event("PeerPodVMReady").split()[1]]
+        finally:
+            simulator("/faults", "DELETE")
+            simulator("/held/release", "POST")
+        self.assertIn(vm["private_ip"], cluster.registry.clients)
+        files = re.findall(r"path: (\S+)", base64.b64decode(vm["user_data"]).decode())
+        self.assertEqual(files, ["/run/peerpod/apf.json"])
+
+    def test_a_sub_path_that_is_a_link_out_of_its_volume_starts_no_container(self) -> None:
+        def mounting(name: str) -> Json:
+            mounts = [{"name": "work", "mountPath": "/part", "subPath": name}]
+            return container("cat /part/note; exec sleep 1d", name, volumeMounts=mounts)
+
+        links = "cd /w; mkdir d; echo here >d/note; ln -s d inside; ln -s /run outside"
+        init = container(links, "init", volumeMounts=[{"name": "work", "mountPath": "/w"}])
+        spec = peer_pod(initContainers=[init], volumes=[{"name": "work", "emptyDir": {}}])
+        spec |= {"containers": [mounting("outside"), mounting("inside")]}
+        self.apply("Pod", "web", spec=spec | {"terminationGracePeriodSeconds": 1})
+        self.assertIn("the volume work is a link that leads out of it", self.await_event("Failed"))
+        until("the other runs", lambda: self.kubectl("logs", "web", "-c", "inside") == "here\n")
 
     def test_a_crash_looping_container_keeps_its_vm(self) -> None:
         self.apply("Pod", "crash", spec=peer_pod(container("echo crashing; sleep 1; exit 7")))

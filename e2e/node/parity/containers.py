@@ -178,12 +178,7 @@ CONTAINERS: Cases = [
         "1",
     ),
     Same("no-new-privs", sh(status_of("1", "NoNewPrivs"), "strict"), "NoNewPrivs: 1"),
-    Differs(
-        "exec-no-new-privs",
-        sh(status_of("self", "NoNewPrivs"), "strict"),
-        runc="NoNewPrivs: 1",
-        peer="NoNewPrivs: 0",
-    ),
+    Same("exec-no-new-privs", sh(status_of("self", "NoNewPrivs"), "strict"), "NoNewPrivs: 1"),
     Differs("seccomp", sh(status_of("1", "Seccomp"), "strict"), "Seccomp: 2", "Seccomp: 0"),
     Same(
         "sysctls",

@@ -165,7 +165,8 @@ def resized(pod: Pod) -> str:
 
 def pull_outcome(name: str, pod: Pod) -> str:
     status = pod.container(name)
-    refusals = re.findall(r"Not authorized: url https://([^/]+)", str(status))
+    advice_and_cause = r"--attach-acr.*imagePullSecrets.*?Not authorized: url https://([^/]+)"
+    refusals = re.findall(advice_and_cause, str(status))
     return f"not authorized by {refusals[0]}" if refusals else " ".join(status["state"])
 
 
