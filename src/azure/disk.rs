@@ -1,9 +1,15 @@
 //! A pod's managed data disks.
 
+mod change;
+
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::Deserialize;
 
+pub use self::change::DiskSpec;
+#[cfg(test)]
+pub(super) use self::change::resize_request;
 use super::{Arm, Error, Request, ResourceId, api};
 
 /// A data disk to attach.
@@ -41,6 +47,7 @@ pub struct DiskStatus {
     pub location: String,
     zones: Option<Vec<String>>,
     sku: Option<Sku>,
+    tags: Option<BTreeMap<String, String>>,
     /// The VM that it is attached to.
     pub managed_by: Option<ResourceId>,
     properties: Properties,
@@ -56,6 +63,13 @@ struct Properties {
     #[serde(rename = "diskSizeGB")]
     gib: Option<u32>,
     disk_size_bytes: Option<u64>,
+    encryption: Option<Encryption>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Encryption {
+    disk_encryption_set_id: Option<ResourceId>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -85,6 +99,37 @@ impl DiskStatus {
     pub fn size_bytes(&self) -> Option<u64> {
         let Properties { gib, disk_size_bytes, .. } = self.properties;
         disk_size_bytes.or(gib.map(|gib| u64::from(gib) << 30))
+    }
+
+    pub fn gib(&self) -> Option<u32> {
+        self.properties.gib
+    }
+
+    pub fn sku(&self) -> Option<&str> {
+        Some(&self.sku.as_ref()?.name)
+    }
+
+    pub fn encryption_set(&self) -> Option<&ResourceId> {
+        self.properties.encryption.as_ref()?.disk_encryption_set_id.as_ref()
+    }
+
+    pub fn tag(&self, name: &str) -> Option<&str> {
+        let mut tags = self.tags.iter().flatten();
+        tags.find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value.as_str())
+    }
+
+    /// Whether its creation, or the latest change to it, has succeeded.
+    pub fn is_ready(&self) -> bool {
+        self.properties.provisioning_state.eq_ignore_ascii_case("Succeeded")
+    }
+
+    pub fn has_failed(&self) -> bool {
+        let state = &self.properties.provisioning_state;
+        ["Failed", "Canceled"].iter().any(|end| state.eq_ignore_ascii_case(end))
+    }
+
+    fn is_changing(&self) -> bool {
+        !self.is_ready() && !self.has_failed()
     }
 
     pub fn is_free(&self) -> bool {

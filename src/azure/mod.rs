@@ -30,7 +30,7 @@ mod vm;
 use std::sync::Arc;
 
 pub use client::Arm;
-pub use disk::{Disk, DiskStatus, Zone};
+pub use disk::{Disk, DiskSpec, DiskStatus, Zone};
 pub use error::Error;
 pub use fit::{Demand, Fit, NoFit, Offer, Placement};
 pub use id::{Reference, ResourceId};
@@ -40,7 +40,7 @@ pub use options::{Account, Login, Options, Plan, Spot};
 pub use region::same_region;
 use request::{Request, Response, api};
 pub use sizes::Size;
-pub use tags::{Holder, Owner, PROFILE_TAG, tag_name};
+pub use tags::{Holder, Owner, PROFILE_TAG, VOLUME_TAG, VolumeOwner, tag_name};
 pub use verdict::Shortage;
 pub use vm::{
     Addresses, Creation, NotCreated, PartKind, PartStatus, Parts, Removal, Stray, Vm, VmSpec,

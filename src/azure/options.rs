@@ -15,6 +15,8 @@ pub struct Options {
     pub account: Account,
     /// `/subscriptions/…/resourceGroups/…`, where the VMs go.
     pub resource_group: ResourceId,
+    /// Where volumes' disks go, if the operator has named a group for them.
+    pub disk_group: Option<ResourceId>,
     /// The short form, such as `eastus2`.
     pub region: String,
     pub subnet: ResourceId,

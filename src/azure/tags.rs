@@ -1,4 +1,4 @@
-//! The tags by which Azure says whose a VM is.
+//! The tags by which Azure says whose a VM or a disk is.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -11,6 +11,9 @@ const NODE: &str = "peerpod-node";
 const SANDBOX: &str = "peerpod-sandbox";
 const NAMESPACE: &str = "peerpod-namespace";
 const POD: &str = "peerpod-pod";
+const CLAIM: &str = "peerpod-claim";
+/// On a volume's disk: the name by which the provisioner asked for it.
+pub const VOLUME_TAG: &str = "peerpod-volume";
 /// For people and cost reports. It is no part of the ownership.
 pub const PROFILE_TAG: &str = "peerpod-profile";
 /// On a VM that was made for no pod, until it is retagged for one.
@@ -83,16 +86,11 @@ impl Owner {
             (POD, Some(&self.holder.name().name)),
         ];
         let operators = operators.iter().map(|(name, value)| (&**name, Some(&**value)));
-        let mut tags = pods.clone();
         let for_people = [
             (PROFILE_TAG, Some(profile)),
             (WARM_TAG, (self.holder == Holder::Pool).then_some("true")),
         ];
-        for (name, value) in operators.chain(ours).chain(for_people) {
-            tags.retain(|theirs, _| !theirs.eq_ignore_ascii_case(name));
-            tags.extend(value.map(|value| (name.to_owned(), value.to_owned())));
-        }
-        tags
+        overlaid(pods, operators.chain(ours).chain(for_people))
     }
 
     pub(super) fn from_tags(tags: &BTreeMap<String, String>) -> Option<Self> {
@@ -109,6 +107,46 @@ impl Owner {
             holder: Holder::named(PodName { namespace: tag(NAMESPACE)?, name: tag(POD)? }),
         })
     }
+}
+
+/// Where and for which claim a volume's disk was made.
+pub struct VolumeOwner<'a> {
+    pub cluster: Option<&'a str>,
+    pub cluster_uid: Option<&'a str>,
+    pub volume: &'a str,
+    pub namespace: Option<&'a str>,
+    pub claim: Option<&'a str>,
+}
+
+impl VolumeOwner<'_> {
+    /// The operator's tags, the StorageClass's on top, and ours on top of those.
+    pub fn tags(
+        &self,
+        operators: &BTreeMap<String, String>,
+        class: &BTreeMap<String, String>,
+    ) -> BTreeMap<String, String> {
+        let ours = [
+            (CLUSTER, self.cluster),
+            (CLUSTER_UID, self.cluster_uid),
+            (VOLUME_TAG, Some(self.volume)),
+            (NAMESPACE, self.namespace),
+            (CLAIM, self.claim),
+        ];
+        overlaid(operators, class.iter().map(|(name, value)| (&**name, Some(&**value))).chain(ours))
+    }
+}
+
+/// Each of `higher` replaces or removes the tag of its name, in any spelling.
+fn overlaid<'a>(
+    lowest: &BTreeMap<String, String>,
+    higher: impl Iterator<Item = (&'a str, Option<&'a str>)>,
+) -> BTreeMap<String, String> {
+    let mut tags = lowest.clone();
+    for (name, value) in higher {
+        tags.retain(|theirs, _| !theirs.eq_ignore_ascii_case(name));
+        tags.extend(value.map(|value| (name.to_owned(), value.to_owned())));
+    }
+    tags
 }
 
 /// A claimed VM's tags: the pod's, and those that others have added meanwhile.

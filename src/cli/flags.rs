@@ -43,6 +43,12 @@ impl<C: Config> Flags<C> {
         self.load_with_origins().await.map(|(config, _)| config)
     }
 
+    /// The same flags, for a configuration that reads fewer of them.
+    pub fn for_config<D>(self) -> Flags<D> {
+        let Self { kubeconfig, from_cluster, input, .. } = self;
+        Flags { kubeconfig, from_cluster, input, config: PhantomData }
+    }
+
     pub async fn load_with_origins(&self) -> anyhow::Result<(C, Vec<Origin>)> {
         let mut input = Input { environment: std::env::vars_os().collect(), ..self.input.clone() };
         if self.from_cluster {

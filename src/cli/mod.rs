@@ -4,6 +4,7 @@ mod argv;
 mod bundle;
 mod check;
 mod completions;
+mod csi_controller;
 #[cfg(feature = "sim")]
 mod demo;
 mod flags;
@@ -55,6 +56,8 @@ enum Command {
     Serve(serve::Args),
     /// Hold the agent connections, so that pods survive a restart of `serve`
     Relay(relay::Args),
+    /// Make, grow and delete the disks of persistent volumes
+    CsiController(csi_controller::Args),
     /// Try the settings against Azure, and say how to fix what is wrong
     Check(check::Args),
     /// Take one VM through its life, and say which step fails and why
@@ -92,6 +95,7 @@ impl Command {
             Self::Serve(args) => block_on(serve::run(args)),
             Self::Probe(args) => block_on(probe::run(args)),
             Self::Relay(args) => block_on(relay::run(args)),
+            Self::CsiController(args) => block_on(csi_controller::run(args)),
             Self::Check(args) => block_on(check::run(args)),
             Self::Selftest(args) => block_on(selftest::run(args)),
             Self::Status(args) => block_on(status::run(args)),

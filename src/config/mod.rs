@@ -27,15 +27,16 @@ use std::time::Duration;
 pub use ids::{VIRTUAL_NETWORK, resource_id};
 pub use ignored::ignored;
 pub use installed::without_secrets;
-pub use process::Process;
+pub use process::{Process, socket_path};
 pub use reader::{HIDDEN, Input, Invalid, Origin, Source};
-pub use text::{clean, decode, duration, tags};
+pub use text::{choice, clean, decode, duration, tags};
+pub use vms::{group_name, zone};
 
 use crate::azure::{self, Account, ResourceId};
 use crate::{cluster, profile, sandbox, telemetry, tunnel};
 use account::{Runner, account};
 use cloud_file::CloudFile;
-use process::{process, socket_path};
+use process::process;
 use reader::Reader;
 use setting::{Group, Kind, settings};
 use table::*;
@@ -134,6 +135,36 @@ impl Config for Relay {
 
     fn read(r: &mut Reader) -> Option<Self> {
         Some(Self { process: process(r), socket: r.required(&RELAY_SOCKET, socket_path)? })
+    }
+}
+
+/// `csi-controller`, and `check --volumes`.
+pub struct Volumes {
+    pub account: Account,
+    /// Where a disk goes unless its StorageClass names another group.
+    pub disk_group: ResourceId,
+    pub region: String,
+    pub cluster_name: Option<String>,
+    pub tags: BTreeMap<String, String>,
+    pub process: Process,
+}
+
+impl Config for Volumes {
+    const GROUPS: &[Group] =
+        &[VOLUMES, Group { heading: "Disks", settings: &[REGION, TAGS] }, OWNER, LOGIN, PROCESS];
+
+    fn read(r: &mut Reader) -> Option<Self> {
+        let account = account(r, Runner::Daemon);
+        let vm_group = vms::resource_group(r);
+        let region = r.required(&REGION, text::region);
+        Some(Self {
+            cluster_name: vms::cluster_name(r),
+            tags: r.value(&TAGS, tags),
+            process: process(r),
+            disk_group: vms::disk_group(r, vm_group.as_ref()).or(vm_group)?,
+            region: region?,
+            account: account?,
+        })
     }
 }
 

@@ -36,6 +36,10 @@ table! {
         /// This cluster's name in the VMs' tags; without it, the UID of kube-system
         CLUSTER_NAME: Value("NAME"), Daemon, env "CLUSTER_NAME", flag "cluster-name";
     }
+    VOLUMES "Volumes" {
+        /// The resource group of volumes' disks; without it, that of the pod VMs
+        DISK_RESOURCE_GROUP: Value("NAME"), Daemon, env "AZURE_DISK_RESOURCE_GROUP", flag "disk-resource-group";
+    }
     NETWORK "Azure network" {
         /// The region of the pod VMs
         REGION: Value("NAME"), Daemon, env "AZURE_REGION", flag "region", key "location";

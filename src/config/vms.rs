@@ -64,6 +64,7 @@ pub fn azure(r: &mut Reader, runner: Runner) -> Option<azure::Options> {
         ssh_user: r.value(&SSH_USERNAME, ssh::user_name),
         ssh_key: ssh_key(r),
         tags: r.value(&TAGS, text::tags),
+        disk_group: disk_group(r, resource_group.as_ref()),
         account: account?,
         resource_group: resource_group?,
         region: region?,
@@ -74,11 +75,19 @@ pub fn azure(r: &mut Reader, runner: Runner) -> Option<azure::Options> {
 
 pub fn resource_group(r: &mut Reader) -> Option<ResourceId> {
     let subscription = r.required(&SUBSCRIPTION_ID, identifier);
-    let group = r.required(&RESOURCE_GROUP, |text| {
-        text::name(text, "-_.()", 90).ok_or("a resource group's name, and not its id")
-    });
+    let group = r.required(&RESOURCE_GROUP, group_name);
     let id = format!("/subscriptions/{}/resourceGroups/{}", subscription?, group?);
     id.parse().ok()
+}
+
+/// In the subscription of the pod VMs' group.
+pub fn disk_group(r: &mut Reader, vm_group: Option<&ResourceId>) -> Option<ResourceId> {
+    let name = r.optional(&DISK_RESOURCE_GROUP, group_name)?;
+    vm_group?.sibling("resourceGroups", &name)
+}
+
+pub fn group_name(text: &str) -> Result<String, &'static str> {
+    text::name(text, "-_.()", 90).ok_or("a resource group's name, and not its id")
 }
 
 pub fn cluster_name(r: &mut Reader) -> Option<String> {
@@ -141,11 +150,11 @@ fn size(text: &str) -> Result<String, &'static str> {
     name.ok_or("a VM size such as Standard_DC2as_v5")
 }
 
+pub fn zone(text: &str) -> Result<String, &'static str> {
+    text::integer(text, 1..=9_u8).map(|zone| zone.to_string()).or(Err("a zone's number, such as 1"))
+}
+
 fn zones(r: &mut Reader) -> Vec<String> {
-    let zone = |text: &str| match text::integer(text, 1..=9_u8) {
-        Ok(zone) => Ok(zone.to_string()),
-        Err(_) => Err("a zone's number, such as 1"),
-    };
     match r.source(&ZONE) {
         Some(_) => r.list(&ZONE, zone),
         None => r.list(&ZONES, zone),

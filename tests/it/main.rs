@@ -10,6 +10,7 @@ mod agreement;
 mod bad_input;
 mod chaos;
 mod cluster_identity;
+mod controller;
 mod deletion;
 mod every_step;
 mod faults;

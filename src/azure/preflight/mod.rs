@@ -8,6 +8,7 @@ mod report;
 mod roles;
 mod sizes;
 mod subnet;
+mod volumes;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
@@ -22,10 +23,11 @@ use self::report::Finding;
 pub use self::report::{Check, Report, Verdict};
 #[cfg(test)]
 pub(super) use self::sizes::Usage;
+pub use self::volumes::controller;
 use super::error::LoginFault;
 use super::image::Description;
 use super::network::model::Resource;
-use super::{Azure, Error, Options, Request, api};
+use super::{Azure, Error, Login, Options, Request, api};
 use crate::clock;
 use crate::problem::Reason;
 
@@ -106,6 +108,7 @@ impl Preflight<'_> {
         let traits = image.traits(&self.options.region);
         let mut checks = vec![group.named("resource group")];
         checks.extend(roles);
+        checks.extend(self.role_on_disk_group().await);
         checks.extend(network);
         checks.extend(security_group);
         checks.extend(pools);
@@ -117,24 +120,13 @@ impl Preflight<'_> {
     }
 
     async fn login(&self) -> Finding {
-        let login = &self.options.account.login;
-        match in_time("the login", self.azure.arm.log_in()).await {
-            Ok(()) => Finding::pass(format!("logged in with {login}")),
-            Err(Error::Login { cause, fix, fault, .. }) => {
-                let failure = Finding::failure(format!("cannot log in with {login}: {cause}"), fix);
-                match fault {
-                    LoginFault::Outage => failure.survivable().unhealthy(Reason::LoginUnavailable),
-                    LoginFault::Unreachable => {
-                        failure.survivable().unhealthy(Reason::AzureUnreachable)
-                    }
-                    LoginFault::Refused => failure.unhealthy(Reason::LoginFailed),
-                }
-            }
-            Err(error) => {
-                self.reads.note(&error);
-                unreachable(&error)
-            }
+        let outcome = in_time("the login", self.azure.arm.log_in()).await;
+        if let Err(error) = &outcome
+            && !matches!(error, Error::Login { .. })
+        {
+            self.reads.note(error);
         }
+        login(&self.options.account.login, outcome)
     }
 
     async fn resource_group(&self) -> Finding {
@@ -205,6 +197,21 @@ async fn in_time<T>(
     answer: impl Future<Output = Result<T, Error>>,
 ) -> Result<T, Error> {
     super::error::within(time_limit(), call, answer).await
+}
+
+fn login(login: &Login, outcome: Result<(), Error>) -> Finding {
+    match outcome {
+        Ok(()) => Finding::pass(format!("logged in with {login}")),
+        Err(Error::Login { cause, fix, fault, .. }) => {
+            let failure = Finding::failure(format!("cannot log in with {login}: {cause}"), fix);
+            match fault {
+                LoginFault::Outage => failure.survivable().unhealthy(Reason::LoginUnavailable),
+                LoginFault::Unreachable => failure.survivable().unhealthy(Reason::AzureUnreachable),
+                LoginFault::Refused => failure.unhealthy(Reason::LoginFailed),
+            }
+        }
+        Err(error) => unreachable(&error),
+    }
 }
 
 fn unreachable(error: &Error) -> Finding {

@@ -11,11 +11,11 @@ use crate::problem::Reason;
 use crate::wildcard;
 
 const VMS: &str = "Microsoft.Compute/virtualMachines";
-const DISKS: &str = "Microsoft.Compute/disks";
+pub(super) const DISKS: &str = "Microsoft.Compute/disks";
 const NICS: &str = "Microsoft.Network/networkInterfaces";
 const PUBLIC_IPS: &str = "Microsoft.Network/publicIPAddresses";
 const SUBNETS: &str = "Microsoft.Network/virtualNetworks/subnets";
-const PERMISSIONS: &str = "Microsoft.Authorization/permissions";
+pub(super) const PERMISSIONS: &str = "Microsoft.Authorization/permissions";
 
 const JOIN_SECURITY_GROUP: &str = "Microsoft.Network/networkSecurityGroups/join/action";
 const JOIN_APPLICATION_GROUP: &str =
@@ -28,7 +28,7 @@ const ASSIGN_IDENTITY: &str = "Microsoft.ManagedIdentity/userAssignedIdentities/
 /// What one role grants.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Grant {
+pub(super) struct Grant {
     actions: Vec<String>,
     not_actions: Vec<String>,
 }
@@ -42,15 +42,15 @@ impl Grant {
 }
 
 /// The actions that are needed on one resource.
-struct Needs<'a> {
-    scope: &'a ResourceId,
+pub(super) struct Needs<'a> {
+    pub scope: &'a ResourceId,
     /// Without these no pod starts, or its VM stays.
-    vital: Vec<String>,
+    pub vital: Vec<String>,
     /// For a VM's parts, which Azure makes and deletes on our behalf, and for diagnosis.
-    advised: Vec<String>,
+    pub advised: Vec<String>,
 }
 
-fn actions(kinds: &[(&str, &[&str])]) -> Vec<String> {
+pub(super) fn actions(kinds: &[(&str, &[&str])]) -> Vec<String> {
     let of_kind = |(kind, verbs): &(&str, &[&str])| {
         Vec::from_iter(verbs.iter().map(|verb| format!("{kind}/{verb}")))
     };
@@ -58,7 +58,7 @@ fn actions(kinds: &[(&str, &[&str])]) -> Vec<String> {
 }
 
 impl Needs<'_> {
-    fn judge(&self, grants: &[Grant]) -> Finding {
+    pub(super) fn judge(&self, grants: &[Grant]) -> Finding {
         let missing = |needed: &[String]| {
             let is_missing = |action: &&String| !grants.iter().any(|grant| grant.allows(action));
             Vec::from_iter(needed.iter().filter(is_missing).cloned())
@@ -74,7 +74,7 @@ impl Needs<'_> {
     }
 
     /// A new role takes minutes to have effect, so the daemon stays up and waits for it.
-    fn failure(&self, detail: String) -> Finding {
+    pub(super) fn failure(&self, detail: String) -> Finding {
         Finding::failure(detail, self.fix()).survivable().unhealthy(Reason::RoleMissing)
     }
 
@@ -146,10 +146,8 @@ impl Preflight<'_> {
         finding.named("role on group")
     }
 
-    async fn grants(&self, scope: &ResourceId) -> Result<Vec<Grant>, Unread> {
-        let path = format!("{scope}/providers/{PERMISSIONS}");
-        let request = Request::get("list_permissions", path, api::AUTHORIZATION);
-        self.list(request, PERMISSIONS).await
+    pub(super) async fn grants(&self, scope: &ResourceId) -> Result<Vec<Grant>, Unread> {
+        self.list(permissions(scope), PERMISSIONS).await
     }
 
     /// Azure refuses before it looks whether there is such a VM.
@@ -158,6 +156,11 @@ impl Preflight<'_> {
         let read = self.read::<Value>(Request::get("get_vm", id, api::COMPUTE), VMS).await;
         read.is_err_and(|why| why.error.has_code("AuthorizationFailed"))
     }
+}
+
+/// Asks what the login may do on `scope`.
+pub(super) fn permissions(scope: &ResourceId) -> Request {
+    Request::get("list_permissions", format!("{scope}/providers/{PERMISSIONS}"), api::AUTHORIZATION)
 }
 
 fn unknown(why: &Unread) -> Finding {

@@ -21,6 +21,7 @@ fn options() -> Options {
             login: Login::AzureCli { tenant_id: None },
         },
         resource_group: "/subscriptions/s/resourceGroups/g".parse().unwrap(),
+        disk_group: None,
         region: "eastus2".to_owned(),
         subnet: id("Microsoft.Network/virtualNetworks/v/subnets/pods"),
         require_outbound: true,

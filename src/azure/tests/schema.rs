@@ -1,4 +1,4 @@
-//! Every shape of VM request, against Microsoft's schema.
+//! Every shape of request for a VM or a disk, against Microsoft's schema.
 
 use std::io::Write;
 use std::process::{Command, Stdio};
@@ -6,9 +6,10 @@ use std::process::{Command, Stdio};
 use serde_json::{Map, Value, json};
 
 use super::{id, options, reference};
-use crate::azure::api;
+use crate::azure::disk::resize_request;
 use crate::azure::vm::request_body;
 use crate::azure::{Disk, Image, Options, Owner, Placement, Plan, Request, Size, Spot, VmSpec};
+use crate::azure::{DiskSpec, api};
 use crate::pod::PodName;
 
 /// The version of Compute's schema that every request but one is checked against.
@@ -42,10 +43,14 @@ fn body(options: &Options, image: &Image, zone: Option<&str>, disks: &[Disk]) ->
 }
 
 fn problems(version: &str, bodies: Map<String, Value>) -> String {
+    problems_of("virtualMachines", version, bodies)
+}
+
+fn problems_of(kind: &str, version: &str, bodies: Map<String, Value>) -> String {
     let mut python = Command::new("python3")
-        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/.ci/validate_vms.py"))
+        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/.ci/validate_requests.py"))
         .arg(reference("schemas"))
-        .arg(version)
+        .args([version, kind])
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .spawn()
@@ -119,4 +124,44 @@ fn network_tags_are_valid_only_in_the_newer_version() {
     let bodies = Map::from_iter([("tagged".to_owned(), body(&options, &options.image, None, &[]))]);
     assert_eq!(problems(api::COMPUTE_WITH_NIC_TAGS, bodies.clone()), "");
     assert!(problems(SCHEMA, bodies).contains("networkProfile"));
+}
+
+#[test]
+#[ignore = "needs Microsoft's schemas in $AZURE_REFERENCE/schemas, and Python's jsonschema"]
+fn every_request_for_a_disk_is_valid() {
+    let body = |request: Request| serde_json::from_slice::<Value>(&request.body.unwrap()).unwrap();
+    let plain = DiskSpec {
+        id: id("Microsoft.Compute/disks/d"),
+        region: "eastus2".to_owned(),
+        gib: 8,
+        sku: None,
+        zone: None,
+        encryption_set: None,
+        tags: options().tags,
+    };
+    let everything = DiskSpec {
+        zone: Some("2".to_owned()),
+        encryption_set: Some(id("Microsoft.Compute/diskEncryptionSets/k")),
+        ..plain.clone()
+    };
+    // The schema describes a PUT. A PATCH has the same members, and needs none of them.
+    let mut grown = body(plain.put(plain.skus().0, None));
+    let patch = body(resize_request(&plain.id, 9));
+    grown["properties"]
+        .as_object_mut()
+        .unwrap()
+        .extend(patch["properties"].as_object().unwrap().clone());
+    let mut bodies = Map::from_iter([
+        ("plain".to_owned(), body(plain.put(plain.skus().0, None))),
+        ("grown".to_owned(), grown),
+        (
+            "everything".to_owned(),
+            body(everything.put(everything.skus().0, Some("EncryptionAtRestWithCustomerKey"))),
+        ),
+    ]);
+    assert_eq!(problems_of("disks", api::DISKS, bodies.clone()), "");
+
+    bodies["plain"]["properties"]["diskSizeGb"] = json!(8);
+    bodies["grown"]["zone"] = json!("1");
+    assert_eq!(problems_of("disks", api::DISKS, bodies).lines().count(), 2);
 }

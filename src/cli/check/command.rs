@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::{pods, settings};
+use super::{pods, settings, volumes};
 use crate::cli::flags::Flags;
 use crate::cli::output::{self, Format, Output};
 use crate::config;
@@ -25,6 +25,9 @@ pub struct Args {
     /// standard input
     #[arg(long, value_name = "FILE")]
     pod: Option<PathBuf>,
+    /// Only the login and the role that `csi-controller` needs; run it in the controller's pod
+    #[arg(long, conflicts_with_all = ["namespace", "pod"])]
+    volumes: bool,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -33,6 +36,12 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     crate::cli::warn_of_ignored_settings();
+    if args.volumes {
+        let config: config::Volumes = args.flags.for_config().load().await?;
+        crate::cli::begin(&config.process);
+        let passed = volumes::check(&config, args.output.format).await?;
+        return Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+    }
     let (config::Check(config), origins) = args.flags.load_with_origins().await?;
     crate::cli::begin(&config.process);
     let (named, mut all_origins): (_, Vec<_>) =

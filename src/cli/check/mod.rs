@@ -3,5 +3,6 @@
 mod command;
 mod pods;
 mod settings;
+mod volumes;
 
 pub use command::{Args, run};

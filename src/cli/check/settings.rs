@@ -93,7 +93,7 @@ fn print_settings<'a>(origins: impl Iterator<Item = &'a Origin>) -> std::io::Res
     output::print("\n")
 }
 
-fn print_checks(report: &Report) -> std::io::Result<()> {
+pub fn print_checks(report: &Report) -> std::io::Result<()> {
     let plain = Style::new();
     let mut table = Table::new(&["RESULT", "CHECK", "DETAIL"]);
     for Check { name, finding } in &report.checks {

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{assert_exit, check};
+use super::{Report, assert_exit, check};
 use crate::rig::{self, Kubernetes};
 
 #[test]
@@ -25,6 +25,31 @@ fn each_missing_action_is_named() {
             "failure",
             "images/read",
         );
+    });
+}
+
+#[test]
+fn the_controller_needs_to_delete_disks_and_the_daemon_only_to_attach_them() {
+    rig::run(async |sim| {
+        const NAME: &str = "role on disk group";
+        let controller = async |group: &str| {
+            let check = sim.command(&["check", "--volumes"]).env("AZURE_IMAGE_ID", "");
+            Report::of(check.env("AZURE_DISK_RESOURCE_GROUP", group)).await
+        };
+        let daemon = async |group| check(&sim, &[("AZURE_DISK_RESOURCE_GROUP", group)]).await;
+        controller("peerpod-disks").await.assert_all_pass().assert(NAME, "pass", "peerpod-disks");
+        controller("absent").await.assert(NAME, "failure", "az group create --name absent");
+        daemon("peerpods").await.assert(NAME, "warning", "every node may delete");
+
+        sim.scenario(json!({"denied": ["*/disks/delete"]})).await;
+        controller("peerpod-disks").await.assert(NAME, "failure", "disks/delete");
+        daemon("peerpod-disks").await.assert(NAME, "pass", "peerpod-disks");
+        sim.scenario(json!({"denied": ["*/disks/write"]})).await;
+        let report = daemon("peerpod-disks").await;
+        report.assert(NAME, "failure", "disks/write");
+        assert_eq!(report.find("checks", NAME)["stops_serve"], false);
+        sim.scenario(json!({"denied": ["*"]})).await;
+        controller("peerpod-disks").await.assert(NAME, "failure", "may have no role");
     });
 }
 

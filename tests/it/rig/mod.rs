@@ -17,6 +17,7 @@
 //! The node has its own network, `/run` and process ids, so ports and paths never clash between
 //! tests, and nothing outlives one. A test that fails prints the logs of the processes it started.
 
+pub mod controller;
 pub mod frames;
 pub mod messages;
 pub mod volumes;

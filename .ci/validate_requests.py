@@ -1,6 +1,6 @@
-"""Validates VM requests against Microsoft's JSON Schema for Compute.
+"""Validates requests for VMs or disks against Microsoft's JSON Schema for Compute.
 
-Usage: validate_vms.py SCHEMA_DIR API_VERSION < requests.json
+Usage: validate_requests.py SCHEMA_DIR API_VERSION virtualMachines|disks < requests.json
 
 The input maps a label to a request body. Each problem is printed, and makes the exit status 1.
 """
@@ -15,7 +15,18 @@ from referencing import Registry
 from referencing.jsonschema import DRAFT4
 
 BASE = "https://schema.management.azure.com/schemas/"
-MEMBERS = {"properties": "VirtualMachineProperties", "identity": "VirtualMachineIdentity"}
+# Where the schema defines each member that a request may have. None is for one that is not checked.
+MEMBERS: dict[str, dict[str, str | None]] = {
+    "virtualMachines": {
+        "properties": "definitions/VirtualMachineProperties",
+        "identity": "definitions/VirtualMachineIdentity",
+        **dict.fromkeys(["location", "plan", "tags", "zones"]),
+    },
+    "disks": {
+        member: f"resourceDefinitions/disks/properties/{member}"
+        for member in ["location", "properties", "sku", "tags", "zones"]
+    },
+}
 
 
 def load(path: Path) -> Any:
@@ -30,16 +41,21 @@ def load(path: Path) -> Any:
     return schema
 
 
-def main(directory: Path, version: str) -> int:
-    definitions = f"{BASE}{version}/Microsoft.Compute.json#/definitions/"
+def main(directory: Path, version: str, kind: str) -> int:
+    schema = f"{BASE}{version}/Microsoft.Compute.json#/"
     registry: Registry[Any] = Registry().with_resources(
         (BASE + path.relative_to(directory).as_posix(), DRAFT4.create_resource(load(path)))
         for path in directory.rglob("*.json")
     )
     problems = 0
     for label, body in json.load(sys.stdin).items():
-        for member in MEMBERS.keys() & body.keys():
-            validator = Draft4Validator({"$ref": definitions + MEMBERS[member]}, registry=registry)
+        for member in body:
+            if member not in MEMBERS[kind]:
+                print(f"{label}: {member}: there is no such member")
+                problems += 1
+            if not (definition := MEMBERS[kind].get(member)):
+                continue
+            validator = Draft4Validator({"$ref": schema + definition}, registry=registry)
             for error in validator.iter_errors(body[member]):
                 print(f"{label}: {member}{error.json_path[1:]}: {error.message}")
                 problems += 1
@@ -47,4 +63,4 @@ def main(directory: Path, version: str) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]), sys.argv[2]))
+    sys.exit(main(Path(sys.argv[1]), sys.argv[2], sys.argv[3]))
