@@ -51,6 +51,37 @@ admission:
   # It needs the MutatingAdmissionPolicy API.
   freeNodeResources: false
 
+# Persistent volumes, as `storageClassName: peerpod-disk`: see docs/volumes.md.
+volumes:
+  # It needs settings.AZURE_DISK_RESOURCE_GROUP, and a login for the controller.
+  enabled: false
+  # The controller's own login, which alone may delete disks: the client id of a workload identity,
+  # or else a Secret of AZURE_* variables. `deploy/azure/identity --disk-group` makes the first.
+  clientId: ""
+  secretName: ""
+  # Kubelet's --root-dir.
+  kubeletDir: /var/lib/kubelet
+  # Kubernetes lets neither its policy nor its parameters change. Delete the class before an
+  # upgrade that changes them, which leaves its volumes as they are.
+  storageClass:
+    create: true
+    reclaimPolicy: Delete
+    # skuName, zone, resourceGroup, diskEncryptionSetID and tags: see docs/reference/disks.md.
+    parameters: {}
+  controller:
+    # Empty means the versions that this chart was tested with.
+    provisionerImage: ""
+    resizerImage: ""
+    # For each of the three containers. Empty requests 10m and 32Mi.
+    resources: {}
+    # Empty means any Linux node.
+    nodeSelector: {}
+    tolerations: []
+    podLabels: {}
+    extraEnv: []
+    extraVolumes: []
+    extraVolumeMounts: []
+
 serviceAccount:
   # With false, it must exist in the release's namespace. The chart binds its roles either way.
   create: true

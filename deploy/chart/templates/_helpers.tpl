@@ -112,3 +112,12 @@ helm.sh/hook: pre-delete
 helm.sh/hook-weight: {{ quote . }}
 helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 {{- end }}
+
+{{- define "peerpod.driver" -}}
+disk.csi.peerpod-azure
+{{- end }}
+
+{{/* Empty unless the daemon serves volumes. */}}
+{{- define "peerpod.kubeletDir" -}}
+{{ if (.Values.volumes).enabled }}{{ .Values.volumes.kubeletDir | default "/var/lib/kubelet" | clean }}{{ end }}
+{{- end }}

@@ -1,5 +1,6 @@
 {{- $mode := .Values.credentials.mode -}}
 {{- $secret := get (dict "clientSecret" "peer-pods-secret" "existingSecret" .Values.credentials.secretName) $mode -}}
+{{- $kubelet := include "peerpod.kubeletDir" . -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -79,6 +80,10 @@ spec:
             - name: PROFILES_FILE
               value: /run/profiles/profiles.yaml
             {{- end }}
+            {{- with $kubelet }}
+            - name: KUBELET_DIR
+              value: {{ quote . }}
+            {{- end }}
             {{- if .Values.relay.enabled }}
             - name: RELAY_SOCKET
               value: {{ include "peerpod.relaySocket" . }}
@@ -140,6 +145,17 @@ spec:
             - name: direct-volumes
               mountPath: /run/kata-containers/shared/direct-volumes
               readOnly: true
+            {{- with $kubelet }}
+            # At the node's own paths, which kubelet and the daemon give each other.
+            - name: kubelet-registry
+              mountPath: {{ printf "%s/plugins_registry" . | quote }}
+            - name: kubelet-plugin
+              mountPath: {{ printf "%s/plugins/%s" . (include "peerpod.driver" $) | quote }}
+            - name: kubelet-pods
+              mountPath: {{ printf "%s/pods" . | quote }}
+              # Or this container would keep the mounts of deleted pods alive.
+              mountPropagation: HostToContainer
+            {{- end }}
             - name: probe
               mountPath: /run/probe
             {{- if $secret }}
@@ -169,6 +185,20 @@ spec:
           hostPath:
             path: /run/kata-containers/shared/direct-volumes
             type: DirectoryOrCreate
+        {{- with $kubelet }}
+        - name: kubelet-registry
+          hostPath:
+            path: {{ printf "%s/plugins_registry" . | quote }}
+            type: Directory
+        - name: kubelet-plugin
+          hostPath:
+            path: {{ printf "%s/plugins/%s" . (include "peerpod.driver" $) | quote }}
+            type: DirectoryOrCreate
+        - name: kubelet-pods
+          hostPath:
+            path: {{ printf "%s/pods" . | quote }}
+            type: Directory
+        {{- end }}
         - name: probe
           emptyDir: {}
         {{- with $secret }}

@@ -37,6 +37,12 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [get]
+  {{- if (.Values.volumes).enabled }}
+  # Give a volume only to a peer pod.
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [get]
+  {{- end }}
   # Read pull secrets, by name only.
   - apiGroups: [""]
     resources: [secrets]
