@@ -46,6 +46,8 @@ pub struct Options {
     pub confidential: bool,
     pub trusted_launch: bool,
     pub secure_boot: bool,
+    /// Whether Azure is left to expect its Linux agent in the guest, as it does by default.
+    pub provision_vm_agent: bool,
     pub disk_encryption_set: Option<ResourceId>,
     /// As Azure spells it, such as `Premium_LRS`.
     pub os_disk_type: String,
@@ -84,6 +86,11 @@ impl Options {
     /// A pod that names another image must not buy its plan.
     pub(super) fn plan_for(&self, image: &Image) -> Option<&Plan> {
         self.plan.as_ref().filter(|_| *image == self.image)
+    }
+
+    /// An ordinary VM has no secure boot, whatever the setting says.
+    pub fn boots_securely(&self) -> bool {
+        self.secure_boot && (self.confidential || self.trusted_launch)
     }
 
     pub fn allows_image(&self, image: &Image) -> bool {

@@ -85,6 +85,8 @@ table! {
         TRUSTED_LAUNCH: Switch, Profile, env "AZURE_TRUSTED_LAUNCH", flag "trusted-launch", default "false";
         /// Turn on secure boot in confidential and Trusted Launch VMs
         SECURE_BOOT: Switch, Profile, env "ENABLE_SECURE_BOOT", flag "enable-secure-boot", default "false";
+        /// With false, tell Azure that the image has no Linux agent to deliver extensions to
+        PROVISION_VM_AGENT: Switch, Profile, env "AZURE_PROVISION_VM_AGENT", flag "provision-vm-agent", default "true";
         /// The OS disk's storage type
         OS_DISK_TYPE: Value("TYPE"), Profile, env "AZURE_OS_DISK_TYPE", flag "os-disk-type", default "Premium_LRS";
         /// The OS disk's size in GB; 0 is the image's

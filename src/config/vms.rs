@@ -55,6 +55,7 @@ pub fn azure(r: &mut Reader, runner: Runner) -> Option<azure::Options> {
         allow_tee_change: r.switch(&ALLOW_TEE_CHANGE),
         confidential,
         secure_boot,
+        provision_vm_agent: r.switch(&PROVISION_VM_AGENT),
         os_disk_type: r.value(&OS_DISK_TYPE, |text| {
             text::choice(text, &DISK_TYPES.map(|name| (name, name))).map(String::from)
         }),

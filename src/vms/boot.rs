@@ -89,6 +89,7 @@ pub struct Silent {
     pub vm: ResourceId,
     why: String,
     kept_for: Duration,
+    boots_securely: bool,
 }
 
 /// Where VMs come from.
@@ -194,7 +195,8 @@ impl Supply {
         let may_keep = order.disks.is_empty() && matches!(order.owner.holder, Holder::Pod(_));
         let kept_for = if may_keep { self.keep_failed_vms } else { Duration::ZERO };
         self.ledger.give_up(&order.owner.sandbox, Reason::NeverAnswered { keep_for: kept_for });
-        let silent = Silent { vm: vm.clone(), why, kept_for };
+        let boots_securely = order.azure.options.boots_securely();
+        let silent = Silent { vm: vm.clone(), why, kept_for, boots_securely };
         self.outcomes.report(blame::of_silence(&order.profile, additions(order, guest), &silent));
         silent
     }
@@ -214,6 +216,9 @@ impl fmt::Display for Silent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (name, Self { why, kept_for, .. }) = (self.vm.name(), self);
         write!(f, "VM {name} never answered: {why}")?;
+        if self.boots_securely {
+            write!(f, "; ENABLE_SECURE_BOOT is on, and under it an unsigned image never boots")?;
+        }
         if !kept_for.is_zero() {
             write!(f, "; it is kept for {kept_for:?}: see `peerpod-azure vm console {name}`")?;
         }

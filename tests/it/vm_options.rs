@@ -96,6 +96,22 @@ fn trusted_launch_needs_an_image_that_supports_it() {
 }
 
 #[test]
+fn an_image_must_be_a_generalized_linux_and_need_not_have_azures_agent() {
+    rig::run(async |sim| {
+        let image = |state, system| json!({"id": "/CommunityGalleries/podvms/Images/podvm", "properties": {"osState": state, "osType": system}});
+        sim.post("/resources", image("Generalized", "Windows")).await;
+        assert_contains(&sim.command(&["check"]).output().await.stdout, "osType is Windows");
+        sim.post("/resources", image("Specialized", "Linux")).await;
+        let settings = [("AZURE_PROVISION_VM_AGENT", "false")];
+        let mend = image("Generalized", "Linux");
+        let body = refused_until(&sim, &settings, "--os-state Generalized", mend).await;
+        let profile = &body["properties"]["osProfile"];
+        assert_eq!(profile["linuxConfiguration"]["provisionVMAgent"], false);
+        assert_eq!(profile["allowExtensionOperations"], false);
+    });
+}
+
+#[test]
 fn a_purchase_plan_is_sent_only_with_its_own_image() {
     rig::run(async |sim| {
         let plan = json!({"publisher": "acme", "product": "podvm", "name": "gold"});

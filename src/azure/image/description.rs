@@ -37,6 +37,8 @@ pub(in crate::azure) struct Definition {
     generation: Option<String>,
     architecture: Option<String>,
     purchase_plan: Value,
+    os_type: Value,
+    os_state: Value,
     /// Only a managed image has one.
     storage_profile: Value,
 }
@@ -96,13 +98,19 @@ impl Description {
         };
         let plan = ["publisher", "product", "name"]
             .map(|part| definition.purchase_plan[part].as_str().unwrap_or_default());
+        let managed = &definition.storage_profile["osDisk"];
+        let says = |values: [&Value; 2], word: &str| {
+            values.iter().any(|it| it.as_str().is_some_and(|it| it.eq_ignore_ascii_case(word)))
+        };
         Traits {
+            is_specialized: says([&definition.os_state, &managed["osState"]], "Specialized"),
+            is_windows: says([&definition.os_type, &managed["osType"]], "Windows"),
             security_type: feature("SecurityType", ""),
             controllers: feature("DiskControllerTypes", "SCSI"),
             generation: definition.generation.clone(),
             // A managed image cannot say, and is never anything else.
             architecture: definition.architecture.clone().or(Some("x64".to_owned())),
-            disk_gb: disk_gb.or(gb(&definition.storage_profile["osDisk"]["diskSizeGB"])),
+            disk_gb: disk_gb.or(gb(&managed["diskSizeGB"])),
             purchase_plan: (plan != [""; 3]).then(|| plan.join(":")),
         }
     }

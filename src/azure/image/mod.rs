@@ -10,6 +10,12 @@ pub(super) use self::description::{Cache, Description, Version};
 pub use self::traits::{Objection, Traits};
 use super::ResourceId;
 
+/// Of releases, and of daily builds.
+const UPSTREAM_GALLERIES: [&str; 2] = [
+    "/CommunityGalleries/cococommunity-42d8482d-92cd-415b-b332-7648bd978eff",
+    "/CommunityGalleries/cocopodvm-d0e4f35f-5530-4b9c-8596-112487cdea85",
+];
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Image {
     /// An image or image version in a gallery of one's own, or a managed image.
@@ -33,6 +39,11 @@ impl Image {
 
     pub(super) fn is_managed(&self) -> bool {
         self.id().is_a("Microsoft.Compute/images")
+    }
+
+    /// Whether it is in one of Confidential Containers' own galleries.
+    pub(super) fn is_upstreams(&self) -> bool {
+        UPSTREAM_GALLERIES.iter().any(|gallery| self.id().is_within(gallery))
     }
 
     /// The type of resource that the login must be allowed to read.

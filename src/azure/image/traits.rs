@@ -15,6 +15,8 @@ pub struct Traits {
     pub disk_gb: Option<u32>,
     /// As `publisher:product:name`.
     pub purchase_plan: Option<String>,
+    pub is_specialized: bool,
+    pub is_windows: bool,
 }
 
 /// Why Azure would refuse a VM, and what to do about it.
@@ -34,11 +36,25 @@ impl Objection {
 impl Traits {
     /// Why no VM of any size could be made from the image.
     pub fn objection(&self, image: &Image, options: &Options) -> Option<Objection> {
-        self.security_objection(options).or_else(|| self.disk_objection(image, options))
+        self.security_objection(image, options).or_else(|| self.disk_objection(image, options))
     }
 
     /// Security types that end in `Supported` also allow ordinary VMs.
-    pub(in crate::azure) fn security_objection(&self, options: &Options) -> Option<Objection> {
+    pub(in crate::azure) fn security_objection(
+        &self,
+        image: &Image,
+        options: &Options,
+    ) -> Option<Objection> {
+        // Azure would make the VM, and it would never answer.
+        if options.boots_securely() && image.is_upstreams() {
+            let with_key = options.confidential && options.disk_encryption_set.is_some();
+            let key =
+                if with_key { " and AZURE_DISK_ENCRYPTION_SET_ID, which needs it" } else { "" };
+            return Some(Objection::new(
+                "Confidential Containers' images are not signed, so they cannot boot with secure boot",
+                format!("unset ENABLE_SECURE_BOOT{key}, or use a signed image of your own"),
+            ));
+        }
         let declared = self.security_type.as_ref()?.to_ascii_lowercase();
         let detail = |vm| format!("{}, so it cannot boot {vm} VM", self.describe_security());
         match options.confidential {
@@ -74,6 +90,18 @@ impl Traits {
         image: &Image,
         options: &Options,
     ) -> Option<Objection> {
+        if self.is_specialized {
+            return Some(Objection::new(
+                "the image's osState is Specialized, and Azure gives a VM of such an image no osProfile",
+                "publish it again under a definition with `--os-state Generalized`",
+            ));
+        }
+        if self.is_windows {
+            return Some(Objection::new(
+                "the image's osType is Windows",
+                "name a pod VM image, or publish it again under a definition with `--os-type Linux`",
+            ));
+        }
         let accepted = options.plan_for(image).map(ToString::to_string).unwrap_or_default();
         if let Some(plan) =
             self.purchase_plan.as_ref().filter(|it| !it.eq_ignore_ascii_case(&accepted))

@@ -3,8 +3,8 @@
 use futures_util::future::join_all;
 use serde_json::Value;
 
-use super::Preflight;
 use super::report::{Check, Finding};
+use super::{Preflight, Unread};
 use crate::azure::network::model::Resource;
 use crate::azure::{Request, ResourceId, api};
 
@@ -50,14 +50,19 @@ impl Preflight<'_> {
         Some(found.map_or_else(|finding| finding, judge).named("disk encryption set"))
     }
 
-    async fn reservation(&self) -> Option<Check> {
-        let id = self.options.capacity_reservation.as_ref()?;
+    /// Those of the reservation group, if one is set.
+    pub(super) async fn reservations(&self) -> Result<Vec<Value>, Unread> {
+        let Some(id) = &self.options.capacity_reservation else { return Ok(Vec::new()) };
         let request =
             Request::get("list_reservations", format!("{id}/capacityReservations"), api::COMPUTE);
-        let kind = format!("{RESERVATIONS}/capacityReservations");
+        self.list(request, &format!("{RESERVATIONS}/capacityReservations")).await
+    }
+
+    async fn reservation(&self) -> Option<Check> {
+        let id = self.options.capacity_reservation.as_ref()?;
         let (group, reservations) = tokio::join!(
             self.nearby(id, api::COMPUTE, RESERVATIONS, "AZURE_CAPACITY_RESERVATION_GROUP_ID"),
-            self.list::<Value>(request, &kind),
+            self.reservations(),
         );
         let finding = match (group, reservations) {
             (Err(finding), _) => finding,
@@ -74,10 +79,7 @@ impl Preflight<'_> {
         let mut zones = Vec::from_iter(self.options.zones.iter().map(|zone| Some(&**zone)));
         zones.resize(zones.len().max(1), None);
         let is_reserved = |size: &str, zone: Option<&str>| {
-            reservations.iter().any(|it| {
-                it["sku"]["name"].as_str().is_some_and(|its| its.eq_ignore_ascii_case(size))
-                    && it["zones"][0].as_str() == zone
-            })
+            reservations.iter().any(|it| is_for_size(it, size) && it["zones"][0].as_str() == zone)
         };
         let wanted =
             self.options.named_sizes().flat_map(|size| zones.iter().map(move |zone| (size, *zone)));
@@ -116,4 +118,8 @@ impl Preflight<'_> {
         let read = self.read(Request::get("get_resource", id, version), kind).await;
         read.map_err(|why| why.or_missing(missing))
     }
+}
+
+pub(super) fn is_for_size(reservation: &Value, size: &str) -> bool {
+    reservation["sku"]["name"].as_str().is_some_and(|its| its.eq_ignore_ascii_case(size))
 }

@@ -22,9 +22,13 @@ impl Preflight<'_> {
         let place = place.unwrap_or_else(|why| why.or_missing(|| self.no_image()));
         let usable = place.or_worse(traits.disk_objection(image, options).map(Finding::from));
 
-        let security = match (&definition, traits.security_objection(options)) {
-            (Err(why), _) => why.or_missing(|| Finding::skipped("it needs the image")),
-            (Ok(_), Some(objection)) => objection.into(),
+        let security = match (&definition, traits.security_objection(image, options)) {
+            (_, Some(objection)) => objection.into(),
+            (Err(why), None) => why.or_missing(|| Finding::skipped("it needs the image")),
+            (Ok(_), None) if options.boots_securely() => Finding::pass(format!(
+                "{}; it must also be signed for secure boot, which only `selftest` can show",
+                traits.describe_security()
+            )),
             (Ok(_), None) => Finding::pass(traits.describe_security()),
         };
         [usable.named("image"), security.named("image security")]
@@ -47,9 +51,14 @@ impl Preflight<'_> {
     }
 
     fn no_image(&self) -> Finding {
-        Finding::failure(
-            format!("{} does not exist in {}", self.options.image, self.options.region),
-            "correct AZURE_IMAGE_ID, or choose a version that is published in this region",
-        )
+        let (image, region) = (&self.options.image, &self.options.region);
+        let fix = match image.is_upstreams() {
+            true => {
+                "correct AZURE_IMAGE_ID; outside eastus, eastus2, northeurope and westeurope you \
+                 need an image of your own"
+            }
+            false => "correct AZURE_IMAGE_ID, or choose a version that is published in this region",
+        };
+        Finding::failure(format!("{image} does not exist in {region}"), fix)
     }
 }

@@ -1,7 +1,9 @@
 //! Whether each VM size is on offer, agrees with the image and the settings, and has quota.
 
 use serde::Deserialize;
+use serde_json::Value;
 
+use super::extras::is_for_size;
 use super::report::{Check, Finding, Verdict};
 use super::{Preflight, Unread, in_time};
 use crate::azure::agreement::{disagreement, is_nvme_only};
@@ -11,7 +13,7 @@ use crate::azure::{Objection, Request, Size, Spot, api};
 
 const SKUS: &str = "Microsoft.Compute/skus";
 
-type Lists = (Catalogue, Result<Vec<Usage>, Unread>);
+type Lists = (Catalogue, Result<Vec<Usage>, Unread>, Result<Vec<Value>, Unread>);
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -33,10 +35,12 @@ impl Preflight<'_> {
         tokio::join!(
             in_time("list skus", self.azure.sizes()),
             self.list::<Usage>(request, "Microsoft.Compute/locations/usages"),
+            self.reservations(),
         )
     }
 
-    pub(super) fn sizes(&self, (catalogue, usages): Lists, image: &Traits) -> Vec<Check> {
+    pub(super) fn sizes(&self, lists: Lists, image: &Traits) -> Vec<Check> {
+        let (catalogue, usages, reservations) = lists;
         let catalogue = match catalogue {
             Ok(catalogue) => catalogue,
             Err(error) => return vec![self.unread(error, SKUS).finding().named("sizes and quota")],
@@ -55,8 +59,10 @@ impl Preflight<'_> {
             checks.push(offer);
             if !refused {
                 some_size_may_do = true;
-                let quota =
-                    usages.as_ref().map_or_else(Unread::finding, |usages| self.quota(size, usages));
+                let quota = match (&usages, &reservations) {
+                    (Ok(usages), Ok(reservations)) => self.quota(size, usages, reservations),
+                    (Err(why), _) | (_, Err(why)) => why.finding(),
+                };
                 checks.push(quota.named(format!("quota {}", size.name)));
             }
         }
@@ -128,10 +134,29 @@ impl Preflight<'_> {
         }
     }
 
+    /// The best of the ways in which a VM of `size` may be had.
+    fn quota(&self, size: &Size, usages: &[Usage], reservations: &[Value]) -> Finding {
+        let spot = self.options.spot;
+        let first = self.room(size, spot == Spot::Only, usages);
+        if first.verdict != Verdict::Failure {
+            return first;
+        }
+        // A reservation took its quota when it was made, and its VMs need no more.
+        if reservations.iter().any(|it| is_for_size(it, &size.name)) {
+            return Finding::pass("the capacity reservation holds it; there is none beyond that");
+        }
+        let may_be_spot = spot == Spot::Prefer && size.spot != Some(false);
+        if may_be_spot && self.room(size, true, usages).verdict == Verdict::Pass {
+            let detail = format!("only Spot VMs can be had; of regular ones, {}", first.detail);
+            return Finding::warning(detail, first.fix.unwrap_or_default());
+        }
+        first
+    }
+
     /// How many more VMs of `size` the tightest of its quotas allows.
-    fn quota(&self, size: &Size, usages: &[Usage]) -> Finding {
+    fn room(&self, size: &Size, is_spot: bool, usages: &[Usage]) -> Finding {
         let cores = u64::from(size.vcpus.max(1));
-        let costs = match (self.options.spot == Spot::Only, &size.family) {
+        let costs = match (is_spot, &size.family) {
             (true, _) => vec![("lowPriorityCores", cores)],
             (false, Some(family)) => vec![(family.as_str(), cores), ("cores", cores)],
             (false, None) => {

@@ -43,6 +43,7 @@ fn options() -> Options {
         allow_tee_change: false,
         confidential: true,
         secure_boot: false,
+        provision_vm_agent: true,
         os_disk_type: "Premium_LRS".to_owned(),
         os_disk_gb: None,
         vm_identity: None,

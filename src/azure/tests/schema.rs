@@ -80,6 +80,7 @@ fn every_shape_of_request_is_valid() {
         public_ip: true,
         spot: Spot::Only,
         secure_boot: true,
+        provision_vm_agent: false,
         os_disk_type: "StandardSSD_LRS".to_owned(),
         os_disk_gb: Some(64),
         vm_identity: Some(id("Microsoft.ManagedIdentity/userAssignedIdentities/i")),

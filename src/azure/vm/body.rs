@@ -174,10 +174,14 @@ fn os_profile(options: &Options, vm: &str) -> Result<m::OsProfile, BodyError> {
         path: Some(format!("/home/{}/.ssh/authorized_keys", options.ssh_user)),
         key_data: Some(options.ssh_key.clone().or_else(throwaway_key).ok_or(BodyError::Key)?),
     };
+    // Azure refuses to allow extensions where there is no agent.
+    let agent = (!options.provision_vm_agent).then_some(false);
     Ok(m::OsProfile {
+        allow_extension_operations: agent,
         computer_name: Some(vm.to_owned()),
         admin_username: Some(options.ssh_user.clone()),
         linux_configuration: Some(m::LinuxConfiguration {
+            provision_vm_agent: agent,
             disable_password_authentication: Some(true),
             ssh: Some(m::SshConfiguration { public_keys: vec![key] }),
             ..Default::default()

@@ -18,6 +18,7 @@ pub struct Image {
     pub architecture: String,
     pub disk_gb: u64,
     pub has_purchase_plan: bool,
+    pub is_specialized: bool,
 }
 
 impl Image {
@@ -35,6 +36,7 @@ impl Image {
             generation: properties["hyperVGeneration"].as_str().unwrap_or("V1").into(),
             architecture: properties["architecture"].as_str().unwrap_or("x64").into(),
             disk_gb: disk["sizeInGB"].as_u64().or(disk["diskSizeGB"].as_u64()).unwrap_or(1),
+            is_specialized: [properties, disk].iter().any(|it| it["osState"] == "Specialized"),
             has_purchase_plan: properties["purchasePlan"].is_object(),
         }
     }

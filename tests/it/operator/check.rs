@@ -239,6 +239,42 @@ fn each_size_needs_quota_in_its_family_and_in_the_region() {
 }
 
 #[test]
+fn quota_that_a_reservation_holds_or_that_spot_replaces_fails_nothing() {
+    rig::run(async |sim| {
+        let group = sim.compute_id("capacityReservationGroups/held");
+        let reserve =
+            |size| json!({"id": format!("{group}/capacityReservations/a"), "sku": {"name": size}});
+        let reserved = [("AZURE_CAPACITY_RESERVATION_GROUP_ID", &*group)];
+        sim.scenario(json!({"quota": {"standardDCASv5Family": 0}})).await;
+        sim.post("/resources", json!({"id": group})).await;
+        sim.post("/resources", reserve(ORDINARY)).await;
+        check(&sim, &reserved).await.assert(QUOTA, "failure", "no room");
+        sim.post("/resources", reserve("Standard_DC2as_v5")).await;
+        check(&sim, &reserved).await.assert_all_pass().assert(QUOTA, "pass", "reservation");
+        check(&sim, &[("AZURE_SPOT", "prefer")]).await.assert(QUOTA, "warning", "only Spot");
+    });
+}
+
+#[test]
+fn upstreams_image_is_known_to_be_unsigned_and_in_four_regions() {
+    const IMAGE: &str = "/CommunityGalleries/cococommunity-42d8482d-92cd-415b-b332-7648bd978eff\
+                         /Images/peerpod-podvm-fedora/Versions/0.17.0";
+    rig::run(async |sim| {
+        let key = sim.compute_id("diskEncryptionSets/key");
+        let settings = [
+            ("ENABLE_SECURE_BOOT", "true"),
+            ("AZURE_IMAGE_ID", IMAGE),
+            ("AZURE_DISK_ENCRYPTION_SET_ID", &key),
+        ];
+        check(&sim, &settings[..1]).await.assert("image security", "pass", "must also be signed");
+        (check(&sim, &settings[..2]).await)
+            .assert("image security", "failure", "unset ENABLE_SECURE_BOOT, or")
+            .assert("image", "failure", "northeurope");
+        check(&sim, &settings).await.assert("image security", "failure", "ENCRYPTION_SET_ID");
+    });
+}
+
+#[test]
 fn a_missing_permission_is_named_and_fails_nothing() {
     rig::run(async |sim| {
         for (action, name) in [

@@ -53,15 +53,17 @@ fn the_error_says_how_far_it_got_and_the_serial_log_is_saved() {
 }
 
 #[test]
-fn a_subnet_that_the_node_cannot_reach_is_told_apart() {
+fn a_subnet_that_the_node_cannot_reach_is_told_apart_and_secure_boot_is_named() {
     rig::run(async |sim| {
         let pod_vm_subnet = RouteMessageBuilder::<Ipv4Addr>::new()
             .destination_prefix(Ipv4Addr::new(10, 225, 0, 0), 16);
         let route = pod_vm_subnet.kind(RouteType::Unreachable).build();
         rig::netlink().route().add(route).execute().await.unwrap();
 
-        let _daemon = sim.serve().env("PROXY_TIMEOUT", PROXY_TIMEOUT).start().await;
+        let serve = sim.serve().env("PROXY_TIMEOUT", PROXY_TIMEOUT);
+        let _daemon = serve.env("ENABLE_SECURE_BOOT", "true").start().await;
         let message = failure(&sim.pod("web").await).await;
+        assert_contains(&message, "ENABLE_SECURE_BOOT is on");
         assert_contains(&message, "no route");
         assert_contains(&message, "peered");
     });

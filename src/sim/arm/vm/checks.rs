@@ -65,6 +65,9 @@ pub fn check_login(os: &body::Os) -> Result<(), Refusal> {
 
 fn check_boot(size: &Size, image: &Image) -> Result<(), Refusal> {
     let name = size.name;
+    require(!image.is_specialized, || {
+        Refusal::invalid("osProfile", "An osProfile is not allowed with a specialized image.")
+    })?;
     require(image.controllers.contains(if size.nvme_only { "nvme" } else { "scsi" }), || {
         let message = format!(
             "The VM size '{name}' cannot boot with OS image or disk: their controllers differ."
