@@ -184,11 +184,16 @@ impl Fault {
         }
     }
 
+    /// What Azure says of each policy that refused the request.
+    pub(super) fn violations(&self) -> impl Iterator<Item = &serde_json::Value> {
+        let entries = self.additional_info.as_array().into_iter().flatten();
+        entries.filter(|entry| entry["type"] == "PolicyViolation").map(|entry| &entry["info"])
+    }
+
     /// The policy assignments that refused the request. The message need not name them.
     fn policies(&self) -> impl Iterator<Item = String> {
-        let entries = self.additional_info.as_array().into_iter().flatten();
-        entries.filter(|entry| entry["type"] == "PolicyViolation").filter_map(|entry| {
-            let text = |key| entry["info"][key].as_str().filter(|text| !text.is_empty());
+        self.violations().filter_map(|info| {
+            let text = |key| info[key].as_str().filter(|text| !text.is_empty());
             let id = text("policyAssignmentId").or(text("policyAssignmentName"))?;
             let name = text("policyAssignmentDisplayName").or(text("policyDefinitionDisplayName"));
             Some(name.map_or(id.to_owned(), |name| format!("\"{name}\", {id}")))

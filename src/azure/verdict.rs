@@ -16,6 +16,8 @@ pub enum Shortage {
     Capacity,
     /// Nothing, but this size cannot have the image, the disks or the security type.
     Mismatch,
+    /// Nothing, but a policy denies this size, this zone, or Spot VMs.
+    Denied,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -35,6 +37,14 @@ const BOOT: &str = "check that AZURE_IMAGE_ID is a pod VM image that boots on th
 
 const OTHER_SIZE: &str =
     "add a size that suits to AZURE_INSTANCE_SIZES; `peerpod-azure check` says which do";
+
+const ALLOWED_PLACEMENT: &str = "set AZURE_INSTANCE_SIZES, AZURE_ZONES and AZURE_SPOT to what the \
+                                 policy allows, or exempt the resource group";
+
+/// The members of a VM's request that differ from one placement to the next, as a policy's
+/// evaluation names them.
+const PLACEMENT_PATHS: [&str; 3] =
+    ["properties.hardwareProfile.vmSize", "zones", "properties.priority"];
 
 /// The code under which we report a Spot VM that went while it was being made.
 pub(super) const EVICTED: &str = "SpotEvicted";
@@ -111,6 +121,12 @@ impl Error {
                 })
             } else if let Some(code) = mismatch(fault) {
                 Some(Verdict { code, shortage: Some(Shortage::Mismatch), advice: Some(OTHER_SIZE) })
+            } else if denies_placement(fault) {
+                Some(Verdict {
+                    code: "RequestDisallowedByPolicy",
+                    shortage: Some(Shortage::Denied),
+                    advice: Some(ALLOWED_PLACEMENT),
+                })
             } else {
                 let (code, advice) = ADVICE.into_iter().find(|(code, _)| is(code))?;
                 Some(Verdict { code, shortage: None, advice: Some(advice) })
@@ -130,6 +146,21 @@ fn mismatch(fault: &Fault) -> Option<&'static str> {
         .find(|code| is_about_the_size && fault.code == *code)
 }
 
+/// Each policy that refused must have looked at the placement, or another would be refused too.
+fn denies_placement(fault: &Fault) -> bool {
+    let is_about_placement = |path: &str| {
+        let member = path.split('[').next().unwrap_or(path);
+        PLACEMENT_PATHS.iter().any(|it| it.eq_ignore_ascii_case(member))
+    };
+    let mut violations = fault.violations().peekable();
+    violations.peek().is_some()
+        && violations.all(|info| {
+            let evaluated = info["evaluationDetails"]["evaluatedExpressions"].as_array();
+            let mut paths = evaluated.into_iter().flatten().filter_map(|it| it["path"].as_str());
+            paths.any(is_about_placement)
+        })
+}
+
 /// Azure has no code for which quota ran out; only the message tells.
 fn quota(fault: &Fault) -> Option<Shortage> {
     let message = fault.message.to_ascii_lowercase();
@@ -139,5 +170,32 @@ fn quota(fault: &Fault) -> Option<Shortage> {
         "OperationNotAllowed" if message.contains("cores quota") => Some(Shortage::FamilyQuota),
         "QuotaExceeded" => Some(Shortage::FamilyQuota),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_policys_refusal_is_of_the_placement_only_if_each_policy_looked_at_that() {
+        const SIZE: &str = "properties.hardwareProfile.vmSize";
+        let violation = |path: &&str| {
+            let details = json!({"evaluatedExpressions": [{"path": "type"}, {"path": path}]});
+            json!({"type": "PolicyViolation", "info": {"evaluationDetails": details}})
+        };
+        for (paths, expected) in [
+            (&[SIZE][..], true),
+            (&["zones[*]", "properties.priority"], true),
+            (&["tags[team]"], false),
+            (&[SIZE, "location"], false),
+            (&[], false),
+        ] {
+            let additional_info = paths.iter().map(violation).collect();
+            let fault = Fault { additional_info, ..Fault::default() };
+            assert_eq!(denies_placement(&fault), expected, "{paths:?}");
+        }
     }
 }

@@ -81,7 +81,7 @@ impl Error {
                 findings.first().map_or(Status::Invalid, |it| Status::of(it.code))
             }
             Self::Azure { cause, .. } => match cause.verdict().shortage {
-                Some(Shortage::Mismatch) => Status::Blocked,
+                Some(Shortage::Mismatch | Shortage::Denied) => Status::Blocked,
                 Some(_) => Status::Exhausted,
                 None if cause.is_transient() => Status::Unavailable,
                 None => Status::Blocked,

@@ -23,7 +23,9 @@ pub struct Additions {
 pub fn of_refusal(profile: &str, pods: Additions, error: &azure::Error) -> Option<Outcome> {
     let has_any = |codes: &[&str]| codes.iter().any(|code| error.has_code(code));
     let verdict = error.verdict();
-    if error.is_transient() || verdict.shortage.is_some() || has_any(&SHORTAGES) {
+    // A denial that gets here has left no placement to fall back to, and will not pass by itself.
+    let is_short = verdict.shortage.is_some_and(|it| it != azure::Shortage::Denied);
+    if error.is_transient() || is_short || has_any(&SHORTAGES) {
         return None;
     }
     let (blame, reason) = if error.is_group_locked() && !pods.disks {

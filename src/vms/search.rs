@@ -73,10 +73,16 @@ impl<'a> Search<'a> {
         let Terms { holder, unavailable, progress, .. } = self.terms;
         if shortage == Shortage::Mismatch {
             self.untried.placements.retain(|other| other.size != self.placement.size);
-            if self.untried.placements.is_empty() {
-                unavailable.note_refusal(self.candidate(), shortage, code);
-                return Ok(Next::Fail);
-            }
+        }
+        let was_refused_alike = |it| unavailable.reason(self.terms.at(it)) == Some(code);
+        let is_hopeless = match shortage {
+            Shortage::Mismatch => self.untried.placements.is_empty(),
+            Shortage::Denied => self.untried.placements.iter().all(was_refused_alike),
+            _ => false,
+        };
+        if is_hopeless {
+            unavailable.note_refusal(self.candidate(), shortage, code);
+            return Ok(Next::Fail);
         }
         progress.refused(format!("{}: {text}", self.placement));
 
@@ -117,7 +123,7 @@ impl<'a> Search<'a> {
                 machine.family.as_ref().zip(size.family.as_ref()).is_none_or(|(a, b)| a == b)
             }
             Shortage::RegionalQuota => true,
-            Shortage::Capacity | Shortage::Mismatch => false,
+            Shortage::Capacity | Shortage::Mismatch | Shortage::Denied => false,
         }
     }
 }

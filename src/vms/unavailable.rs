@@ -60,6 +60,7 @@ impl Refusal {
             Shortage::Capacity => {
                 same_size && placement.zone == self.refused.zone && profile == self.profile
             }
+            Shortage::Denied => *placement == self.refused && profile == self.profile,
             // One pod's profile, image or disk must not take a size from the others.
             Shortage::Mismatch => {
                 let has = |disk: &Disk| disks.iter().any(|its| its.id == disk.id);
@@ -108,12 +109,14 @@ impl UnavailablePlacements {
         refusals.iter().find(|it| it.holds() && it.covers(candidate)).map(|refusal| refusal.code)
     }
 
-    /// Whether it is the caller's turn to try a skipped VM. A mismatch is refused at once and for
-    /// nothing, so each pod may get Azure's own words for it.
+    /// Whether it is the caller's turn to try a skipped VM. A mismatch and a denial are refused at
+    /// once and for nothing, so each pod may get Azure's own words for them.
     pub fn may_probe(&self, candidate: Candidate<'_>) -> bool {
         let now = Instant::now();
         let mut refusals = self.0.lock();
-        let applies = |it: &Refusal| it.shortage != Shortage::Mismatch && it.covers(candidate);
+        let applies = |it: &Refusal| {
+            !matches!(it.shortage, Shortage::Mismatch | Shortage::Denied) && it.covers(candidate)
+        };
         let due = refusals.iter().all(|refusal| refusal.next_probe <= now || !applies(refusal));
         for refusal in refusals.iter_mut().filter(|refusal| due && applies(refusal)) {
             refusal.next_probe = now + clock::scaled(PROBE_INTERVAL);

@@ -269,3 +269,23 @@ fn a_spot_vm_that_is_evicted_while_being_made_is_followed_by_the_next_placement(
         assert_contains(&daemon.log(), "was evicted");
     });
 }
+
+#[test]
+fn a_size_that_a_policy_denies_is_passed_over() {
+    rig::run(async |sim| {
+        let evaluated = json!([{"path": "type"}, {"path": "properties.hardwareProfile.vmSize"}]);
+        let info = json!({"evaluationDetails": {"evaluatedExpressions": evaluated}});
+        let violations = json!([{"type": "PolicyViolation", "info": info}]);
+        let error = json!({"code": "RequestDisallowedByPolicy", "additionalInfo": violations});
+        let body = json!({"error": error}).to_string();
+        let denial = json!({"operation": "vm.put", "do": "answer", "status": 403, "body": body});
+        let _daemon = with_lasting_holds(serve(&sim, &[SMALL, TWIN])).start().await;
+        sim.fault(denial.clone()).await;
+        assert_eq!(size_for(&sim, &[]).await.unwrap(), TWIN);
+
+        sim.fault(denial).await;
+        let refusal = sim.pod("later").await.try_run().await.err().unwrap();
+        assert_eq!(refusal.code(), Code::FailedPrecondition);
+        assert_contains(refusal.message(), "to what the policy allows");
+    });
+}

@@ -111,6 +111,7 @@ async fn each_shortage_skips_what_it_implies_and_the_next_pod_goes_straight_ther
     const FIT: &str = "a2/1 a2/2 a4/1 b2/1";
     for (shortage, first) in [
         (Shortage::Capacity, "a2/1 a2/2 a4/1 b2/1"),
+        (Shortage::Denied, "a2/1 a2/2 a4/1 b2/1"),
         (Shortage::FamilyQuota, "a2/1 b2/1"),
         (Shortage::Mismatch, "a2/1 a4/1 b2/1"),
     ] {
@@ -134,6 +135,17 @@ async fn when_everything_is_skipped_azure_is_still_asked_but_rarely() {
     assert_eq!(asked, 6);
     for _ in 0..2 {
         assert_eq!(node.asks("a2/1", |_| None).len(), 1, "one success ends the skipping");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_policy_that_denies_every_placement_fails_each_pod_in_azures_own_words() {
+    let node = Node::new(pod());
+    assert_eq!(node.asks("a2/1 b2/1", |_| Some(Shortage::Denied)).len(), 2);
+    for _ in 0..2 {
+        let progress = Progress::default();
+        let mut search = node.search(&progress, "a2/1 b2/1").unwrap();
+        assert_eq!(search.after(refusal(Shortage::Denied), &[]), Ok(Next::Fail));
     }
 }
 
