@@ -2,6 +2,9 @@
 //!
 //! The VM is tagged like any other, so a sweep finds it if this process is killed.
 
+mod layers;
+pub mod pod;
+
 use std::cell::{Cell, RefCell};
 use std::fmt::Display;
 use std::net::Ipv4Addr;

@@ -55,6 +55,24 @@ class Status(Case):
         self.finish(sandbox)
         self.await_row(pods=0)
 
+    def test_status_gives_the_reason_when_pod_security_refuses_our_pods(self) -> None:
+        label = {"pod-security.kubernetes.io/enforce": "baseline"}
+        self.api.patch(f"/api/v1/namespaces/{self.namespace}", metadata={"labels": label})
+        daemon_sets = f"/apis/apps/v1/namespaces/{self.namespace}/daemonsets"
+        spec = self.api.get(f"/apis/apps/v1/namespaces/{SYSTEM}/daemonsets/peerpod-azure")["spec"]
+        spec["template"]["spec"] |= {"serviceAccountName": "default", "serviceAccount": "default"}
+        ours = {"name": "second", "labels": spec["template"]["metadata"]["labels"]}
+        self.api.create(daemon_sets, "second", metadata=ours, spec=spec)
+        self.addCleanup(self.api.delete, f"{daemon_sets}/second")
+
+        def complaint() -> str:
+            return peerpod("status", POD_NAMESPACE=self.namespace).stderr
+
+        until("status has the reason", lambda: "violates PodSecurity" in complaint())
+        self.assertIn("enforce=privileged", complaint())
+        self.assertNotIn("context", complaint())
+        self.assertEqual(peerpod("status").returncode, 1)
+
     def test_a_bundle_has_what_a_report_needs_and_neither_it_nor_status_has_a_secret(self) -> None:
         login = {"registry.test": {"auth": encoded("ann:hunter2")}}
         add_secret(self, "pull", ".dockercfg", login)

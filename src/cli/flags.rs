@@ -60,7 +60,11 @@ impl<C: Config> Flags<C> {
                 output::note(&format!("warning: in the cluster, {warning}"));
             }
         }
-        Ok(config::load(input)?)
+        let hint = "If the chart is installed, --from-cluster takes the settings from there.";
+        config::load(input).map_err(|invalid| match C::IS_PERSONS && !self.from_cluster {
+            true => invalid.with_hint_for_missing(hint).into(),
+            false => invalid.into(),
+        })
     }
 }
 

@@ -60,7 +60,7 @@ enum Command {
     CsiController(csi_controller::Args),
     /// Try the settings against Azure, and say how to fix what is wrong
     Check(check::Args),
-    /// Take one VM through its life, and say which step fails and why
+    /// Take one VM or one pod through its life, and say which step fails and why
     Selftest(selftest::Args),
     /// Show each node's health and the recent failures; needs only a kubeconfig
     Status(status::Args),

@@ -1,4 +1,4 @@
-//! `selftest`: one real VM's life with today's settings.
+//! `selftest`: one real VM's life with today's settings, or one real pod's.
 
 use std::process::ExitCode;
 
@@ -8,21 +8,33 @@ use tokio_util::sync::CancellationToken;
 use super::steps::Steps;
 use super::{Flags, Usage, output};
 use crate::profile::{DEFAULT, Profiles};
-use crate::selftest::Selftest;
+use crate::selftest::{Selftest, pod};
 use crate::vms::ClusterId;
 use crate::{cluster, config};
 
+const BUSYBOX: &str = "registry.k8s.io/e2e-test-images/busybox:1.36.1-1";
+
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
+  peerpod-azure selftest --pod
   kubectl -n peerpod-azure exec ds/peerpod-azure -- peerpod-azure selftest --yes
   peerpod-azure selftest --from-cluster --profile payments
   peerpod-azure simulate -- peerpod-azure selftest --yes
 
-It dials the VM, so run it inside the virtual network.")]
+With --pod it needs only a kubeconfig. Without, it dials the VM, so run it inside the virtual network.")]
 pub struct Args {
     /// Use this profile's settings
     #[arg(long, value_name = "NAME", default_value = DEFAULT)]
     profile: String,
+    /// Run a real pod through kubelet, Kata and a VM, and name the layer that fails
+    #[arg(long)]
+    pod: bool,
+    /// The pod's namespace, if not the context's
+    #[arg(long, value_name = "NAME", requires = "pod")]
+    namespace: Option<String>,
+    /// The pod's image: a busybox that needs no login
+    #[arg(long, value_name = "IMAGE", requires = "pod", default_value = BUSYBOX)]
+    image: String,
     /// Do not ask before making the VM
     #[arg(short, long)]
     yes: bool,
@@ -31,6 +43,9 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
+    if args.pod {
+        return run_pod(&args).await;
+    }
     super::warn_of_ignored_settings();
     let config::Check(config) = args.flags.load().await?;
     super::begin(&config.process);
@@ -53,6 +68,25 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         test.progress.borrow_mut().restart();
     }
 
+    to_its_end(async |interrupted| Ok(test.run(interrupted).await?)).await
+}
+
+async fn run_pod(args: &Args) -> Result<ExitCode> {
+    let cluster = args.flags.kubeconfig.cluster().await?;
+    let plan = pod::Plan {
+        namespace: args.namespace.as_deref().map(config::clean),
+        image: config::clean(&args.image),
+        profile: Some(config::clean(&args.profile)).filter(|name| *name != DEFAULT),
+    };
+    if !args.yes {
+        output::confirm("Run a peer pod, and pay for a few minutes of its VM?", "no pod was made")?;
+    }
+    to_its_end(async |interrupted| pod::run(&cluster, &plan, &mut Steps::new(), interrupted).await)
+        .await
+}
+
+/// Runs `test`, which is told of a first Ctrl-C so that it can clean up. A second one ends it.
+async fn to_its_end(test: impl AsyncFnOnce(&CancellationToken) -> Result<()>) -> Result<ExitCode> {
     let (told_to_stop, interrupted) = (super::told_to_stop()?, CancellationToken::new());
     let stop = async {
         told_to_stop.await;
@@ -62,7 +96,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         anyhow::Ok(())
     };
     tokio::select! {
-        outcome = test.run(&interrupted) => outcome?,
+        outcome = test(&interrupted) => outcome?,
         stopped = stop => {
             stopped.context("cannot wait for the deletion")?;
             bail!("the VM may be left; see `peerpod-azure vm list`");

@@ -48,7 +48,10 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     for gap in &status.gaps {
         output::note(&format!("warning: this is not the whole picture: {gap}"));
     }
-    if status.nodes.is_empty() {
+    for obstacle in &status.obstacles {
+        output::note(&format!("error: {}", output::line(obstacle)));
+    }
+    if status.nodes.is_empty() && status.obstacles.is_empty() {
         output::note("No node runs peerpod-azure; check kubectl's context and the nodeSelector.");
     }
     match args.output.format {

@@ -18,7 +18,7 @@ use super::Error;
 use super::objects::{Objects, checked};
 
 /// An object has at most 1.5 MiB, and a page of a list a few.
-const MAX_ANSWER: usize = 32 << 20;
+pub const MAX_ANSWER: usize = 32 << 20;
 
 /// Something that the daemon can do without.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -58,7 +58,7 @@ pub struct Api {
 
 impl Api {
     pub fn connect(mut config: kube::Config) -> Result<Self, Error> {
-        // HTTPS_PROXY is the way to Azure. The API server is dialled directly.
+        // In a daemon, HTTPS_PROXY is the way to Azure. `proxy.rs` has a person's way.
         config.proxy_url = None;
         let bounded = MapResponseLayer::new(|answer: http::Response<_>| {
             answer.map(|body| Limited::new(body, MAX_ANSWER))

@@ -8,8 +8,8 @@ use kube::config::KubeConfigOptions;
 
 use super::api::{Api, Feature};
 use super::error::Error;
-use super::event_queue;
 use super::view::View;
+use super::{event_queue, proxy};
 
 /// Who this daemon is in the cluster.
 #[derive(Clone, Debug, Default)]
@@ -73,7 +73,11 @@ impl Cluster {
         };
         // In a pod, whose rights may end with its namespace.
         let namespace = std::env::var("POD_NAMESPACE").ok().filter(|name| !name.is_empty());
-        Ok(Self::new(Api::connect(config)?, Options { namespace, ..Options::default() }))
+        let api = match proxy::find(&config, context)? {
+            Some(proxy) => Api::new(proxy::client(&config, &proxy).map_err(Error::config)?),
+            None => Api::connect(config)?,
+        };
+        Ok(Self::new(api, Options { namespace, ..Options::default() }))
     }
 
     pub(super) fn new(api: Api, options: Options) -> Self {

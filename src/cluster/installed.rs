@@ -75,6 +75,19 @@ impl OwnPod {
         conditions.any(|it| it["type"] == "Ready" && it["status"] == "True")
     }
 
+    /// Why its container has never run, so that it has no log to look at.
+    pub(super) fn obstacle(&self) -> Option<String> {
+        let waiting = &self.status["containerStatuses"][0]["state"]["waiting"];
+        let mut conditions = self.status["conditions"].as_array().into_iter().flatten();
+        let unscheduled =
+            conditions.find(|it| it["type"] == "PodScheduled" && it["status"] == "False");
+        let state = unscheduled.unwrap_or(waiting);
+        let (reason, message) = (state["reason"].as_str()?, state["message"].as_str()?);
+        let (namespace, name) = (self.namespace(), self.name());
+        (reason != "CrashLoopBackOff")
+            .then(|| format!("the pod {namespace}/{name} cannot start: {reason}: {message}"))
+    }
+
     pub fn has_restarted(&self) -> bool {
         self.status["containerStatuses"][0]["restartCount"].as_u64().is_some_and(|it| it > 0)
     }

@@ -24,14 +24,17 @@ mod objects;
 mod peer_pod;
 mod pod;
 mod pod_object;
+mod proxy;
 mod pull_secrets;
 mod quota;
 mod registry_key;
 mod relay_report;
+mod rollout;
 mod runtime_class;
 mod status;
 #[cfg(test)]
 mod tests;
+mod trial;
 mod view;
 mod withdraw;
 
@@ -49,3 +52,4 @@ pub use pod::Pod;
 pub use pod_object::Listing;
 pub use relay_report::RelayReport;
 pub use status::Status;
+pub use trial::{Sighting, TrialPod};

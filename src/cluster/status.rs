@@ -15,8 +15,10 @@ use crate::pod::VM_RESOURCE;
 
 #[derive(Serialize)]
 pub struct Status {
-    /// There is a node, and all are healthy.
+    /// There is a node, all are healthy, and no other is kept from getting our pods.
     pub healthy: bool,
+    /// Why Kubernetes does not make or place some of our own pods.
+    pub obstacles: Vec<String>,
     pub nodes: Vec<NodeStatus>,
     pub failures: Vec<Failure>,
     /// What could not be read.
@@ -43,24 +45,28 @@ pub struct NodeStatus {
 }
 
 impl Cluster {
-    /// Five lists at once, however many nodes there are. Only that of the nodes is essential.
+    /// Six lists at once, however many nodes there are. Only that of the nodes is essential.
     pub async fn status(&self) -> Result<Status, Error> {
         let nodes = self.api.all::<Node>();
-        let (nodes, classes, leases, pods, events) = tokio::join!(
+        let (nodes, classes, leases, pods, events, refusals) = tokio::join!(
             nodes.select(Default::default()),
             self.remote_runtime_classes(),
             self.ours::<Lease>(),
             self.own_pods(),
-            self.own_warnings()
+            self.own_warnings(),
+            self.refused_own_pods(),
         );
         let mut gaps = Vec::new();
         let leases = leases.map_err(|error| gaps.push(error)).unwrap_or_default();
         let pods = pods.map_err(|error| gaps.push(error)).unwrap_or_default();
         let events = events.map_err(|error| gaps.push(error)).unwrap_or_default();
         // A daemon's own account may not list them.
-        let classes =
-            classes.map_err(|error| gaps.extend((!error.is_forbidden()).then_some(error)));
-        let lacks_class = classes.is_ok_and(|names| names.is_empty());
+        let mut optional = |error: Error| gaps.extend((!error.is_forbidden()).then_some(error));
+        let lacks_class = classes.map_err(&mut optional).is_ok_and(|names| names.is_empty());
+        let mut obstacles = refusals.map_err(optional).unwrap_or_default();
+        // One will do: those of a DaemonSet are alike.
+        obstacles
+            .extend(pods.iter().filter(|pod| pod.node().is_empty()).find_map(OwnPod::obstacle));
 
         let filed = leases.iter().filter_map(Filed::read);
         let mut filed: HashMap<_, _> = filed.map(|it| (it.node.clone(), it)).collect();
@@ -73,8 +79,9 @@ impl Cluster {
             describe(&node, filed.remove(name), daemons.get(name).copied(), lacks_class)
         };
         let nodes = Vec::from_iter(nodes?.into_iter().filter_map(describe));
-        let healthy = !nodes.is_empty() && nodes.iter().all(|node| node.healthy);
-        Ok(Status { healthy, nodes, failures: failures::group(events), gaps })
+        let healthy =
+            obstacles.is_empty() && !nodes.is_empty() && nodes.iter().all(|node| node.healthy);
+        Ok(Status { healthy, obstacles, nodes, failures: failures::group(events), gaps })
     }
 }
 
@@ -93,7 +100,8 @@ fn describe(
         // A daemon that is down cannot take back what it last said.
         (_, Some(pod)) if !pod.is_ready() => {
             let (namespace, name) = (pod.namespace(), pod.name());
-            ("DaemonNotReady", format!("see `kubectl -n {namespace} logs {name}`"))
+            let see_log = || format!("see `kubectl -n {namespace} logs {name}`");
+            ("DaemonNotReady", pod.obstacle().unwrap_or_else(see_log))
         }
         (_, None) if is_silent => {
             let fix = "check the DaemonSet's nodeSelector and tolerations";

@@ -66,8 +66,19 @@ pub struct Origin {
 
 /// Everything that is wrong with the settings, a line each.
 #[derive(Debug, thiserror::Error)]
-#[error("bad settings:\n  {}", .0.join("\n  "))]
-pub struct Invalid(Vec<String>);
+#[error("bad settings:\n  {}", problems.join("\n  "))]
+pub struct Invalid {
+    problems: Vec<String>,
+    lacks_required: bool,
+}
+
+impl Invalid {
+    /// Adds `hint` if a setting is missing that is required whatever the others are.
+    pub fn with_hint_for_missing(mut self, hint: &str) -> Self {
+        self.problems.extend(self.lacks_required.then(|| hint.to_owned()));
+        self
+    }
+}
 
 /// Reads settings. A method that gives no value for a bad setting has noted the problem, so a
 /// stand-in that its caller uses never gets past [`Reader::finish`].
@@ -80,6 +91,7 @@ pub struct Reader {
     pub(super) file_unreadable: bool,
     origins: Vec<Origin>,
     refused: Vec<Setting>,
+    lacks_required: bool,
     problems: Vec<String>,
 }
 
@@ -92,6 +104,7 @@ impl Reader {
             file_unreadable: false,
             origins: Vec::new(),
             refused: Vec::new(),
+            lacks_required: false,
             problems: Vec::new(),
         }
     }
@@ -111,7 +124,7 @@ impl Reader {
     pub fn finish<T>(self, value: Option<T>) -> Result<(T, Vec<Origin>), Invalid> {
         match value {
             Some(value) if self.problems.is_empty() => Ok((value, self.origins)),
-            _ => Err(Invalid(self.problems)),
+            _ => Err(Invalid { problems: self.problems, lacks_required: self.lacks_required }),
         }
     }
 
@@ -216,6 +229,7 @@ impl Reader {
         if self.file_unreadable && setting.key.is_some() {
             return;
         }
+        self.lacks_required |= because.is_empty();
         let mut help = setting.help.to_owned();
         if let Some(initial) = help.get_mut(..1) {
             initial.make_ascii_lowercase();

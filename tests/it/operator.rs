@@ -1,6 +1,7 @@
 //! The operator's tools: `check`, `network setup`, `vm`, and settings as people type them.
 
 mod check;
+mod cluster;
 mod command_line;
 mod failed_boot;
 mod login;
