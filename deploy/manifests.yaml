@@ -184,6 +184,7 @@ spec:
       annotations:
         checksum/settings: bca2f748a84772c38099a808571df57c26b089d68a82ffa182183b8030aafb12
         checksum/credentials: b313573b26108ae838f8e8a4e3b019d2d56699a5b096d6d8c337eb98c9532340
+        cluster-autoscaler.kubernetes.io/enable-ds-eviction: "false"
     spec:
       serviceAccountName: "peerpod-azure"
       priorityClassName: "system-node-critical"

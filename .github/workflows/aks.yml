@@ -5,8 +5,7 @@ on:
   workflow_dispatch:
     inputs:
       image:
-        description: The pod VM image's id
-        required: true
+        description: The pod VM image's id, if not the install guide's
       region:
         description: A region with quota for DCas_v5
         default: eastus

@@ -12,6 +12,8 @@ system=peerpod-azure
 export KUBECONFIG=${XDG_STATE_HOME:-$HOME/.local/state}/peerpod-azure/$name.kubeconfig
 export AZURE_REGION=${AZURE_REGION:-eastus}
 export AZURE_CORE_OUTPUT=tsv
+gallery=/CommunityGalleries/cococommunity-42d8482d-92cd-415b-b332-7648bd978eff
+export AZURE_IMAGE_ID=${AZURE_IMAGE_ID:-$gallery/Images/peerpod-podvm-fedora/Versions/0.17.0}
 
 fail() {
     echo "e2e/aks: $*" >&2

@@ -8,6 +8,7 @@ SHIM = "containerd-shim-kata-v2"
 CONFIG = Path("/run/kata-remote.toml")
 
 # The settings of Kata's `remote` runtime. The guest pull is forced because there is no nydus here.
+# Unlike deploy/kata-values.yaml they leave seccomp off, which an agent built from source may lack.
 SETTINGS = """
 [hypervisor.remote]
 remote_hypervisor_socket = "/run/peerpod/hypervisor.sock"

@@ -29,9 +29,9 @@ spec:
         {{- with .Values.profiles }}
         checksum/profiles: {{ toJson . | sha256sum }}
         {{- end }}
-        {{- with .Values.daemon.podAnnotations }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
+        {{- /* The autoscaler would evict it along with the peer pods, whose VMs it has to delete. */}}
+        {{- $ours := dict "cluster-autoscaler.kubernetes.io/enable-ds-eviction" "false" }}
+        {{- merge (deepCopy (.Values.daemon.podAnnotations | default dict)) $ours | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ include "peerpod.serviceAccount" . | quote }}
       priorityClassName: {{ quote .Values.daemon.priorityClassName }}

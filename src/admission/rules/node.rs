@@ -64,7 +64,8 @@ fn is_special_file(volume: &PodVolume) -> bool {
     })
 }
 
-/// `RuntimeDefault` shields the node's kernel, as the VM does. A pod's own profile may do more.
+/// `RuntimeDefault` shields the node's kernel, as the VM does. A pod's own profile may do more. No
+/// guest has AppArmor, and seccomp depends on a setting of the shim's that the daemon cannot see.
 pub fn security_profile(pod: &Facts) -> Option<Objection> {
     let manifest = pod.manifest.as_ref()?;
     let contexts = manifest.spec.all_containers().map(|it| &it.security_context);
@@ -77,7 +78,7 @@ pub fn security_profile(pod: &Facts) -> Option<Objection> {
     });
     let kinds = named(profiles.chain(annotated))?;
     objection(
-        format!("the pod has a Localhost profile for {kinds}, which its VM would not enforce"),
+        format!("the pod has a Localhost profile for {kinds}, which its VM may not enforce"),
         "use RuntimeDefault, or run this pod on the node",
     )
 }
