@@ -68,9 +68,10 @@ class Policies(Case):
             events = self.api.get(f"{self.scope}/events?fieldSelector=reason=PeerPodVMFailed")
             return [it for it in events["items"] if words in it["message"]]
 
-        self.apply_pod("web", with_sub_path(), self.generated_policy("web", with_sub_path()))
+        # genpolicy takes no subPath. The pause container, which has the hook, is any pod's.
+        self.apply_pod("web", with_sub_path(), self.generated_policy("web", peer_pod()))
         until("its next sandbox is refused", lambda: failures("refused an earlier sandbox's"))
-        self.assertTrue(failures('policy refused the steps "sub-paths"'))
+        self.assertIn('refused the steps "sub-paths"', str(self.events("FailedCreatePodSandBox")))
         self.assertEqual(codes(failures("")), {"PolicyRefusesSetup"})
         self.assertEqual(self.vms_used(), 1)
         self.kubectl("delete", "pod", "web")
@@ -82,16 +83,22 @@ class Policies(Case):
             self.skipTest("there is no genpolicy, with rules.rego and its settings beside it")
         settings = json.loads(program.with_name("genpolicy-settings.json").read_text())
         settings["kata_config"]["oci_version"] = "1.0.2-dev"
+        settings["pause_container"]["Process"]["Args"] = []
+        settings["pause_container"]["Mounts"][1]["options"] = ["rbind", "ro"]
         settings["cluster_config"] |= {
             "pause_container_image": node.PAUSE_IMAGE,
             "guest_pull": False,
             "emptydir_type": "shared-fs",
         }
+        # containerd 1.6 gives the pause container the same /dev/shm twice.
+        rules = program.with_name("rules.rego").read_text()
+        rules = rules.replace("== count(i_oci.Mounts)", "== count({it | some it in i_oci.Mounts})")
         login = {"auth": base64.b64encode(b"ann:hunter2").decode()}
         metadata = {"name": name, "namespace": self.namespace}
         files = {
             "settings.json": json.dumps(settings),
             "config.json": json.dumps({"auths": {"private.test": login}}),
+            "rules.rego": rules,
             "initdata.toml": INITDATA,
             "pod.yaml": json.dumps(
                 {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
@@ -100,7 +107,6 @@ class Policies(Case):
         with tempfile.TemporaryDirectory(dir="/run") as directory:
             for file, text in files.items():
                 Path(directory, file).write_text(text)
-            Path(directory, "rules.rego").write_text(program.with_name("rules.rego").read_text())
             options = "--initdata-path=initdata.toml -j settings.json -p rules.rego -y pod.yaml"
             command = ["env", "-C", directory, f"DOCKER_CONFIG={directory}", "genpolicy"]
             subprocess.run(stage.enclosed(*command, *options.split()), check=True)

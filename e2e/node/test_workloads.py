@@ -88,7 +88,8 @@ class Workloads(Case):
         spec |= {"containers": [mounting("outside"), mounting("inside")]}
         self.apply("Pod", "web", spec=spec | {"terminationGracePeriodSeconds": 1})
         self.assertIn("the volume work is a link that leads out of it", self.await_event("Failed"))
-        until("the other runs", lambda: self.kubectl("logs", "web", "-c", "inside") == "here\n")
+        self.wait('jsonpath={.status.containerStatuses[?(@.name=="inside")].ready}=true', "pod/web")
+        until("the other reads", lambda: self.kubectl("logs", "web", "-c", "inside") == "here\n")
 
     def test_a_crash_looping_container_keeps_its_vm(self) -> None:
         self.apply("Pod", "crash", spec=peer_pod(container("echo crashing; sleep 1; exit 7")))
