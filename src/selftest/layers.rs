@@ -77,9 +77,14 @@ fn holds(seen: &Sighting, kind: &str) -> bool {
     condition(seen, kind).is_some_and(|it| it["status"] == "True")
 }
 
+fn messages<'a>(seen: &'a Sighting, reason: &str) -> impl DoubleEndedIterator<Item = &'a str> {
+    let events = seen.events.iter().filter(move |it| it.reason.as_deref() == Some(reason));
+    events.filter_map(|it| it.message.as_deref())
+}
+
 /// The latest message with this reason.
 fn event<'a>(seen: &'a Sighting, reason: &str) -> Option<&'a str> {
-    seen.events.iter().rfind(|it| it.reason.as_deref() == Some(reason))?.message.as_deref()
+    messages(seen, reason).next_back()
 }
 
 /// A state's reason, with its message if it has one.
@@ -152,7 +157,8 @@ fn image(seen: &Sighting) -> State {
     if state["running"].is_object() {
         return State::Passed("the VM has pulled it, and its container runs".into());
     }
-    match event(seen, "Failed") {
+    // Kubelet follows the event that has the cause with terse ones, such as "Error: ErrImagePull".
+    match messages(seen, "Failed").max_by_key(|message| message.len()) {
         Some(why) => State::Failed(format!(
             "{why}; both the node and the VM must reach the image's registry, or give --image"
         )),
