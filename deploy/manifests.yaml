@@ -446,3 +446,115 @@ handler: kata-remote
 overhead:
   podFixed:
     kata.peerpods.io/vm: "1"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: peerpod-azure-own-node
+  labels:
+    app.kubernetes.io/name: peerpod-azure
+    app.kubernetes.io/component: daemon
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [nodes, nodes/status]
+        operations: [UPDATE]
+  matchConditions:
+    - name: is-the-daemon
+      expression: request.userInfo.username == 'system:serviceaccount:peerpod-azure:peerpod-azure'
+  variables:
+    - name: is_own
+      expression: >-
+        object.metadata.name in request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
+    - name: new_metadata
+      expression: dyn(object).?metadata.orValue({})
+    - name: new_labels
+      expression: dyn(object).metadata.?labels.orValue({})
+    - name: new_annotations
+      expression: dyn(object).metadata.?annotations.orValue({})
+    - name: new_status
+      expression: dyn(object).?status.orValue({})
+    - name: new_capacity
+      expression: dyn(object).?status.?capacity.orValue({})
+    - name: new_allocatable
+      expression: dyn(object).?status.?allocatable.orValue({})
+    - name: new_conditions
+      expression: dyn(object).?status.?conditions.orValue([])
+    - name: old_metadata
+      expression: dyn(oldObject).?metadata.orValue({})
+    - name: old_labels
+      expression: dyn(oldObject).metadata.?labels.orValue({})
+    - name: old_annotations
+      expression: dyn(oldObject).metadata.?annotations.orValue({})
+    - name: old_status
+      expression: dyn(oldObject).?status.orValue({})
+    - name: old_capacity
+      expression: dyn(oldObject).?status.?capacity.orValue({})
+    - name: old_allocatable
+      expression: dyn(oldObject).?status.?allocatable.orValue({})
+    - name: old_conditions
+      expression: dyn(oldObject).?status.?conditions.orValue([])
+  validations:
+    - expression: dyn(object).?spec.orValue({}) == dyn(oldObject).?spec.orValue({})
+      message: peerpod-azure may not change a Node's spec
+      reason: Forbidden
+    - expression: >-
+        variables.new_metadata.all(key, key in ['labels', 'annotations', 'managedFields', 'resourceVersion', 'generation'] || key in variables.old_metadata && variables.new_metadata[key] == variables.old_metadata[key])
+        && variables.old_metadata.all(key, key in ['labels', 'annotations', 'managedFields', 'resourceVersion', 'generation'] || key in variables.new_metadata)
+      message: peerpod-azure may change only what is its own in a Node's metadata
+      reason: Forbidden
+    - expression: >-
+        variables.new_labels.all(key, key in ['peerpod-azure/legacy-relay-done'] || key in variables.old_labels && variables.new_labels[key] == variables.old_labels[key])
+        && variables.old_labels.all(key, key in ['peerpod-azure/legacy-relay-done'] || key in variables.new_labels)
+      message: peerpod-azure may change only what is its own in a Node's labels
+      reason: Forbidden
+    - expression: >-
+        variables.new_annotations.all(key, key in ['kata.peerpods.io/caa-owner'] || key in variables.old_annotations && variables.new_annotations[key] == variables.old_annotations[key])
+        && variables.old_annotations.all(key, key in ['kata.peerpods.io/caa-owner'] || key in variables.new_annotations)
+      message: peerpod-azure may change only what is its own in a Node's annotations
+      reason: Forbidden
+    - expression: >-
+        variables.new_status.all(key, key in ['capacity', 'allocatable', 'conditions'] || key in variables.old_status && variables.new_status[key] == variables.old_status[key])
+        && variables.old_status.all(key, key in ['capacity', 'allocatable', 'conditions'] || key in variables.new_status)
+      message: peerpod-azure may change only what is its own in a Node's status
+      reason: Forbidden
+    - expression: >-
+        variables.new_capacity.all(key, key in ['kata.peerpods.io/vm'] || key in variables.old_capacity && variables.new_capacity[key] == variables.old_capacity[key])
+        && variables.old_capacity.all(key, key in ['kata.peerpods.io/vm'] || key in variables.new_capacity)
+      message: peerpod-azure may change only what is its own in a Node's capacity
+      reason: Forbidden
+    - expression: >-
+        variables.new_allocatable.all(key, key in ['kata.peerpods.io/vm'] || key in variables.old_allocatable && variables.new_allocatable[key] == variables.old_allocatable[key])
+        && variables.old_allocatable.all(key, key in ['kata.peerpods.io/vm'] || key in variables.new_allocatable)
+      message: peerpod-azure may change only what is its own in a Node's allocatable
+      reason: Forbidden
+    - expression: >-
+        variables.new_conditions.all(it, it.type == 'PeerPodsReady' || it in variables.old_conditions)
+        && variables.old_conditions.all(it, it.type == 'PeerPodsReady' || it in variables.new_conditions)
+      message: peerpod-azure may change only what is its own in a Node's conditions
+      reason: Forbidden
+    # The sweep closes a node that has lost its daemon. One that has a daemon opens itself again.
+    - expression: >-
+        variables.is_own || (
+          variables.new_labels.all(key, key in variables.old_labels && variables.new_labels[key] == variables.old_labels[key]) &&
+          variables.new_annotations.all(key, key in variables.old_annotations && variables.new_annotations[key] == variables.old_annotations[key]) &&
+          !quantity(variables.new_capacity[?'kata.peerpods.io/vm'].orValue('0')).isGreaterThan(quantity(variables.old_capacity[?'kata.peerpods.io/vm'].orValue('0'))) &&
+          !quantity(variables.new_allocatable[?'kata.peerpods.io/vm'].orValue('0')).isGreaterThan(quantity(variables.old_allocatable[?'kata.peerpods.io/vm'].orValue('0'))) &&
+          variables.new_conditions.all(it, it in variables.old_conditions || it.status == 'False' && it.?reason.orValue('') == 'DaemonGone'))
+      message: >-
+        this token is not that of a pod on this Node, so it may only close the Node to peer pods
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: peerpod-azure-own-node
+  labels:
+    app.kubernetes.io/name: peerpod-azure
+    app.kubernetes.io/component: daemon
+spec:
+  policyName: peerpod-azure-own-node
+  validationActions: [Deny]

@@ -50,6 +50,8 @@ admission:
   # Keeps a peer pod's CPU and memory requests from being reserved on its node too: see docs/pods.md.
   # It needs the MutatingAdmissionPolicy API.
   freeNodeResources: false
+  # Lets a daemon's token change only what is ours on its own Node. It needs Kubernetes 1.30.
+  ownNodeOnly: true
 
 # Persistent volumes, as `storageClassName: peerpod-disk`: see docs/volumes.md.
 volumes:

@@ -108,7 +108,10 @@ class Container:
         # The only projected volume is the one that admission adds for the service account.
         if "projected" in volume:
             account = self.pod["spec"]["serviceAccountName"]
-            request = self.api.create(f"{self.scope}/serviceaccounts/{account}/token", account)
+            pod = {key: self.pod["metadata"][key] for key in ("name", "uid")}
+            spec = {"boundObjectRef": {"apiVersion": "v1", "kind": "Pod", **pod}}
+            tokens = f"{self.scope}/serviceaccounts/{account}/token"
+            request = self.api.create(tokens, account, spec=spec)
             (source / "token").write_text(request["status"]["token"])
             (source / "namespace").write_text(self.pod["metadata"]["namespace"])
             shutil.copy(CERTIFICATE, source / "ca.crt")
