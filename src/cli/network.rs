@@ -1,13 +1,14 @@
-//! `network setup` and `teardown`: the pod VMs' subnet, with outbound access.
+//! `network setup` and `teardown`: the pod VMs' subnet, with a security group and outbound access.
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 use std::process::ExitCode;
 
 use ipnet::Ipv4Net;
 
 use super::output::{self, Table};
 use super::{Flags, Usage};
-use crate::azure::network::{self, Action, Range, Step, Wanted};
+use crate::azure::network::{self, Action, Clusters, Range, Step, Wanted};
 use crate::azure::{self, Arm, ResourceId};
 use crate::config;
 
@@ -16,7 +17,7 @@ const LONGEST_PREFIX: u8 = 29;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Create the pod VMs' subnet with a NAT gateway, and print its SUBNET_ID
+    /// Create the pod VMs' subnet with a security group and a NAT gateway, and print its SUBNET_ID
     Setup(Setup),
     /// Delete what `network setup` made, and nothing else
     Teardown(Teardown),
@@ -66,7 +67,7 @@ pub struct Teardown {
 #[command(after_help = "Examples:
   peerpod-azure network setup --cloud-config azure.json --dry-run
   peerpod-azure network setup --vnet \"$VNET_ID\" --prefix-length 16
-  peerpod-azure network setup --vnet \"$VNET_ID\" --security-group --tags team=platform
+  peerpod-azure network setup --vnet \"$VNET_ID\" --node-ranges 10.224.0.0/16 --tags team=platform
   peerpod-azure network setup --vnet \"$VNET_ID\" --route-table \"$FIREWALL_ROUTES_ID\"")]
 pub struct Setup {
     #[command(flatten)]
@@ -80,9 +81,18 @@ pub struct Setup {
     /// Attach this route table in place of a NAT gateway, to leave through a firewall
     #[arg(long, value_name = "ID", value_parser = |id: &str| config::resource_id(id, "Microsoft.Network/routeTables"))]
     route_table: Option<ResourceId>,
-    /// Also make a security group that admits only FORWARDER_PORT and VXLAN_PORT, and print its AZURE_NSG_ID
+    /// Where the security group admits FORWARDER_PORT and VXLAN_PORT from [default: the node pools' subnets]
+    #[arg(long, value_name = "RANGE,...", value_delimiter = ',', value_parser = node_range)]
+    node_ranges: Vec<Ipv4Net>,
+    /// Also print the security group's AZURE_NSG_ID, for the NICs of a subnet that has another group
     #[arg(long)]
     security_group: bool,
+    /// Make no security group
+    #[arg(long, conflicts_with_all = ["security_group", "node_ranges"])]
+    no_security_group: bool,
+    /// Put a subnet behind the security group even if it has VMs in it
+    #[arg(short, long)]
+    yes: bool,
     /// Tags for what is created, beside those in TAGS
     #[arg(long, value_name = "NAME=VALUE,...", value_parser = config::tags)]
     tags: Vec<BTreeMap<String, String>>,
@@ -106,7 +116,7 @@ async fn tear_down(args: Teardown) -> anyhow::Result<()> {
     super::begin(&config.process);
     let (network, name) = args.place.resolve(&config)?;
     let arm = Arm::new(&config.account)?;
-    let network::Teardown { ours, left, network_is_missing } =
+    let network::Teardown { ours, left, needed, network_is_missing } =
         network::Teardown::plan(&arm, &network, &name).await?;
     if network_is_missing {
         output::note(&format!(
@@ -115,6 +125,9 @@ async fn tear_down(args: Teardown) -> anyhow::Result<()> {
     }
     for id in left {
         output::note(&format!("Leaving {id}: nothing proves that `network setup` made it"));
+    }
+    if let Some((id, subnet)) = needed {
+        output::note(&format!("Leaving {id}: the subnet {subnet} is behind it"));
     }
     if ours.is_empty() {
         output::note("There is nothing to delete.");
@@ -141,15 +154,15 @@ async fn set_up(args: Setup) -> anyhow::Result<()> {
     let (network, name) = args.place.resolve(&config)?;
     let range = args.cidr.map(Range::Exactly).or(args.prefix_length.map(Range::OfLength));
     let arm = Arm::new(&config.account)?;
-    let cluster_ranges = match network::cluster_ranges(&arm, &network).await {
-        Ok(ranges) => ranges,
+    let clusters = match network::clusters(&arm, &network).await {
+        Ok(clusters) => clusters,
         Err(error @ azure::Error::Login { .. }) => return Err(error.into()),
         Err(error) => {
             output::note(&format!(
                 "Cannot read the cluster's pod and service ranges, so only AKS's default ones are \
                  avoided: {error}"
             ));
-            Vec::new()
+            Clusters::default()
         }
     };
     let wanted = Wanted {
@@ -157,19 +170,26 @@ async fn set_up(args: Setup) -> anyhow::Result<()> {
         name,
         range: range.unwrap_or(Range::Any),
         route_table: args.route_table,
-        security_group: args.security_group.then_some(config.ports),
+        security_group: (!args.no_security_group).then_some(config.ports),
+        node_ranges: args.node_ranges,
+        may_restrict: args.yes,
         tags: config.tags.into_iter().chain(args.tags.into_iter().flatten()).collect(),
-        cluster_ranges,
+        clusters,
     };
 
+    let plan = match args.dry_run {
+        true => network::plan(&arm, &wanted).await?,
+        false => network::set_up(&arm, &wanted, announce).await?,
+    };
+    if let Some(warning) = &plan.warning {
+        output::note(&format!("warning: {warning}"));
+    }
     if args.dry_run {
-        print_plan(&network::plan(&arm, &wanted).await?)?;
-    } else {
-        let built = network::set_up(&arm, &wanted, announce).await?;
-        output::print(&format!("SUBNET_ID={}\n", built.subnet))?;
-        if let Some(group) = built.security_group {
-            output::print(&format!("AZURE_NSG_ID={group}\n"))?;
-        }
+        return Ok(print_plan(&plan.steps)?);
+    }
+    output::print(&format!("SUBNET_ID={}\n", plan.subnet))?;
+    if let Some(group) = plan.security_group.filter(|_| args.security_group) {
+        output::print(&format!("AZURE_NSG_ID={group}\n"))?;
     }
     Ok(())
 }
@@ -180,6 +200,7 @@ fn print_plan(steps: &[Step]) -> std::io::Result<()> {
         let action = match step.action {
             Action::Create(_) => "create",
             Action::Retry(_) => "retry",
+            Action::Update { .. } => "update",
             Action::Wait => "wait for",
             Action::Keep => "keep",
         };
@@ -196,6 +217,7 @@ fn announce(Step { description, action, .. }: &Step) {
     output::note(&match action {
         Action::Create(_) => format!("Creating {description}"),
         Action::Retry(_) => format!("Retrying {description}, which had failed"),
+        Action::Update { .. } => format!("Updating {description}"),
         Action::Wait => format!("Waiting for {description}"),
         Action::Keep => format!("Keeping {description}, which is there already"),
     });
@@ -216,6 +238,12 @@ fn prefix_length(text: &str) -> Result<u8, String> {
     let length = config::clean(text).trim_start_matches('/').parse().ok();
     let length = length.filter(|length| (2..=LONGEST_PREFIX).contains(length));
     length.ok_or(format!("expected 2 to {LONGEST_PREFIX}"))
+}
+
+fn node_range(text: &str) -> Result<Ipv4Net, &'static str> {
+    let text = config::clean(text);
+    let range = text.parse::<Ipv4Net>().or_else(|_| text.parse::<Ipv4Addr>().map(Ipv4Net::from));
+    range.map(|range| range.trunc()).map_err(|_| "expected an IPv4 range such as 10.224.0.0/16")
 }
 
 fn cidr(text: &str) -> Result<Ipv4Net, String> {

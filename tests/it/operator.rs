@@ -8,6 +8,7 @@ mod login;
 mod network;
 mod outbound;
 mod roles;
+mod security_group;
 mod selftest;
 mod settings;
 mod start_up;

@@ -8,7 +8,6 @@ use azure_mgmt_network::package_2024_03::models::{
 use ipnet::Ipv4Net;
 use serde_json::{Value, json};
 
-use super::Ports;
 use crate::azure::ResourceId;
 
 /// Where a resource goes, and the tags that say it is ours.
@@ -56,13 +55,13 @@ pub fn nat_gateway(placement: &Placement, address: &ResourceId) -> Value {
 }
 
 /// `outbound` is a NAT gateway or a route table.
-pub fn subnet(range: Ipv4Net, outbound: &ResourceId) -> Value {
+pub fn subnet(range: Ipv4Net, outbound: &ResourceId, group: Option<&ResourceId>) -> Value {
     let is_gateway = outbound.is_a("Microsoft.Network/natGateways");
     let route_table = RouteTable {
         resource: Resource { id: Some(outbound.to_string()), ..Resource::default() },
         ..RouteTable::default()
     };
-    json!(Subnet {
+    let mut subnet = json!(Subnet {
         properties: Some(SubnetPropertiesFormat {
             address_prefix: Some(range.to_string()),
             nat_gateway: is_gateway.then(|| reference(outbound)),
@@ -71,27 +70,16 @@ pub fn subnet(range: Ipv4Net, outbound: &ResourceId) -> Value {
             ..SubnetPropertiesFormat::default()
         }),
         ..Subnet::default()
-    })
+    });
+    if let Some(group) = group {
+        subnet["properties"]["networkSecurityGroup"] = json!(reference(group));
+    }
+    subnet
 }
 
-/// Admits the forwarder's and the tunnel's ports from the virtual network, and nothing else. The
-/// tunnel is not authenticated, so other pod VMs, which are in `subnet`, are shut out first.
-pub fn security_group(placement: &Placement, subnet: Ipv4Net, ports: Ports) -> Value {
-    let rule = |name, priority, access, protocol, source: &str, port: &str| {
-        json!({"name": name, "properties": {
-            "priority": priority, "direction": "Inbound", "access": access, "protocol": protocol,
-            "sourceAddressPrefix": source, "sourcePortRange": "*",
-            "destinationAddressPrefix": "*", "destinationPortRange": port,
-        }})
-    };
-    let mut group = json!(placement.resource());
-    group["properties"] = json!({"securityRules": [
-        rule("deny-other-pod-vms", 1000, "Deny", "*", &subnet.to_string(), "*"),
-        rule("allow-forwarder", 1010, "Allow", "Tcp", "VirtualNetwork", &ports.forwarder.to_string()),
-        rule("allow-tunnel", 1020, "Allow", "Udp", "VirtualNetwork", &ports.tunnel.to_string()),
-        rule("deny-other-ports", 4000, "Deny", "*", "VirtualNetwork", "*"),
-    ]});
-    group
+/// It has no rules yet.
+pub fn security_group(placement: &Placement) -> Value {
+    json!(placement.resource())
 }
 
 fn reference(id: &ResourceId) -> SubResource {

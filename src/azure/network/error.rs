@@ -32,6 +32,21 @@ pub enum Error {
          the network"
     )]
     Full { length: u8, space: String },
+    #[error(
+        "cannot tell which subnets the nodes are in, and the security group admits only them: give \
+         --node-ranges RANGE,..."
+    )]
+    NodesUnknown,
+    #[error(
+        "the nodes' range {nodes} overlaps the pod VMs' {subnet}, so the security group could not \
+         tell them apart: give --node-ranges with the nodes' subnets alone"
+    )]
+    NodesOverlap { nodes: Ipv4Net, subnet: Ipv4Net },
+    #[error(
+        "{cause}\nAzure bills for what is there already: {billed}. Run this command again to go \
+         on, or remove it with `peerpod-azure network teardown --vnet {network} --name {name}`"
+    )]
+    Unfinished { cause: Box<Error>, billed: String, network: ResourceId, name: String },
     #[error("{0}, so nothing was deleted")]
     InUse(String),
     #[error("{id} is {state}: run this command again later")]

@@ -23,6 +23,7 @@ pub struct Reference {
 pub struct VirtualNetwork {
     pub address_space: Ranges,
     pub subnets: Vec<Resource<Subnet>>,
+    pub virtual_network_peerings: Vec<IgnoredAny>,
 }
 
 /// Azure uses either member, or both.
@@ -49,6 +50,7 @@ pub struct Subnet {
     pub ranges: Ranges,
     pub nat_gateway: Option<Reference>,
     pub route_table: Option<Reference>,
+    pub network_security_group: Option<Reference>,
     pub delegations: Vec<Resource<Delegation>>,
     pub ip_configurations: Vec<IgnoredAny>,
 }

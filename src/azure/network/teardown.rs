@@ -14,6 +14,8 @@ pub struct Teardown {
     pub ours: Vec<(String, ResourceId)>,
     /// What is there and is not provably ours.
     pub left: Vec<ResourceId>,
+    /// Our security group, if a subnet that stays is behind it, and that subnet's name.
+    pub needed: Option<(ResourceId, String)>,
     /// Its gateway can outlive it, so that is no error.
     pub network_is_missing: bool,
 }
@@ -51,6 +53,7 @@ impl Teardown {
                 other.name
             )));
         }
+        let staying = Vec::from_iter(subnets.iter().filter(|subnet| !has_our_gateway(subnet)));
         if let Some(subnet) = named.first() {
             let id = network.join(&format!("subnets/{name}"));
             let id = id.map_err(|_| Error::BadName(name.to_owned()))?;
@@ -62,6 +65,13 @@ impl Teardown {
             match has_our_gateway(subnet) {
                 true => plan.ours.insert(0, (format!("the subnet {name}"), id)),
                 false => plan.left.push(id),
+            }
+        }
+        for subnet in staying {
+            let group = subnet.properties.network_security_group.as_ref();
+            let group = group.and_then(|it| it.id.parse::<ResourceId>().ok());
+            if let Some(at) = plan.ours.iter().position(|(_, id)| Some(id) == group.as_ref()) {
+                plan.needed = Some((plan.ours.remove(at).1, subnet.name.clone()));
             }
         }
         Ok(plan)

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ipnet::Ipv4Net;
 
-use super::cluster_ranges::ClusterRange;
+use super::clusters::Clusters;
 use super::error::Error;
 use crate::azure::ResourceId;
 
@@ -17,8 +17,12 @@ pub struct Wanted {
     pub route_table: Option<ResourceId>,
     /// The ports that a security group is to admit, if one is wanted.
     pub security_group: Option<Ports>,
+    /// If empty, they are worked out.
+    pub node_ranges: Vec<Ipv4Net>,
+    /// Whether traffic may be shut out of a subnet that has NICs in it.
+    pub may_restrict: bool,
     pub tags: BTreeMap<String, String>,
-    pub cluster_ranges: Vec<ClusterRange>,
+    pub clusters: Clusters,
 }
 
 #[derive(Clone, Copy)]

@@ -69,6 +69,7 @@ impl State {
             self.check_policy(id, |name| document["tags"][name].is_string())?;
         }
         let derived = if id.is_a("subnets") {
+            self.check_subnet_policy(id, &document)?;
             self.check_subnet(id, &document)?
         } else if id.is_a("natGateways") {
             self.check_gateway(id, &document)?

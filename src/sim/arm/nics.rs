@@ -158,14 +158,9 @@ impl State {
         Ok((private, public))
     }
 
-    /// A Standard public IP is closed unless a security group opens it. Any group counts here.
+    /// A Standard public IP is closed unless a security group opens it. Any on the NIC counts here.
     pub fn admits_the_internet(&self, plan: &NicPlan) -> bool {
-        let is_basic = plan.public_ip.as_ref().is_some_and(|ip| ip.sku.is_none());
-        let subnets_group =
-            |subnet: &Value| referenced(&subnet["properties"]["networkSecurityGroup"]);
-        is_basic
-            || plan.security_group.is_some()
-            || self.store.get(&plan.subnet).and_then(subnets_group).is_some()
+        plan.public_ip.as_ref().is_some_and(|ip| ip.sku.is_none()) || plan.security_group.is_some()
     }
 
     /// Returns whether the address is better than Basic.

@@ -33,6 +33,8 @@ pub struct Scenario {
     pub restrictions: Vec<Restriction>,
     /// A tag without which Azure Policy refuses VMs, disks and network resources.
     pub required_tag: Option<String>,
+    /// Whether Azure Policy refuses a subnet that names no security group, as in a landing zone.
+    pub subnets_need_security_group: bool,
     /// Items in one page of a list.
     pub page_size: usize,
     /// How long a token lasts, in seconds of the clock, which is what clients go by.
@@ -58,6 +60,7 @@ impl Default for Scenario {
             shortages: Vec::new(),
             restrictions: Vec::new(),
             required_tag: None,
+            subnets_need_security_group: false,
             page_size: 20,
             token_lifetime: 3599,
             fault_rate: 0.0,

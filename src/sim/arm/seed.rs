@@ -46,6 +46,7 @@ fn cluster_network() -> Vec<Value> {
             "properties": { "addressPrefix": names::NODE_SUBNET, "delegations": [] },
         }),
         json!({ "id": network("networkSecurityGroups/pod-vms"), "properties": { "securityRules": [] } }),
+        json!({ "id": network("networkSecurityGroups/peerpods"), "properties": { "securityRules": [] } }),
         route_table(
             "firewall",
             json!({ "addressPrefix": "0.0.0.0/0", "nextHopType": "VirtualAppliance", "nextHopIpAddress": "10.224.0.250" }),
@@ -110,6 +111,7 @@ pub fn lay_way_out(store: &mut Store, way_out: WayOut) {
         "properties": {
             "addressPrefix": names::POD_VM_SUBNET,
             "delegations": [],
+            "networkSecurityGroup": { "id": network("networkSecurityGroups/peerpods") },
             "natGateway": has_gateway.then(|| json!({ "id": gateway })),
             "routeTable": route_table.map(|table| json!({ "id": network(table) })),
         },

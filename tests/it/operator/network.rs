@@ -9,14 +9,15 @@ use crate::rig::{self, Launch, Sim, assert_contains, file};
 const STEPS: [&str; 3] = ["public_ip.put", "nat_gateway.put", "subnet.put"];
 const ADDRESS: &str = "publicIPAddresses/aks-vnet-peerpods";
 const GATEWAY: &str = "natGateways/aks-vnet-peerpods";
-const SUBNET: &str = "virtualNetworks/aks-vnet/subnets/peerpods";
+pub const GROUP: &str = "networkSecurityGroups/aks-vnet-peerpods";
+pub const SUBNET: &str = "virtualNetworks/aks-vnet/subnets/peerpods";
 
-fn setup(sim: &Sim, args: &[&str]) -> Launch {
+pub fn setup(sim: &Sim, args: &[&str]) -> Launch {
     sim.command(&[&["network", "setup"], args].concat())
 }
 
 /// Runs on a network that has no pod VM subnet.
-fn run(body: impl AsyncFnOnce(&Sim)) {
+pub fn run(body: impl AsyncFnOnce(&Sim)) {
     rig::run(async |sim| {
         sim.scenario(json!({"way_out": "no_subnet"})).await;
         body(&sim).await;
@@ -24,7 +25,7 @@ fn run(body: impl AsyncFnOnce(&Sim)) {
     });
 }
 
-async fn resource(sim: &Sim, path: &str) -> Value {
+pub async fn resource(sim: &Sim, path: &str) -> Value {
     sim.get(&format!("/resources?id={}", sim.network_id(path))).await
 }
 
@@ -37,7 +38,7 @@ async fn puts(sim: &Sim) -> Vec<usize> {
 }
 
 async fn undo(sim: &Sim) {
-    for path in [SUBNET, GATEWAY, ADDRESS] {
+    for path in [SUBNET, GATEWAY, ADDRESS, GROUP] {
         let url = format!("/resources?id={}", sim.network_id(path));
         sim.send(Method::DELETE, &url, None).await;
     }
@@ -71,7 +72,7 @@ fn check_fails_then_setup_mends_it_then_a_pod_runs() {
 fn a_dry_run_and_a_second_run_change_nothing() {
     run(async |sim| {
         let plan = setup(sim, &["--dry-run"]).output().await;
-        assert_eq!((plan.code, plan.stdout.matches("create").count()), (0, 3));
+        assert_eq!((plan.code, plan.stdout.matches("create").count()), (0, 4));
         assert_contains(&plan.stdout, "10.225.0.0/22");
         assert_eq!(puts(sim).await, [0, 0, 0]);
 
@@ -247,34 +248,33 @@ fn a_network_that_lies_inside_a_default_range_still_has_room() {
 }
 
 #[test]
-fn it_makes_a_security_group_for_our_ports_and_tags_all_that_it_makes() {
+fn it_tags_all_that_it_makes() {
     run(async |sim| {
-        const GROUP: &str = "networkSecurityGroups/aks-vnet-peerpods";
         sim.scenario(json!({"required_tag": "team"})).await;
         assert_exit(&setup(sim, &[]).output().await, 1, "Require the tag team");
 
-        let setup = setup(sim, &["--security-group", "--tags", "team=a"]);
-        let output = setup.env("TAGS", "team=b,env=dev").env("VXLAN_PORT", 8472).output().await;
-        let (subnet, group) = (sim.network_id(SUBNET), sim.network_id(GROUP));
-        assert_eq!(output.stdout, format!("SUBNET_ID={subnet}\nAZURE_NSG_ID={group}\n"));
+        let setup = setup(sim, &["--tags", "team=a"]);
+        assert_exit(&setup.env("TAGS", "team=b,env=dev").output().await, 0, "");
         for path in [ADDRESS, GATEWAY, GROUP] {
             let tags = json!({"team": "a", "env": "dev", "peerpod-subnet": "aks-vnet/peerpods"});
             assert_eq!(resource(sim, path).await["tags"], tags);
         }
-        let rules = resource(sim, GROUP).await["properties"]["securityRules"].take();
-        let summary = |rule: &Value| {
-            let members = ["access", "protocol", "sourceAddressPrefix", "destinationPortRange"];
-            members.map(|name| rule["properties"][name].as_str().unwrap()).join(" ")
-        };
-        assert_eq!(
-            Vec::from_iter(rules.as_array().unwrap().iter().map(summary)),
-            [
-                "Deny * 10.225.0.0/22 *",
-                "Allow Tcp VirtualNetwork 15150",
-                "Allow Udp VirtualNetwork 8472",
-                "Deny * VirtualNetwork *",
-            ]
-        );
-        check(sim, &[("AZURE_NSG_ID", &group)]).await.assert_all_pass();
+    });
+}
+
+#[test]
+fn a_run_that_fails_half_way_says_what_is_billed_and_how_to_remove_it() {
+    run(async |sim| {
+        sim.scenario(json!({"subnets_need_security_group": true})).await;
+        let output = setup(sim, &["--no-security-group"]).output().await;
+        assert_exit(&output, 1, "Subnets should have a Network Security Group");
+        let billed =
+            "already: the public IP aks-vnet-peerpods and the NAT gateway aks-vnet-peerpods";
+        assert_contains(&output.stderr, billed);
+
+        let line = output.stderr.rsplit('`').nth(1).unwrap();
+        let teardown = sim.command(&Vec::from_iter(line.split(' ').skip(1).chain(["--yes"])));
+        assert_eq!(teardown.output().await.stderr.matches("Deleting").count(), 2);
+        assert_exit(&teardown.output().await, 0, "nothing to delete");
     });
 }

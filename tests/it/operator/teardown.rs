@@ -57,7 +57,7 @@ fn another_clusters_vm_stays_and_so_do_parts_that_may_be_its_clusters() {
 fn teardown_undoes_setup_once_the_subnet_is_empty() {
     rig::run(async |sim| {
         sim.scenario(json!({"way_out": "no_subnet"})).await;
-        assert_exit(&command(&sim, "network setup --security-group").output().await, 0, "");
+        assert_exit(&command(&sim, "network setup").output().await, 0, "");
         let _daemon = sim.serve().start().await;
         let pod = sim.pod("web").await;
         let _agent = pod.run().await;
@@ -71,7 +71,7 @@ fn teardown_undoes_setup_once_the_subnet_is_empty() {
         assert_exit(&command(&sim, "network teardown").output().await, 1, "nothing was deleted");
         assert_exit(&teardown.output().await, 0, "Deleting the security group");
         assert_exit(&teardown.output().await, 0, "nothing to delete");
-        let again = command(&sim, "network setup --security-group --dry-run").output().await;
+        let again = command(&sim, "network setup --dry-run").output().await;
         assert_eq!(again.stdout.matches("create ").count(), 4, "{again:#?}");
     });
 }

@@ -1,4 +1,4 @@
-//! The ranges that AKS uses for pods and services. They are no subnets, so a network hides them.
+//! What only the clusters in a network can tell of it: their ranges, and where their nodes are.
 
 use ipnet::Ipv4Net;
 use serde::Deserialize;
@@ -12,6 +12,14 @@ pub(super) const DEFAULTS: [Ipv4Net; 2] = [
     Ipv4Net::new_assert(std::net::Ipv4Addr::new(10, 0, 0, 0), 16),
     Ipv4Net::new_assert(std::net::Ipv4Addr::new(10, 244, 0, 0), 16),
 ];
+
+#[derive(Default)]
+pub struct Clusters {
+    /// For pods and services. They are no subnets.
+    pub ranges: Vec<ClusterRange>,
+    /// The names of those that node pools name.
+    pub node_subnets: Vec<String>,
+}
 
 pub struct ClusterRange {
     pub cluster: String,
@@ -36,10 +44,14 @@ impl Cluster {
     /// A network that AKS made is in the node resource group. Any other is named by a pool.
     fn is_in(&self, network: &ResourceId) -> bool {
         let groups = self.node_resource_group.as_ref().zip(network.segment("resourceGroups"));
-        let subnets = self.agent_pool_profiles.iter().flatten().flat_map(|pool| &pool.subnet);
-        let mut subnets = subnets.filter_map(|id| id.parse::<ResourceId>().ok());
         groups.is_some_and(|(its, networks)| its.eq_ignore_ascii_case(networks))
-            || subnets.any(|subnet| subnet.is_within(network.as_str()))
+            || self.subnets_in(network).next().is_some()
+    }
+
+    fn subnets_in(&self, network: &ResourceId) -> impl Iterator<Item = ResourceId> {
+        let subnets = self.agent_pool_profiles.iter().flatten().flat_map(|pool| &pool.subnet);
+        let subnets = subnets.filter_map(|id| id.parse::<ResourceId>().ok());
+        subnets.filter(|subnet| subnet.is_within(network.as_str()))
     }
 
     fn ranges(&self) -> impl Iterator<Item = Ipv4Net> {
@@ -51,8 +63,8 @@ impl Cluster {
     }
 }
 
-/// Those of every cluster in `network` that the login may read.
-pub async fn cluster_ranges(arm: &Arm, network: &ResourceId) -> Result<Vec<ClusterRange>, Error> {
+/// Every cluster in `network` that the login may read.
+pub async fn clusters(arm: &Arm, network: &ResourceId) -> Result<Clusters, Error> {
     let subscription = network.segment("subscriptions").unwrap_or_default();
     let path = format!(
         "/subscriptions/{subscription}/providers/Microsoft.ContainerService/managedClusters"
@@ -63,5 +75,7 @@ pub async fn cluster_ranges(arm: &Arm, network: &ResourceId) -> Result<Vec<Clust
     let ranges = ours.flat_map(|Resource { name, properties, .. }| {
         properties.ranges().map(|range| ClusterRange { cluster: name.clone(), range })
     });
-    Ok(ranges.collect())
+    let subnets = clusters.iter().flat_map(|cluster| cluster.properties.subnets_in(network));
+    let node_subnets = subnets.map(|subnet| subnet.name().to_owned()).collect();
+    Ok(Clusters { ranges: ranges.collect(), node_subnets })
 }
