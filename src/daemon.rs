@@ -109,7 +109,7 @@ impl Daemon {
         tasks.restarting("journal", Until::Exit, &journal, Journal::retry_failed_writes);
         let Recovered { sandboxes, vms, namespaces } =
             Recovered::read(&journal, config.vms.keep_failed_vms)?;
-        let tunnels = Tunnels::new(config.tunnel, namespaces).await;
+        let tunnels = Tunnels::new(config.tunnel, namespaces);
 
         let for_vms = vms::Services {
             options: config.vms,
@@ -142,7 +142,7 @@ impl Daemon {
             cluster: cluster.clone(),
             journal,
             relay,
-            tunnels,
+            tunnels: tunnels.clone(),
             vms: vms.clone(),
             pool: pool.clone(),
             outcomes,
@@ -158,6 +158,7 @@ impl Daemon {
             vms,
             pool: pool.clone(),
             checks,
+            tunnels,
             cluster: cluster.clone(),
             health: health.clone(),
         };

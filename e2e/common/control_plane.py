@@ -68,7 +68,7 @@ class ControlPlane:
             f"--service-account-key-file={STATE}/accounts.key",
             f"--service-account-signing-key-file={STATE}/accounts.key",
             f"--service-account-issuer={SERVER}",
-            "--service-cluster-ip-range=10.96.0.0/24",
+            "--service-cluster-ip-range=10.96.0.0/24,fd00:96::/112",
             *self.api_flags,
         )
         until("the API server is ready", self._is_ready)

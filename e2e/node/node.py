@@ -119,6 +119,11 @@ def start(runtime_rs: bool) -> None:
     run("kubectl", "wait", "--for=condition=Ready", "--timeout=2m", f"node/{NAME}")
 
 
+def make_dual_stack(namespace: str, name: str) -> None:
+    """The pod of that name will get an IPv6 address too."""
+    (CNI_SCRIPTS / f"{namespace}.{name}.ipv6").touch()
+
+
 def restart(service: str) -> None:
     """As `systemctl restart` does: the service's main process ends, and its children live on."""
     pid_file, log = STATE / f"{service}.pid", STATE / f"{service}.log"

@@ -5,6 +5,7 @@ import re
 import subprocess
 from subprocess import PIPE
 
+import node
 from case import Case, container, peer_pod
 from common.support import TIMEOUT, Json, fetch, simulator, until, vms
 
@@ -30,16 +31,26 @@ class Workloads(Case):
         )
         self.assertRaisesRegex(AssertionError, "exit code 3", self.execute, "web", "exit 3")
 
-    def test_port_forward_is_refused_and_the_api_servers_proxy_works(self) -> None:
-        # containerd dials localhost in the node's side of the pod's network, past the shim and us.
+    def test_port_forward_and_the_api_servers_proxy_reach_it(self) -> None:
         self.run_pod()
         until("it serves", lambda: self.kubectl("logs", "web"))
         command = ["kubectl", "port-forward", f"--namespace={self.namespace}", "web", ":80"]
-        with subprocess.Popen(command, stdout=PIPE, stderr=PIPE, text=True) as forward:
-            (address,) = re.findall(r"127\S+", forward.stdout.readline())
-            self.assertRaises(ConnectionError, fetch, f"http://{address}/")
-            self.assertIn("connection refused", forward.communicate(timeout=TIMEOUT)[1])
+        with subprocess.Popen(command, stdout=PIPE, text=True) as forward:
+            try:
+                (address,) = re.findall(r"127\S+", forward.stdout.readline())
+                self.assertEqual(fetch(f"http://{address}/"), "web\n")
+            finally:
+                forward.terminate()
         self.assertEqual(self.kubectl("get", f"--raw={self.scope}/pods/web:80/proxy/"), "web\n")
+
+    def test_a_dual_stack_pod_is_reached_by_an_ipv6_service(self) -> None:
+        node.make_dual_stack(self.namespace, "web")
+        spec = {"selector": {"app": "web"}, "ports": [{"port": 80}], "ipFamilies": ["IPv6"]}
+        self.api.create(f"{self.scope}/services", "ipv6", spec=spec)
+        self.run_pod()
+        self.kubectl("label", "--overwrite", "pod/web", "app=web")
+        page = "timeout 2 wget -qO- ipv6 || true"
+        until("the Service leads to it", lambda: self.execute("web", page) == "web\n")
 
     def test_an_init_container_prepares_a_volume(self) -> None:
         mounts = [{"name": "work", "mountPath": "/work"}]

@@ -32,7 +32,15 @@ pub struct Facts {
     pub pull_secret_problems: Vec<String>,
     /// The steps that the pod needs, if its agent policy is known to refuse any.
     pub refused_steps: Vec<StepName>,
+    pub ipv6_obstacle: Option<Ipv6Obstacle>,
     pub user_data: Option<TooLarge>,
+}
+
+/// Why a pod's VM would not get its IPv6 addresses, if it has any.
+#[derive(Clone, Copy, Debug)]
+pub enum Ipv6Obstacle {
+    Mtu(u32),
+    Policy,
 }
 
 impl Facts {

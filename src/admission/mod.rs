@@ -18,6 +18,6 @@ pub use annotations::{INITDATA, Passed, RUNTIME_CLASS};
 pub use check::{check, recheck_network};
 pub use choice::Choice;
 pub use demand::{demand, image};
-pub use facts::Facts;
+pub use facts::{Facts, Ipv6Obstacle};
 pub use finding::Finding;
 pub use storage::Storage;

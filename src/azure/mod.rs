@@ -27,7 +27,11 @@ mod throttle;
 mod verdict;
 mod vm;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+
+use ipnet::Ipv4Net;
+use parking_lot::Mutex;
 
 pub use client::Arm;
 pub use disk::{Disk, DiskSpec, DiskStatus, Zone};
@@ -54,6 +58,8 @@ pub struct Azure {
     pub options: Arc<Options>,
     sizes: Arc<sizes::Cache>,
     images: Arc<image::Cache>,
+    /// The ranges of each subnet that a preflight has read, by its id in lower case.
+    subnets: Arc<Mutex<BTreeMap<String, Vec<Ipv4Net>>>>,
 }
 
 impl Azure {
@@ -69,7 +75,13 @@ impl Azure {
             sizes: Arc::new(sizes::Cache::of(all.iter().flat_map(|it| it.named_sizes()))),
             images: Arc::new(image::Cache::keeping(all.iter().map(|it| it.image.clone()))),
             options: Arc::new(options),
+            subnets: Arc::default(),
         })
+    }
+
+    /// Those of every profile's subnet, as far as a preflight could read them.
+    pub fn subnet_ranges(&self) -> Vec<Ipv4Net> {
+        self.subnets.lock().values().flatten().copied().collect()
     }
 
     async fn sizes(&self) -> sizes::Catalogue {

@@ -23,8 +23,8 @@ pub fn rewrite(args: impl IntoIterator<Item = OsString>, optionals: &str) -> Vec
             args.splice(1..1, optionals.split_whitespace().map(OsString::from));
         }
     }
-    if name == "ip" && cfg!(feature = "sim") {
-        args.splice(0..0, ["simulate", "--ip", "--"].map(OsString::from));
+    if (name == "ip" || name == "iptables") && cfg!(feature = "sim") {
+        args.splice(0..0, ["simulate", &format!("--{}", name.display()), "--"].map(OsString::from));
     }
     double_dashes(&mut args);
     args.insert(0, "peerpod-azure".into());

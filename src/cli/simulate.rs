@@ -49,6 +49,9 @@ pub struct Args {
     /// How a simulated guest runs `ip`.
     #[arg(long, hide = true)]
     ip: bool,
+    /// Stand in for a guest's `iptables`
+    #[arg(long, hide = true)]
+    iptables: bool,
 
     /// What to run on the node [default: $SHELL]
     #[arg(last = true)]
@@ -66,8 +69,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if let (true, Some(command)) = (args.boot, &args.guest) {
         return guest::command::boot(command);
     }
-    if args.ip {
-        return guest::ip::run(&Vec::from_iter(args.command.iter().filter_map(|it| it.to_str())));
+    if args.ip || args.iptables {
+        let program = if args.ip { guest::ip::run } else { guest::iptables::run };
+        return program(&Vec::from_iter(args.command.iter().filter_map(|it| it.to_str())));
     }
     let mut scenario = args.scenario.unwrap_or_default();
     scenario.time_scale = args.time_scale.unwrap_or(scenario.time_scale);

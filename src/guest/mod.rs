@@ -58,6 +58,8 @@ impl Options {
             mtu: 1500,
             routes: vec![Route { destination: address, gateway: Some(address.addr()) }; 4],
             neighbours: Vec::new(),
+            ipv6: None,
+            other_node_address: None,
             node_address: address,
             tunnel_port: u16::MAX,
         };

@@ -29,6 +29,8 @@ fn try_provision(
         mtu: 1450,
         routes: vec![route("0.0.0.0/0", Some(gateway)), route("10.244.7.0/24", None)],
         neighbours: vec![Neighbour { address: gateway, mac: Mac([0xee; 6]) }],
+        ipv6: None,
+        other_node_address: None,
         node_address: "10.224.0.6/16".parse().unwrap(),
         tunnel_port: 4789,
     };

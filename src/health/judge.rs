@@ -27,6 +27,8 @@ pub enum Check {
     /// The login, and its role on the resource group.
     Access,
     JournalAndTunnel,
+    /// The rules that keep strangers out of the tunnels are in place.
+    Guard,
     Relay,
     RuntimeHandler,
     /// Stuck deletions have used up the guard on cost.

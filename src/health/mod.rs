@@ -30,6 +30,7 @@ use crate::problem::{Blame, Outcome, Problem, Reason};
 use crate::profile::Profiles;
 use crate::sandbox::Sandboxes;
 use crate::telemetry::Health;
+use crate::tunnel::Tunnels;
 use crate::vms::Vms;
 
 const TICK: Duration = Duration::from_secs(5);
@@ -45,6 +46,7 @@ pub struct Services {
     pub vms: Arc<Vms>,
     pub pool: Arc<Pool>,
     pub checks: NodeChecks,
+    pub tunnels: Tunnels,
     pub cluster: Option<Cluster>,
     pub health: Health,
 }
@@ -71,8 +73,9 @@ impl Monitor {
             relays: Mutex::default(),
             standing: watch::Sender::default(),
         };
-        let (own, relay) =
-            tokio::join!(monitor.services.checks.journal_and_tunnel(), monitor.ask_relays());
+        let own = monitor.services.checks.journal_and_tunnel();
+        let (own, guard, relay) = tokio::join!(own, monitor.keep_guard(), monitor.ask_relays());
+        monitor.judge.lock().begin_with(Check::Guard, guard);
         monitor.judge.lock().begin_with(Check::JournalAndTunnel, own);
         monitor.judge.lock().begin_with(Check::Relay, relay);
         let handler = monitor.services.checks.runtime_handler_at_start().await;
@@ -116,12 +119,19 @@ impl Monitor {
                 *self.next_trial.lock() = Instant::now() + clock::scaled(TRIAL_INTERVAL);
                 note(Check::JournalAndTunnel, checks.journal_and_tunnel().await);
             }
+            note(Check::Guard, self.keep_guard().await);
             note(Check::Relay, self.ask_relays().await);
             note(Check::RuntimeHandler, checks.runtime_handler());
             let stuck = vms.stuck_at_limit(sandboxes.live());
             note(Check::Limit, stuck.map(|why| Reason::DeletionsFailing.because(why)));
             self.publish();
         }
+    }
+
+    async fn keep_guard(&self) -> Option<Problem> {
+        let Services { tunnels, profiles, .. } = &self.services;
+        let kept = tunnels.keep_guard(profiles.default().azure.subnet_ranges()).await;
+        kept.err().map(|error| Reason::TunnelUnusable.because(error))
     }
 
     async fn ask_relays(&self) -> Option<Problem> {

@@ -63,7 +63,7 @@ codes! {
     PodNetwork: Refuses,
     SecondNetwork: RefusesByDefault,
     NetworkRules: RefusesByDefault,
-    Ipv6: Warns,
+    Ipv6: RefusesByDefault,
 
     AnnotationInvalid: Refuses,
     AnnotationDropped: RefusesByDefault,

@@ -29,6 +29,8 @@ pub struct Step {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum StepName {
     Network,
+    TunnelGuard,
+    Ipv6,
     PullSecrets,
     SizeLimits,
     SubPaths,
@@ -110,8 +112,8 @@ impl StepName {
     /// If not, a pod with an agent policy goes without it, and is told so.
     pub fn is_tried_under_policy(self) -> bool {
         match self {
-            Self::Network | Self::SubPaths => true,
-            Self::PullSecrets | Self::SizeLimits => false,
+            Self::Network | Self::Ipv6 | Self::SubPaths => true,
+            Self::TunnelGuard | Self::PullSecrets | Self::SizeLimits => false,
         }
     }
 }
@@ -120,6 +122,8 @@ impl fmt::Display for StepName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Network => "network",
+            Self::TunnelGuard => "tunnel guard",
+            Self::Ipv6 => "IPv6",
             Self::PullSecrets => "pull secrets",
             Self::SizeLimits => "size limits",
             Self::SubPaths => "sub-paths",

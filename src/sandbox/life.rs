@@ -236,6 +236,7 @@ impl Life {
         let watch = Watch {
             sandbox: &self.sandbox,
             tunnel: self.record.tunnel.as_ref(),
+            tunnels: &self.services.tunnels,
             vms: &self.services.vms,
             setup: setup::Outcome {
                 sandbox: &self.sandbox,

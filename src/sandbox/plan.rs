@@ -7,11 +7,11 @@ use super::gather::{Gathered, Sources};
 use super::policies::{Policies, Policy};
 use super::record::Tunnel;
 use super::request::Request;
-use crate::admission::{self, Choice, Facts, Finding};
+use crate::admission::{self, Choice, Facts, Finding, Ipv6Obstacle};
 use crate::azure::{self, Demand, NoFit, Offer, Owner, Zone};
 use crate::cluster;
 use crate::guest::{self, Initdata, Provision};
-use crate::pod::{PodNetwork, Setup, Volume};
+use crate::pod::{Code, PodNetwork, Setup, Volume};
 use crate::pool::{Pool, PoolRequest};
 use crate::profile::{Profile, Profiles};
 use crate::secret::Secret;
@@ -96,23 +96,33 @@ impl Planner<'_> {
             facts.no_fit = no_fit(&order, &offer)?;
             order.has_other_size = offer.needs_other_size(&order.azure.options, &order.demand);
         }
+        let mtu = inspection.as_ref().ok().map(|it| it.network.mtu);
+        facts.ipv6_obstacle =
+            mtu.filter(|mtu| *mtu < PodNetwork::LEAST_IPV6_MTU).map(Ipv6Obstacle::Mtu);
         // No Secret is read for a pod that is refused in any case.
         admit(&facts, &choice)?;
 
-        let Inspection { netns, network, .. } = inspection?;
+        let Inspection { netns, mut network, .. } = inspection?;
         let cluster = self.sources.cluster;
         let mut auth_json = None;
         if let Some((cluster, pod)) = cluster.zip(pod_object.as_ref()) {
             let secrets = cluster.pull_secrets(pod, guest::MAX_AUTH_JSON).await?;
             (auth_json, facts.pull_secret_problems) = (secrets.auth_json, secrets.problems);
         }
+        let policy = policy_of(&facts, profile, &order);
+        let refuses_setup = self.policies.refuses_setup(policy);
+        // Where a pod may go without IPv6, no VM is spent on trying its policy.
+        let is_optional = profile.options.allowed_differences.contains(&Code::Ipv6);
+        if refuses_setup || policy.is_declared && is_optional {
+            facts.ipv6_obstacle.get_or_insert(Ipv6Obstacle::Policy);
+        }
+        network.ipv6.take_if(|_| facts.ipv6_obstacle.is_some());
         let setup = guest::setup::build(guest::setup::Pod {
             sandbox: &order.owner.sandbox,
+            network: &network,
             spec: facts.manifest.as_ref().map(|it| &it.spec),
             auth_json: auth_json.as_ref(),
         });
-        let policy = policy_of(&facts, profile, &order);
-        let refuses_setup = self.policies.refuses_setup(policy);
         let mut plan = Plan {
             profile: profile.clone(),
             order,

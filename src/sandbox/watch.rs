@@ -21,6 +21,7 @@ const RETAG_DELAY: Duration = Duration::from_secs(2);
 pub(super) struct Watch<'a> {
     pub sandbox: &'a Sandbox,
     pub tunnel: Option<&'a Tunnel>,
+    pub tunnels: &'a tunnel::Tunnels,
     pub vms: &'a Vms,
     pub setup: setup::Outcome<'a>,
     pub relay: &'a Relay,
@@ -80,8 +81,19 @@ impl Watch<'_> {
             }
             Box::pin(self.vms.update(&self.sandbox.id, self.reporter)).await;
         };
-        tokio::join!(report_failure, check_tunnel, update);
+        tokio::join!(Box::pin(self.forward_ports()), report_failure, check_tunnel, update);
         std::future::pending().await
+    }
+
+    async fn forward_ports(&self) {
+        let Some(Tunnel { netns, interface }) = self.tunnel else { return };
+        match self.tunnels.forward_ports(netns, interface).await {
+            Ok(()) | Err(tunnel::Error::Gone(_)) => {}
+            Err(error) => {
+                let warning = format!("kubectl port-forward will not reach the pod: {error}");
+                self.reporter.report(Event::Warning, &warning);
+            }
+        }
     }
 
     async fn check_tunnel(&self) {

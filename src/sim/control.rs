@@ -34,6 +34,7 @@ pub fn router(fleet: Arc<Fleet>, pods: Arc<Mutex<Pods>>) -> Router {
         .route("/guests/{vm}", get(show_guest))
         .route("/guests/{vm}/reset", post(reset))
         .route("/guests/{vm}/connect", post(connect))
+        .route("/guests/{vm}/send", post(send))
         .with_state(fleet);
     pods.merge(guests)
 }
@@ -112,4 +113,16 @@ async fn connect(
     let Connect { to, send } = parse(&body)?;
     let guest = fleet.guest(&vm)?;
     Ok(guest.connect_from_pod(to, send.as_bytes()).await?)
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Datagram {
+    to: SocketAddr,
+    bytes: Vec<u8>,
+}
+
+async fn send(State(fleet): SharedFleet, Path(vm): Path<String>, body: Bytes) -> Answer {
+    let Datagram { to, bytes } = parse(&body)?;
+    Ok(fleet.guest(&vm)?.send_from_vm(to, &bytes)?)
 }

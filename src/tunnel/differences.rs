@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use rtnetlink::IpVersion;
+use rtnetlink::packet_route::AddressFamily;
 use rtnetlink::packet_route::address::{AddressAttribute, AddressMessage};
 use rtnetlink::packet_route::route::{
     RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteType,
@@ -33,13 +34,20 @@ pub struct Differences {
 /// The calling thread must be in the pod's namespace.
 pub async fn find(pod: &Netlink, primary: &Link) -> Differences {
     let mut found = Differences::default();
-    let outcomes = [
-        read_links(pod, primary, &mut found).await.map(|()| Vec::new()),
-        firewall::rules().map(Vec::from_iter).map_err(Error::during("read the pod's firewall")),
-        policy_rules(pod).await,
-        pod.select_routes(lost_route).await,
-        bypassed_filters(pod, primary).await,
+    let links = read_links(pod, primary, &mut found).await;
+    let has_ipv6 = !found.ipv6.is_empty();
+    let firewall = firewall::rules(has_ipv6).map_err(Error::during("read the pod's firewall"));
+    let mut outcomes = vec![
+        links.map(|()| Vec::new()),
+        firewall.map(Vec::from_iter),
+        policy_rules(pod, IpVersion::V4).await,
+        pod.select_routes(AddressFamily::Inet, lost_route).await,
+        bypassed_filters(pod, primary, has_ipv6).await,
     ];
+    if has_ipv6 {
+        outcomes.push(policy_rules(pod, IpVersion::V6).await);
+        outcomes.push(pod.select_routes(AddressFamily::Inet6, lost_route).await);
+    }
     for outcome in outcomes {
         match outcome {
             Ok(rules) => found.rules.extend(rules),
@@ -82,8 +90,8 @@ fn routable_address(message: AddressMessage) -> Option<(u32, IpAddr)> {
 }
 
 /// The VM routes by the main table alone.
-async fn policy_rules(pod: &Netlink) -> Result<Vec<String>, Error> {
-    collect("list routing rules", pod.0.rule().get(IpVersion::V4).execute(), unusual_rule).await
+async fn policy_rules(pod: &Netlink, version: IpVersion) -> Result<Vec<String>, Error> {
+    collect("list routing rules", pod.0.rule().get(version).execute(), unusual_rule).await
 }
 
 fn unusual_rule(rule: RuleMessage) -> Option<String> {
@@ -127,14 +135,22 @@ fn lost_route(route: RouteMessage) -> Option<String> {
         RouteAttribute::Destination(RouteAddress::Inet(net)) => {
             Some(format!("{net}/{}", header.destination_prefix_length))
         }
+        RouteAttribute::Destination(RouteAddress::Inet6(net)) => {
+            Some(format!("{net}/{}", header.destination_prefix_length))
+        }
         _ => None,
     });
     Some(format!("the route to {} ({kind})", destination.as_deref().unwrap_or("default")))
 }
 
-async fn bypassed_filters(pod: &Netlink, primary: &Link) -> Result<Vec<String>, Error> {
+async fn bypassed_filters(
+    pod: &Netlink,
+    primary: &Link,
+    has_ipv6: bool,
+) -> Result<Vec<String>, Error> {
     let tunnel = pod.link_named(LINK).await?;
-    let filters = redirect::later_filters(pod, primary, tunnel.as_ref()).await?.into_iter();
+    let filters =
+        redirect::later_filters(pod, primary, tunnel.as_ref(), has_ipv6).await?.into_iter();
     let describe =
         |(priority, kind)| format!("the tc ingress filter {kind} at priority {priority}");
     Ok(filters.map(describe).collect())

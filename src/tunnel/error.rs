@@ -30,6 +30,11 @@ pub enum Error {
          another VXLAN_PORT"
     )]
     PortTaken(u16),
+    #[error(
+        "cannot install the nftables rules that keep strangers' packets out of pods' tunnels: {0}; \
+         the daemon needs the NET_ADMIN capability, and the node's kernel nf_tables"
+    )]
+    Unguarded(io::Error),
     #[error("cannot {action}: {cause}{}", advice(cause))]
     Kernel { action: &'static str, cause: io::Error },
 }
@@ -101,7 +106,7 @@ fn advice(cause: &io::Error) -> &'static str {
     match cause.raw_os_error().map(Errno::from_raw) {
         Some(Errno::EPERM) => "; the daemon needs the NET_ADMIN and SYS_ADMIN capabilities",
         Some(Errno::EOPNOTSUPP | Errno::ENOENT) => {
-            "; the node's kernel needs vxlan, sch_ingress, cls_u32 and act_mirred"
+            "; the node's kernel needs vxlan, sch_ingress, cls_u32, act_mirred and nf_tables"
         }
         _ => "",
     }

@@ -1,14 +1,16 @@
 //! Reads a pod's network, and the node's end of its tunnel, from the kernel.
 
+use std::net::IpAddr;
 use std::path::Path;
 
 use ipnet::Ipv4Net;
+use rtnetlink::packet_route::AddressFamily;
 
-use super::Options;
 use super::error::{Error, Flaw};
 use super::netlink::{Link, Netlink};
 use super::routes::{self, KernelRoute};
-use crate::pod::PodNetwork;
+use super::{Options, ipv6};
+use crate::pod::{Neighbour, PodNetwork};
 
 /// The inner Ethernet header, and the VXLAN, UDP and IPv4 headers around it.
 const VXLAN_OVERHEAD: u32 = 14 + 8 + 8 + 20;
@@ -33,9 +35,18 @@ pub async fn pod_network(
     let Some(mac) = link.mac else {
         return Err(Flaw::NotEthernet(link.name).at(path));
     };
-    let (underlay_mtu, node_address) = underlay(options, node).await?;
+    let Underlay { mtu: underlay_mtu, address: node_address, .. } = underlay(options, node).await?;
+    let usual = match options.host_interface {
+        Some(_) => underlay(&Options { host_interface: None, ..options.clone() }, node).await.ok(),
+        None => None,
+    };
     // The VM cannot be given a route's MTU, so its link gets the least of them.
     let route_mtus = routes.iter().filter(|it| it.link == link.index).filter_map(|it| it.mtu);
+    let neighbours = pod.permanent_neighbours(&link, AddressFamily::Inet).await?.into_iter();
+    let neighbours = neighbours.filter_map(|(address, mac)| match address {
+        IpAddr::V4(address) => Some(Neighbour { address, mac }),
+        IpAddr::V6(_) => None,
+    });
     let network = PodNetwork {
         address,
         mac,
@@ -44,9 +55,13 @@ pub async fn pod_network(
             .fold(link.mtu.min(underlay_mtu.saturating_sub(VXLAN_OVERHEAD)), u32::min)
             .max(MIN_MTU),
         routes: routes::for_guest(&routes, link.index, &options.pod_subnets),
-        neighbours: pod.permanent_neighbours(&link).await?,
+        neighbours: neighbours.collect(),
+        ipv6: ipv6::read(pod, &link).await?,
         interface: link.name.clone(),
         node_address,
+        other_node_address: usual
+            .map(|it| it.address.addr())
+            .filter(|it| *it != node_address.addr()),
         tunnel_port: options.port,
     };
     let peer = match link.peer {
@@ -79,8 +94,16 @@ fn link_flaw(network: &PodNetwork, link: &Link, peer: Option<&Link>) -> Option<F
     }
 }
 
-/// The MTU towards the VMs, and the address that they send to.
-pub async fn underlay(options: &Options, node: &Netlink) -> Result<(u32, Ipv4Net), Error> {
+/// The node's side of all tunnels.
+pub struct Underlay {
+    pub link: String,
+    /// Towards the VMs.
+    pub mtu: u32,
+    /// The one that they send to.
+    pub address: Ipv4Net,
+}
+
+pub async fn underlay(options: &Options, node: &Netlink) -> Result<Underlay, Error> {
     let routes = node.routes().await?;
     let link = match &options.host_interface {
         Some(name) => {
@@ -98,7 +121,8 @@ pub async fn underlay(options: &Options, node: &Netlink) -> Result<(u32, Ipv4Net
         (Some(it.addr()) != route.preferred_source, !is_beside_the_gateway)
     });
     let mtu = link.mtu.min(route.mtu.unwrap_or(u32::MAX));
-    Ok((mtu, address.ok_or(Error::NoNodeAddress(link.name))?))
+    let address = address.ok_or_else(|| Error::NoNodeAddress(link.name.clone()))?;
+    Ok(Underlay { link: link.name, mtu, address })
 }
 
 async fn primary_link(netlink: &Netlink, routes: &[KernelRoute]) -> Result<Option<Link>, Error> {

@@ -2,17 +2,21 @@
 //!
 //! A tunnel is kernel state and nothing else: a VXLAN link inside the pod's namespace, whose UDP
 //! socket is in the node's, and two filters that swap frames between that link and the pod's
-//! interface. It outlives the daemon, and it goes when the namespace goes.
+//! interface. It outlives the daemon, and it goes when the namespace goes. The [`guard`] decides who
+//! may send into it.
 
 mod conntrack;
 mod differences;
 mod error;
 mod firewall;
+mod guard;
 mod inspect;
-mod netfilter;
+mod ipv6;
 mod netlink;
 pub mod netns;
+pub mod nft;
 mod options;
+mod port_forward;
 mod probe;
 mod redirect;
 mod reserved;
@@ -37,7 +41,9 @@ pub use reserved::Reserved;
 pub use trial::trial;
 
 use crate::pod::PodNetwork;
-use netlink::Netlink;
+use guard::Guard;
+use netlink::{Netlink, Vxlan};
+use nft::Nftables;
 use reserved::Reservations;
 use survey::Found;
 
@@ -56,32 +62,30 @@ pub struct Tunnels {
     /// abandoned `open`. Namespaces share a fixed set of locks.
     turns: Arc<[Arc<Mutex<()>>; 64]>,
     reservations: Reservations,
+    guard: Arc<Guard>,
 }
 
 impl Tunnels {
     /// `known` are namespaces that may hold a tunnel of an earlier daemon's.
-    pub async fn new(options: Options, known: Vec<PathBuf>) -> Self {
-        let mut ranges = conntrack::Ranges::from([(options.port, options.min_vni)]);
-        let existing = survey::survey(known).await.unwrap_or_else(|error| {
-            tracing::debug!("cannot look for running pods' tunnels: {error}");
-            Vec::new()
-        });
-        for Found { link, .. } in existing {
-            let lowest = ranges.entry(link.port).or_insert(link.vni);
-            *lowest = link.vni.min(*lowest);
-        }
-        let exempted = netns::on_thread(move || conntrack::exempt(&ranges)).await;
-        if let Err(error) = exempted.flatten() {
-            tracing::warn!(
-                "cannot exempt tunnel traffic from connection tracking: {error}. Pods will work, \
-                 but busy ones use up conntrack entries; the exemption needs nf_tables and nft_ct"
-            );
-        }
+    /// [`Self::keep_guard`] finds them.
+    pub fn new(options: Options, known: Vec<PathBuf>) -> Self {
         Self {
+            guard: Arc::new(Guard::new(options.clone(), known)),
             options: Arc::new(options),
             turns: Arc::new(std::array::from_fn(|_| Arc::default())),
             reservations: Reservations::default(),
         }
+    }
+
+    /// Installs the rules of every tunnel on the node, unless they are in place. `subnets` are
+    /// those of pod VMs.
+    pub async fn keep_guard(&self, subnets: Vec<Ipv4Net>) -> Result<(), Error> {
+        let (guard, same) = (self.guard.clone(), subnets.clone());
+        if netns::on_thread(move || guard.is_intact(&same)).await.unwrap_or(false) {
+            return Ok(());
+        }
+        let guard = self.guard.clone();
+        netlink::session(async move |node| guard.keep(node, subnets).await).await
     }
 
     /// Reads the network that the CNI gave a pod. It changes nothing.
@@ -115,8 +119,8 @@ impl Tunnels {
 
     /// Draws a VNI that no link on the node has, and holds it until [`Self::release`].
     pub async fn open(&self, netns: &Netns) -> Result<u32, Error> {
-        let (options, vnis) = (self.options.clone(), self.reservations.draws(self.options.min_vni));
-        self.change(netns, async move |ends| ends.open(&options, vnis).await).await
+        let vnis = self.reservations.draws(self.options.min_vni);
+        self.open_one_of(netns, vnis).await
     }
 
     /// Draws a VNI for a VM that has no pod yet.
@@ -129,16 +133,28 @@ impl Tunnels {
 
     /// [`Self::open`], of that VNI alone.
     pub async fn open_reserved(&self, netns: &Netns, reserved: &Reserved) -> Result<u32, Error> {
-        let (options, vnis) = (self.options.clone(), std::iter::once(reserved.vni));
-        self.change(netns, async move |ends| ends.open(&options, vnis).await).await
+        self.open_one_of(netns, std::iter::once(reserved.vni)).await
+    }
+
+    async fn open_one_of(
+        &self,
+        netns: &Netns,
+        vnis: impl Iterator<Item = u32> + Send + 'static,
+    ) -> Result<u32, Error> {
+        let (options, guard, own) = (self.options.clone(), self.guard.clone(), netns.clone());
+        self.change(netns, async move |ends| {
+            let vni = ends.create(&options, vnis).await?;
+            guard.admit(ends.node, &own, guard::Id { port: options.port, vni }, None).await?;
+            ends.open_port(options.port).await.map(|()| vni)
+        })
+        .await
     }
 
     /// The address and the port that VMs send to.
     pub async fn node_end(&self) -> Result<(Ipv4Net, u16), Error> {
         let options = self.options.clone();
         netlink::session(async move |node| {
-            let (_, address) = inspect::underlay(&options, node).await?;
-            Ok((address, options.port))
+            Ok((inspect::underlay(&options, node).await?.address, options.port))
         })
         .await
     }
@@ -150,16 +166,43 @@ impl Tunnels {
         interface: &str,
         remote: Ipv4Addr,
     ) -> Result<(), Error> {
-        let interface = interface.to_owned();
-        self.change(netns, async move |ends| ends.connect(&interface, remote).await).await
+        let (interface, guard, own) = (interface.to_owned(), self.guard.clone(), netns.clone());
+        self.change(netns, async move |ends| {
+            let Vxlan { port, vni, .. } = ends.link().await?.vxlan.unwrap_or_default();
+            guard.admit(ends.node, &own, guard::Id { port, vni }, Some(remote)).await?;
+            ends.connect(&interface, remote).await
+        })
+        .await
+    }
+
+    /// Lets `kubectl port-forward` through a tunnel that is connected, until [`Self::release`].
+    pub async fn forward_ports(&self, netns: &Netns, interface: &str) -> Result<(), Error> {
+        let (interface, path) = (interface.to_owned(), netns.path.clone());
+        self.change(netns, async move |vxlan::Ends { pod, .. }| {
+            match (pod.link_named(&interface).await?, pod.link_named(vxlan::LINK).await?) {
+                (Some(link), Some(tunnel)) => port_forward::add(pod, &link, &tunnel).await,
+                _ => Err(Error::Gone(path)),
+            }
+        })
+        .await
     }
 
     /// Undoes whatever [`Self::open`] and [`Self::connect`] did. Already gone counts as done.
     pub async fn release(&self, netns: &Netns, interface: &str) -> Result<(), Error> {
-        let interface = interface.to_owned();
-        let released = self.change(netns, async move |ends| ends.release(&interface).await);
+        let (interface, guard, own) = (interface.to_owned(), self.guard.clone(), netns.clone());
+        let released = self.change(netns, async move |ends| {
+            // Closed last, so that the kernel's wait for it and that for the link are one.
+            let nftables = Nftables::open();
+            // Rules that stay do no harm, and go with the namespace.
+            let _ = nftables.as_ref().map(port_forward::remove);
+            ends.release(&interface).await.inspect(|()| guard.forget(&own))
+        });
         match released.await {
-            Err(Error::Gone(_)) => Ok(()),
+            Err(Error::Gone(_)) => {
+                let (guard, netns) = (self.guard.clone(), netns.clone());
+                let forgotten = netns::on_thread(move || guard.forget(&netns)).await;
+                forgotten.map_err(Error::during("start a thread"))
+            }
             result => result,
         }
     }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr};
+use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::{Stream, TryStreamExt};
@@ -13,13 +14,13 @@ use rtnetlink::packet_route::link::{
     InfoData, InfoVxlan, LinkAttribute, LinkFlags, LinkInfo, LinkLayerType, LinkMessage,
 };
 use rtnetlink::packet_route::neighbour::{NeighbourAddress, NeighbourAttribute, NeighbourState};
-use rtnetlink::packet_route::route::RouteMessage;
-use rtnetlink::{Handle, LinkGetRequest};
+use rtnetlink::packet_route::route::{RouteAttribute, RouteMessage};
+use rtnetlink::{Handle, LinkGetRequest, RouteMessageBuilder};
 
 use super::error::Error;
 use super::netns;
 use super::routes::KernelRoute;
-use crate::pod::{Mac, Neighbour};
+use crate::pod::Mac;
 
 /// The library drops a reply that it cannot parse, and would then wait for it for ever.
 const SESSION_LIMIT: Duration = Duration::from_secs(60);
@@ -101,22 +102,39 @@ impl Netlink {
 
     /// The main table's IPv4 unicast routes.
     pub async fn routes(&self) -> Result<Vec<KernelRoute>, Error> {
-        self.select_routes(KernelRoute::parse).await
+        self.select_routes(AddressFamily::Inet, KernelRoute::parse).await
     }
 
-    /// What `parse` makes of the IPv4 routes of all tables.
+    /// What `parse` makes of the routes of all tables.
     pub async fn select_routes<T>(
         &self,
+        family: AddressFamily,
         parse: impl FnMut(RouteMessage) -> Option<T>,
     ) -> Result<Vec<T>, Error> {
         let mut query = RouteMessage::default();
-        query.header.address_family = AddressFamily::Inet;
+        query.header.address_family = family;
         collect("list routes", self.0.route().get(query).execute(), parse).await
     }
 
-    pub async fn permanent_neighbours(&self, link: &Link) -> Result<Vec<Neighbour>, Error> {
-        let request = self.0.neighbours().get();
-        let replies = request.set_address_family(AddressFamily::Inet).execute();
+    /// The link by which a packet to `address` would leave, if any would.
+    pub async fn link_towards(&self, address: Ipv4Addr) -> Result<Option<Link>, Error> {
+        let query = RouteMessageBuilder::<Ipv4Addr>::new().destination_prefix(address, 32);
+        let Ok(Some(route)) = pin!(self.0.route().get(query.build()).execute()).try_next().await
+        else {
+            return Ok(None);
+        };
+        match route.attributes.iter().find(|it| matches!(it, RouteAttribute::Oif(_))) {
+            Some(RouteAttribute::Oif(index)) => self.link_at(*index).await,
+            _ => Ok(None),
+        }
+    }
+
+    pub async fn permanent_neighbours(
+        &self,
+        link: &Link,
+        family: AddressFamily,
+    ) -> Result<Vec<(IpAddr, Mac)>, Error> {
+        let replies = self.0.neighbours().get().set_address_family(family).execute();
         collect("list neighbours", replies, |message| {
             let header = message.header;
             if header.ifindex != link.index || header.state != NeighbourState::Permanent {
@@ -126,13 +144,16 @@ impl Netlink {
             for attribute in message.attributes {
                 match attribute {
                     NeighbourAttribute::Destination(NeighbourAddress::Inet(ip)) => {
-                        address = Some(ip)
+                        address = Some(ip.into())
+                    }
+                    NeighbourAttribute::Destination(NeighbourAddress::Inet6(ip)) => {
+                        address = Some(ip.into())
                     }
                     NeighbourAttribute::LinkLayerAddress(bytes) => mac = bytes.try_into().ok(),
                     _ => {}
                 }
             }
-            Some(Neighbour { address: address?, mac: Mac(mac?) })
+            Some((address?, Mac(mac?)))
         })
         .await
     }

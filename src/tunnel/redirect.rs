@@ -1,15 +1,19 @@
 //! The filter that sends every frame from one link out of another, beside other programs' filters.
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 
 use futures_util::StreamExt;
 use nix::errno::Errno;
-use nix::libc::{ETH_P_ALL, ETH_P_IP};
-use rtnetlink::packet_core::{NLM_F_ACK, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
+use nix::libc::{ETH_P_ALL, ETH_P_IP, ETH_P_IPV6};
+use rtnetlink::packet_core::{
+    NLM_F_ACK, NLM_F_CREATE, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload,
+};
 use rtnetlink::packet_route::RouteNetlinkMessage;
 use rtnetlink::packet_route::tc::{
     TcAction, TcActionAttribute, TcActionMirrorOption, TcActionOption, TcAttribute,
-    TcFilterU32Option, TcHandle, TcMessage, TcMirrorActionType, TcOption,
+    TcFilterU32Option, TcHandle, TcMessage, TcMirrorActionType, TcOption, TcU32Key, TcU32Selector,
+    TcU32SelectorFlags,
 };
 
 use super::error::Error;
@@ -23,7 +27,7 @@ const DELETED_LINK: u32 = 0;
 /// The filters of one priority.
 struct Filter {
     kind: String,
-    sees_ipv4: bool,
+    protocol: i32,
     redirects_to: Option<u32>,
 }
 
@@ -33,8 +37,8 @@ async fn filters(pod: &Netlink, link: &Link) -> Result<BTreeMap<u16, Filter>, Er
     let mut filters = BTreeMap::new();
     for message in collect("list the pod's filters", replies, Some).await? {
         let TcHandle { major: priority, minor: protocol } = message.header.info.into();
-        let sees_ipv4 = [ETH_P_ALL, ETH_P_IP].contains(&u16::from_be(protocol).into());
-        let unread = Filter { kind: String::new(), sees_ipv4, redirects_to: None };
+        let protocol = u16::from_be(protocol).into();
+        let unread = Filter { kind: String::new(), protocol, redirects_to: None };
         let filter = filters.entry(priority).or_insert(unread);
         for attribute in message.attributes {
             match attribute {
@@ -49,19 +53,21 @@ async fn filters(pod: &Netlink, link: &Link) -> Result<BTreeMap<u16, Filter>, Er
     Ok(filters)
 }
 
-/// The priority and kind of each filter for IPv4 that comes after the redirect to `to`, and so sees
+/// The priority and kind of each filter for IP that comes after the redirect to `to`, and so sees
 /// no frame. Where there is no redirect yet, those that it would come before.
 pub async fn later_filters(
     pod: &Netlink,
     from: &Link,
     to: Option<&Link>,
+    has_ipv6: bool,
 ) -> Result<Vec<(u16, String)>, Error> {
     let mut filters = filters(pod, from).await?;
     filters.retain(|_, filter| filter.redirects_to != Some(DELETED_LINK));
     let is_ours = |filter: &Filter| to.is_some_and(|to| filter.redirects_to == Some(to.index));
     let ours = filters.iter().find_map(|(priority, filter)| is_ours(filter).then_some(*priority));
     let ours = ours.unwrap_or_else(|| first_free(&filters));
-    let later = filters.into_iter().filter(|(priority, it)| *priority > ours && it.sees_ipv4);
+    let sees_ip = |it| matches!((it, has_ipv6), (ETH_P_ALL | ETH_P_IP, _) | (ETH_P_IPV6, true));
+    let later = filters.into_iter().filter(|(at, it)| *at > ours && sees_ip(it.protocol));
     Ok(later.map(|(priority, filter)| (priority, filter.kind)).collect())
 }
 
@@ -82,6 +88,33 @@ pub async fn add(pod: &Netlink, from: &Link, to: &Link) -> Result<(), Error> {
         .protocol((ETH_P_ALL as u16).to_be())
         .redirect(to.index);
     (async { filter?.execute().await }.await).map_err(refused("add a redirect in the pod"))
+}
+
+/// Leaves IPv4 packets for `address` to the namespace's own stack. It goes with the redirect.
+pub async fn exempt(pod: &Netlink, from: &Link, to: &Link, address: Ipv4Addr) -> Result<(), Error> {
+    const ACTION: &str = "add a filter in the pod";
+    let mut filters = filters(pod, from).await?.into_iter();
+    let redirect = filters.find(|(_, filter)| filter.redirects_to == Some(to.index));
+    let (priority, _) = redirect.ok_or_else(|| Error::during(ACTION)(Errno::ENOLINK))?;
+
+    // Offsets count from the IP header.
+    let key = |offset, mask, value| {
+        let mut key = TcU32Key::default();
+        (key.off, key.mask, key.val) = (offset, mask, value);
+        key
+    };
+    let mut selector = TcU32Selector::default();
+    selector.keys = vec![key(-4, 0xffff, ETH_P_IP as u32), key(16, u32::MAX, address.to_bits())];
+    (selector.nkeys, selector.flags) = (2, TcU32SelectorFlags::Terminal);
+
+    // No priority may be free before the redirect's, but within one the lowest handle comes first.
+    let mut filter = filter_at(from, priority, (ETH_P_ALL as u16).to_be());
+    filter.header.handle = 1.into();
+    let options = vec![TcOption::U32(TcFilterU32Option::Selector(selector))];
+    filter.attributes = vec![TcAttribute::Kind("u32".into()), TcAttribute::Options(options)];
+    let added = send(pod, RouteNetlinkMessage::NewTrafficFilter(filter), NLM_F_CREATE).await;
+    // Both mean that the handle is taken, by an earlier call.
+    tolerate(added, &[Errno::EEXIST, Errno::ENOSPC]).map_err(refused(ACTION))
 }
 
 /// Removes the redirect to `to`, which may be gone, and the ingress qdisc if nothing else is in it.
@@ -109,11 +142,23 @@ pub async fn remove(pod: &Netlink, from: &Link, to: Option<&Link>) -> Result<(),
 
 /// The library's own request cannot name a priority, and so would remove every filter.
 async fn remove_filter(pod: &Netlink, link: &Link, priority: u16) -> Result<(), rtnetlink::Error> {
+    send(pod, RouteNetlinkMessage::DelTrafficFilter(filter_at(link, priority, 0)), 0).await
+}
+
+fn filter_at(link: &Link, priority: u16, protocol: u16) -> TcMessage {
     let mut filter = TcMessage::with_index(link.index.cast_signed());
     filter.header.parent = INGRESS;
-    filter.header.info = TcHandle { major: priority, minor: 0 }.into();
-    let mut request = NetlinkMessage::from(RouteNetlinkMessage::DelTrafficFilter(filter));
-    request.header.flags = NLM_F_REQUEST | NLM_F_ACK;
+    filter.header.info = TcHandle { major: priority, minor: protocol }.into();
+    filter
+}
+
+async fn send(
+    pod: &Netlink,
+    message: RouteNetlinkMessage,
+    flags: u16,
+) -> Result<(), rtnetlink::Error> {
+    let mut request = NetlinkMessage::from(message);
+    request.header.flags = NLM_F_REQUEST | NLM_F_ACK | flags;
     match pod.0.clone().request(request)?.next().await.map(|reply| reply.payload) {
         Some(NetlinkPayload::Error(error)) if error.code.is_some() => {
             Err(rtnetlink::Error::NetlinkError(error))

@@ -19,7 +19,18 @@ pub struct Found {
 /// The tunnels in the runtime's namespaces, and in those at `paths`.
 pub async fn survey(paths: impl IntoIterator<Item = PathBuf>) -> Result<Vec<Found>, Error> {
     let entries = fs::read_dir(NETNS_DIR).map_err(Error::during("list /run/netns"))?;
-    let paths: BTreeSet<_> = entries.flatten().map(|entry| entry.path()).chain(paths).collect();
+    look_in(entries.flatten().map(|entry| entry.path()).chain(paths).collect()).await
+}
+
+/// [`survey`], on a node whose runtime may not have made a namespace yet.
+pub async fn at_start(paths: Vec<PathBuf>) -> Result<Vec<Found>, Error> {
+    match fs::exists(NETNS_DIR) {
+        Ok(false) => look_in(paths.into_iter().collect()).await,
+        _ => survey(paths).await,
+    }
+}
+
+async fn look_in(paths: BTreeSet<PathBuf>) -> Result<Vec<Found>, Error> {
     let mut found = Vec::new();
     for path in paths {
         let look = netlink::session(async move |_| {

@@ -5,7 +5,9 @@ use std::fs::File;
 use nix::sched::{CloneFlags, unshare};
 
 use super::error::Error;
+use super::guard::{Guard, Id};
 use super::netlink::{self, Netlink};
+use super::netns::Netns;
 use super::vxlan::Ends;
 use super::{Options, inspect};
 
@@ -24,7 +26,13 @@ pub async fn trial(options: &Options) -> Result<(), Error> {
         let file = File::open("/proc/thread-self/ns/net");
         let file = &file.map_err(Error::during("open a network namespace"))?;
         let ends = Ends { node, pod: &Netlink::open()?, file };
-        let opened = ends.open(&options, VNIS).await;
+        let opened = async {
+            let vni = ends.create(&options, VNIS).await?;
+            ends.open_port(options.port).await?;
+            let netns = Netns { path: Default::default(), inode: 0, cookie: None };
+            Guard::try_out(netns, Id { port: options.port, vni })
+        };
+        let opened = opened.await;
         // The namespace's own end would free the port only later.
         opened.and(ends.release("lo").await)
     })

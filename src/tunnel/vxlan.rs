@@ -8,7 +8,7 @@ use nix::errno::Errno;
 use rtnetlink::{LinkMessageBuilder, LinkUnspec, LinkVxlan};
 
 use super::error::Error;
-use super::netlink::{Netlink, errno, refused, tolerate};
+use super::netlink::{Link, Netlink, errno, refused, tolerate};
 use super::{Options, redirect};
 
 /// The link's name in the pod. Older kernels also want it free on the node, so it is not `vxlan1`.
@@ -25,7 +25,7 @@ pub struct Ends<'a> {
 impl Ends<'_> {
     /// The kernel refuses a VNI that any link on this port has, whichever process made that link
     /// and wherever it is now, so creating the link is the allocation.
-    pub async fn open(
+    pub async fn create(
         &self,
         options: &Options,
         vnis: impl Iterator<Item = u32>,
@@ -41,18 +41,22 @@ impl Ends<'_> {
             match self.node.0.link().add(link.build()).execute().await {
                 Err(error) if errno(&error) == Some(Errno::EEXIST) => {}
                 Err(error) => return Err(refused("create a VXLAN link")(error)),
-                Ok(()) => return self.open_port(options.port).await.map(|()| vni),
+                Ok(()) => return Ok(vni),
             }
         }
         Err(Error::NoFreeVni(options.min_vni))
     }
 
     /// The link takes its UDP port when it comes up, so a clash shows before a VM is bought.
-    async fn open_port(&self, port: u16) -> Result<(), Error> {
+    pub async fn open_port(&self, port: u16) -> Result<(), Error> {
         match self.pod.0.link().set(LinkUnspec::new_with_name(LINK).up().build()).execute().await {
             Err(error) if errno(&error) == Some(Errno::EADDRINUSE) => Err(Error::PortTaken(port)),
             opened => opened.map_err(refused("bring up the VXLAN link")),
         }
+    }
+
+    pub async fn link(&self) -> Result<Link, Error> {
+        self.pod.link_named(LINK).await?.ok_or_else(|| missing("find the pod's VXLAN link"))
     }
 
     pub async fn connect(&self, interface: &str, remote: Ipv4Addr) -> Result<(), Error> {
@@ -74,11 +78,9 @@ impl Ends<'_> {
     }
 
     async fn try_connect(&self, interface: &str, remote: Ipv4Addr) -> Result<(), Error> {
-        let missing = |action| Error::during(action)(Errno::ENODEV);
         let interface = self.pod.link_named(interface).await?;
         let interface = interface.ok_or_else(|| missing("find the pod's interface"))?;
-        let tunnel = self.pod.link_named(LINK).await?;
-        let tunnel = tunnel.ok_or_else(|| missing("find the pod's VXLAN link"))?;
+        let tunnel = self.link().await?;
 
         let aimed = LinkMessageBuilder::<LinkVxlan>::new(LINK).remote(remote);
         (self.pod.0.link().change(aimed.build()).execute().await)
@@ -99,4 +101,8 @@ impl Ends<'_> {
         let removed = self.pod.0.link().del(link.index).execute().await;
         tolerate(removed, &[Errno::ENODEV]).map_err(refused("remove the VXLAN link"))
     }
+}
+
+fn missing(action: &'static str) -> Error {
+    Error::during(action)(Errno::ENODEV)
 }

@@ -99,15 +99,13 @@ fn what_the_pod_would_run_past_is_refused_and_named() {
 }
 
 #[test]
-fn an_ipv6_address_and_a_rule_that_comes_later_draw_warnings() {
+fn a_rule_that_comes_later_draws_a_warning() {
     rig::run(async |sim| {
         let cluster = Kubernetes::start().await;
         let serve = sim.serve().env("KUBECONFIG", &cluster.kubeconfig);
         let (_daemon, pod) =
             (serve.env("SWEEP_INTERVAL", "200ms").start().await, sim.pod("web").await);
-        add_ipv6(&pod, "fd00::2").await;
         let _agent = pod.run().await;
-        cluster.event(WARNING, "Ipv6: ").await;
         add_blackhole(&pod.netlink()).await;
         cluster.event(WARNING, "10.9.0.0/16 (blackhole)").await;
         pod.assert_reachable().await;

@@ -14,7 +14,7 @@ from subprocess import PIPE
 import node
 from case import container
 from common import images, stage
-from common.support import Json, fetch, run
+from common.support import Json, fetch, run, simulator
 
 import cluster
 
@@ -23,6 +23,7 @@ from .model import Cases, Differs, Pair, Same, sh
 from .pod import NAME, Pod
 
 DISCARD_PORT = 9
+LOCALHOST_PORT = 6060
 
 
 @cache
@@ -43,7 +44,9 @@ def host_port(pod: Pod) -> int:
 
 def server_in_a_mesh(pod: Pod) -> Json:
     pod.create("services", NAME, spec={"selector": {"app": NAME}, "ports": [{"port": 80}]})
-    pod.on_network("ip address add fd00::2/64 dev eth0 nodad")
+    ipv6_only = {"selector": {"app": NAME}, "ports": [{"port": 80}], "ipFamilies": ["IPv6"]}
+    pod.create("services", "ipv6", spec=ipv6_only)
+    node.make_dual_stack(pod.namespace, NAME)
     redirect = "-p tcp --dport 82 -j REDIRECT --to-ports 15001"
     rules = container(
         f"iptables -t nat -A PREROUTING {redirect} && iptables -t nat -A OUTPUT {redirect}",
@@ -54,6 +57,7 @@ def server_in_a_mesh(pod: Pod) -> Json:
     url = "http://0.0.0.0:2379"
     proxy = container(
         "echo proxy >/tmp/index.html; httpd -p 15001 -h /tmp; "
+        f"httpd -p 127.0.0.1:{LOCALHOST_PORT} -h /tmp; "
         f"exec etcd --data-dir /tmp/etcd --listen-client-urls {url} --advertise-client-urls {url}",
         "proxy",
         image=tools_image(),
@@ -73,8 +77,12 @@ def through_its_service(pod: Pod) -> str:
     return fetch(f"http://{cluster.api.get(f'{pod.scope}/services/{NAME}')['spec']['clusterIP']}/")
 
 
-def port_forward(pod: Pod) -> str:
-    command = ["kubectl", "port-forward", f"--namespace={pod.namespace}", NAME, ":80"]
+def on_its_ipv6_address(pod: Pod) -> str:
+    return fetch(f"http://[{pod.status()['podIPs'][1]['ip']}]/")
+
+
+def port_forward(pod: Pod, port: int = 80) -> str:
+    command = ["kubectl", "port-forward", f"--namespace={pod.namespace}", NAME, f":{port}"]
     with subprocess.Popen(command, stdout=PIPE, stderr=PIPE, text=True) as forward:
         assert forward.stdout
         (address,) = re.findall(r"127\S+", forward.stdout.readline())
@@ -99,8 +107,9 @@ def tunnel_packet(vni: int, mac: str, source: str, destination: str, port: int) 
 def send_from_a_neighbour(pods: Sequence[Pod]) -> None:
     """The ordinary pod sends a tunnel's packets to each pod's machine, and to the node."""
     peer, neighbour = pods
-    user_data = base64.b64decode(peer.vm()["user_data"]).decode()
-    tunnel = {key: int(it) for key, it in re.findall(r"vxlan-(id|port)\W+(\d+)", user_data)}
+    console = simulator(f"/guests/{peer.vm()['name']}")["console"]
+    (forwarders_line,) = re.findall("Creating VXLAN interface .*", console)
+    tunnel = {key: int(it) for key, it in re.findall(r", (id|port) (\d+)", forwarders_line)}
 
     def send(packet: bytes, machine: str, port: int = tunnel["port"]) -> None:
         target = f"/dev/udp/{machine}/{port}"
@@ -148,15 +157,21 @@ NETWORK: Cases = [
     Same("mesh-inbound", lambda pod: fetch(f"http://{pod.address()}:82/"), "proxy\n"),
     Same("mesh-outbound", sh(f"timeout 5 wget -qO- {node.ADDRESS}:82"), "proxy"),
     Same("api-proxy", lambda pod: pod.kubectl("get", f"--raw={pod.path}:80/proxy/"), "web\n"),
-    Differs("port-forward", port_forward, runc="web\n", peer="refused"),
+    Same("port-forward", port_forward, "web\n"),
+    Same("port-forward-to-a-closed-port", lambda pod: port_forward(pod, DISCARD_PORT), "refused"),
     Differs(
-        "ipv6", sh("ip -6 address | grep -c fd00::2 || true"), runc="1", peer="0", warning="Ipv6"
+        "port-forward-localhost",
+        lambda pod: port_forward(pod, LOCALHOST_PORT),
+        runc="proxy\n",
+        peer="refused",
     ),
-    Differs(
+    Same("ipv6-address", on_its_ipv6_address, "web\n"),
+    Same("ipv6-routes", sh("ip -6 route | grep -v -e ^fe80 -e ff00 | cut -d' ' -f1-5 | sort")),
+    Same("ipv6-service", sh("timeout 5 wget -qO- ipv6"), "web"),
+    Same(
         "tunnel-senders",
         lambda pod: [way for way in ("into the pod", "as the pod") if pod.notes[way]],
-        runc=[],
-        peer=["into the pod", "as the pod"],
+        [],
         after=send_from_a_neighbour,
     ),
 ]

@@ -72,7 +72,9 @@ class Pod:
     def sh(self, script: str, container: str = "app") -> str:
         """The script's output, less what must differ between any two pods."""
         output = self.kubectl("exec", NAME, "-c", container, "--", "sh", "-c", script)
-        return output.replace(self.namespace, "NAMESPACE").replace(self.address(), "IP").strip()
+        for address in self.status()["podIPs"]:
+            output = output.replace(address["ip"], "IP")
+        return output.replace(self.namespace, "NAMESPACE").strip()
 
     def logs(self, container: str = "app", *options: str) -> str:
         return self.kubectl("logs", NAME, "-c", container, *options).strip()

@@ -1,7 +1,7 @@
 //! Rules about a pod's network. The tunnel takes frames from its interface before the namespace's
-//! own stack sees them, and the VM gets that interface's IPv4 address and routes.
+//! own stack sees them, and the VM gets that interface's addresses and routes.
 
-use crate::admission::facts::Facts;
+use crate::admission::facts::{Facts, Ipv6Obstacle};
 use crate::admission::finding::{Objection, named, objection};
 use crate::tunnel::{Differences, Flaw};
 
@@ -57,10 +57,16 @@ pub fn rules(pod: &Facts) -> Option<Objection> {
 
 pub fn ipv6(pod: &Facts) -> Option<Objection> {
     let addresses = named(&differences(pod)?.ipv6)?;
-    objection(
-        format!("the pod runs on IPv4 alone: its IPv6 address {addresses} does not reach its VM"),
-        "give its Services `ipFamilies: [IPv4]`",
-    )
+    let (why, fix) = match pod.ipv6_obstacle? {
+        Ipv6Obstacle::Mtu(mtu) => {
+            (format!("its VM's MTU is {mtu}"), "raise the pod's and the node's MTU")
+        }
+        Ipv6Obstacle::Policy => (
+            "its agent policy may refuse the hook that sets that up".to_owned(),
+            "let the policy allow hooks, or give the pod's Services `ipFamilies: [IPv4]`",
+        ),
+    };
+    objection(format!("the pod's IPv6 address {addresses} does not reach its VM, since {why}"), fix)
 }
 
 fn differences(pod: &Facts) -> Option<&Differences> {

@@ -1,5 +1,5 @@
 use super::*;
-use crate::admission::recheck_network;
+use crate::admission::{Ipv6Obstacle, recheck_network};
 use crate::tunnel::{Differences, Flaw};
 
 fn with(differences: Differences) -> Facts {
@@ -45,10 +45,19 @@ fn a_second_network_is_told_by_the_namespace_or_else_by_the_manifest() {
 }
 
 #[test]
-fn a_useless_namespace_is_refused_and_ipv6_draws_a_warning() {
+fn a_useless_namespace_is_refused() {
     let flaw = ("/run/netns/a".into(), Flaw::NoDefaultRoute);
     let flawed = Facts { network: Some(Err(flaw)), ..Facts::default() };
     assert_refused(&findings(&flawed), Code::PodNetwork, "no IPv4 default route");
-    let dual = Differences { ipv6: vec!["fd00::1".into()], ..Differences::default() };
-    assert_warned(&findings(&with(dual)), Code::Ipv6, "fd00::1");
+}
+
+#[test]
+fn an_ipv6_address_is_refused_only_if_it_cannot_reach_the_vm() {
+    let mut dual = with(Differences { ipv6: vec!["fd00::1".into()], ..Differences::default() });
+    assert_clean(&findings(&dual));
+    dual.ipv6_obstacle = Some(Ipv6Obstacle::Mtu(1250));
+    assert_refused(&findings(&dual), Code::Ipv6, "MTU is 1250");
+    dual.ipv6_obstacle = Some(Ipv6Obstacle::Policy);
+    let lenient = profile("default", &[("ALLOW_DIFFERENCES", "Ipv6")]);
+    assert_warned(&findings_under(&dual, &[&lenient]), Code::Ipv6, "fd00::1");
 }

@@ -30,6 +30,9 @@ impl Preflight<'_> {
         let listed = network.iter().flat_map(|n| &n.properties.subnets);
         let mut listed = listed.filter(|subnet| subnet.id.eq_ignore_ascii_case(id));
         let subnet = subnet.as_ref().or_else(|why| listed.next().ok_or(why));
+        if let Ok(subnet) = subnet {
+            self.azure.subnets.lock().insert(id.to_lowercase(), subnet.properties.ranges.ipv4());
+        }
 
         let region = match &network {
             Ok(network) => self.region(network),
@@ -50,13 +53,24 @@ impl Preflight<'_> {
                 [why.or_missing(missing), skipped.clone(), skipped]
             }
         };
-        vec![
+        let mut checks = vec![
             usable.named("subnet"),
             region.named("subnet region"),
             room.named("free addresses"),
             // Scripts know the check by this name.
             outbound.named("outbound access"),
-        ]
+        ];
+        if let (Ok(subnet), None) = (subnet, &self.options.security_group)
+            && subnet.properties.network_security_group.is_none()
+        {
+            let detail = format!(
+                "{} has none, so any machine in the network can send to pod VMs' tunnels",
+                subnet.name
+            );
+            let fix = format!("run {setup} again if it made the subnet, or else set AZURE_NSG_ID");
+            checks.push(Finding::warning(detail, fix).named("security group"));
+        }
+        checks
     }
 
     fn other_subscription(&self) -> Option<Finding> {

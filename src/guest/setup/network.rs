@@ -30,6 +30,8 @@ pub fn placeholder_network(node_address: Ipv4Net, tunnel_port: u16) -> PodNetwor
             Route { destination: Ipv4Net::default(), gateway: Some(GATEWAY) },
         ],
         neighbours: Vec::new(),
+        ipv6: None,
+        other_node_address: None,
         node_address,
         tunnel_port,
     }

@@ -14,7 +14,7 @@ use tokio::net::unix::pipe;
 
 use super::Guest;
 use crate::sim::isolate::{self, MARKER, Network, THIS_PROGRAM};
-use crate::sim::net::netns::Netns;
+use crate::sim::net::netns::{Netns, sysctl};
 
 /// The real `process-user-data` looks here first, and only then for a metadata service.
 const USER_DATA: &str = "/media/cidata/user-data";
@@ -52,7 +52,10 @@ pub fn boot(command: &str) -> Result<ExitCode> {
         isolate::mount_empty("/media")?;
         fs::create_dir("/media/cidata")?;
         io::copy(&mut io::stdin(), &mut fs::File::create(USER_DATA)?)?;
-        Netns::new()?.mount_at(Path::new("/run/netns/podns"))?;
+        let pod = Netns::new()?;
+        // As in the image. The kernel may lack it.
+        let _ = pod.enter(|| sysctl("ipv6/conf/default/disable_ipv6", "0"));
+        pod.mount_at(Path::new("/run/netns/podns"))?;
         let error = std::process::Command::new("/bin/sh")
             .args(["-c", command])
             .env_remove(MARKER)

@@ -52,9 +52,11 @@ impl Run {
         for directory in ["bin", "netns", "peerpod"] {
             fs::create_dir(run.path().join(directory))?;
         }
-        // The simulator must work where iproute2 is not installed, so it stands in for `ip` itself.
+        // The simulator must work where these are not installed, so it stands in for them itself.
         let simulator = PathBuf::from(format!("/proc/{}", std::process::id()));
-        symlink(simulator.join("exe"), run.path().join("bin/ip"))?;
+        for program in ["bin/ip", "bin/iptables"] {
+            symlink(simulator.join("exe"), run.path().join(program))?;
+        }
         symlink(simulator.join(format!("fd/{}", pod.as_raw_fd())), run.path().join("netns/podns"))?;
         Ok(Self(run))
     }

@@ -2,15 +2,18 @@
 
 use std::fs::File;
 use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
+use ipnet::Ipv6Net;
 use nix::sched::{CloneFlags, setns};
-use rtnetlink::LinkUnspec;
 use rtnetlink::packet_route::route::RouteProtocol;
+use rtnetlink::{LinkUnspec, RouteMessageBuilder};
 
 use super::pod_network::parse_mac;
 use crate::sim::net::netlink::{Netlink, index, route};
+use crate::sim::net::netns::sysctl;
 
 /// A variable that names the commands which are to fail, by their first word.
 pub const FAILS: &str = "SIM_IP_FAILS";
@@ -56,8 +59,28 @@ fn execute(netlink: &Netlink, words: &[&str]) -> Result<()> {
             netlink.delete_route(any_protocol.build())
         }
         ["neighbour", "add", address, "lladdr", mac, "dev", name] => {
-            netlink.add_neighbour(index(name)?, address.parse()?, parse_mac(mac)?)
+            netlink.add_neighbour(index(name)?, address.parse::<Ipv4Addr>()?, parse_mac(mac)?)
+        }
+        ["address", "add", address, "nodad", "noprefixroute", "dev", name] => {
+            // Unlike a real guest's, its links start without IPv6.
+            sysctl(&format!("ipv6/conf/{name}/disable_ipv6"), "0")?;
+            netlink.add_ipv6_address(index(name)?, address.parse()?)
+        }
+        ["route", "replace", to, "dev", name] => {
+            netlink.add_route(ipv6_route(to.parse()?, index(name)?).build())
+        }
+        ["route", "replace", to, "via", gateway, "dev", name] => {
+            let route = ipv6_route(to.parse()?, index(name)?);
+            netlink.add_route(route.gateway(gateway.parse()?).build())
+        }
+        ["neighbour", "replace", address, "lladdr", mac, "dev", name] => {
+            netlink.add_neighbour(index(name)?, address.parse::<Ipv6Addr>()?, parse_mac(mac)?)
         }
         _ => bail!("it is not simulated"),
     }
+}
+
+fn ipv6_route(to: Ipv6Net, link: u32) -> RouteMessageBuilder<Ipv6Addr> {
+    let route = RouteMessageBuilder::<Ipv6Addr>::new();
+    route.destination_prefix(to.addr(), to.prefix_len()).output_interface(link)
 }

@@ -8,6 +8,7 @@ mod container;
 mod forwarder;
 mod hooks;
 pub mod ip;
+pub mod iptables;
 mod pod_network;
 mod tls;
 mod user_data;
@@ -192,6 +193,12 @@ impl Guest {
     /// Ends every connection to the forwarder with a TCP reset.
     pub fn reset_connections(&self) {
         self.reset.notify_waiters();
+    }
+
+    /// Sends a UDP datagram from the VM's own address.
+    pub fn send_from_vm(&self, to: SocketAddr, bytes: &[u8]) -> Result<()> {
+        let (vm, _) = self.system.get().context("the guest has not booted")?;
+        vm.enter(|| Ok(std::net::UdpSocket::bind("0.0.0.0:0")?.send_to(bytes, to).map(drop)?))
     }
 
     /// Sends `request` from the pod's address, and reads the reply to its end.

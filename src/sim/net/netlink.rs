@@ -2,14 +2,15 @@
 //!
 //! The kernel answers route netlink within the sending call, so there is nothing to await.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::os::fd::AsRawFd;
 
 use anyhow::{Context, Result};
-use ipnet::Ipv4Net;
+use ipnet::{Ipv4Net, Ipv6Net};
 use rtnetlink::packet_core::{
     NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload,
 };
+use rtnetlink::packet_route::address::{AddressAttribute, AddressFlags};
 use rtnetlink::packet_route::link::{
     InfoData, InfoVeth, InfoVxlan, LinkAttribute, LinkInfo, LinkMessage,
 };
@@ -69,6 +70,15 @@ impl Netlink {
             .with_context(|| format!("cannot add the address {address}"))
     }
 
+    /// It is usable at once, and brings no route.
+    pub fn add_ipv6_address(&self, link: u32, address: Ipv6Net) -> Result<()> {
+        let message = AddressMessageBuilder::<Ipv6Addr>::new().index(link);
+        let mut message = message.address(address.addr(), address.prefix_len()).build();
+        let flags = AddressFlags::Nodad | AddressFlags::Noprefixroute;
+        message.attributes.push(AddressAttribute::Flags(flags));
+        self.change(Message::NewAddress(message), NEW)
+    }
+
     pub fn delete_address(&self, link: u32, address: Ipv4Net) -> Result<()> {
         let message = AddressMessageBuilder::<Ipv4Addr>::new()
             .index(link)
@@ -91,13 +101,18 @@ impl Netlink {
     }
 
     /// Adds a permanent neighbour.
-    pub fn add_neighbour(&self, link: u32, address: Ipv4Addr, mac: Mac) -> Result<()> {
+    pub fn add_neighbour(&self, link: u32, address: impl Into<IpAddr>, mac: Mac) -> Result<()> {
+        let address = address.into();
+        let (family, destination) = match address {
+            IpAddr::V4(address) => (AddressFamily::Inet, NeighbourAddress::Inet(address)),
+            IpAddr::V6(address) => (AddressFamily::Inet6, NeighbourAddress::Inet6(address)),
+        };
         let mut message = NeighbourMessage::default();
-        message.header.family = AddressFamily::Inet;
+        message.header.family = family;
         message.header.ifindex = link;
         message.header.state = NeighbourState::Permanent;
         message.attributes = vec![
-            NeighbourAttribute::Destination(NeighbourAddress::Inet(address)),
+            NeighbourAttribute::Destination(destination),
             NeighbourAttribute::LinkLayerAddress(mac.to_vec()),
         ];
         self.change(Message::NewNeighbour(message), NEW)

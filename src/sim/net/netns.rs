@@ -30,6 +30,8 @@ impl Netns {
         // New namespaces inherit the host's reverse-path filter, which would drop routed packets.
         sysctl("ipv4/conf/all/rp_filter", "0")?;
         sysctl("ipv4/conf/default/rp_filter", "0")?;
+        // Tests tell by a refusal that a datagram has arrived.
+        sysctl("ipv4/icmp_ratelimit", "0")?;
         // IPv6's multicast would be flooded to every pod on the bridge. The kernel may lack it.
         let _ = sysctl("ipv6/conf/default/disable_ipv6", "1");
         Netlink::open()?.set_up("lo")?;

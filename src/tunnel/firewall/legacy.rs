@@ -2,15 +2,27 @@
 
 use std::collections::BTreeSet;
 use std::ffi::CStr;
-use std::net::{Ipv4Addr, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::{fs, io};
 
 use nix::errno::Errno;
 use nix::libc;
+use socket2::{Domain, Socket, Type};
 
-/// Asking for a table that is not listed here would create it.
-const TABLE_NAMES: &str = "/proc/thread-self/net/ip_tables_names";
+/// What `iptables` and `ip6tables` differ in.
+pub struct Family {
+    name: &'static str,
+    domain: Domain,
+    level: i32,
+    /// Where an entry says where its target and the next entry are.
+    offsets_at: usize,
+}
+
+pub const IPV4: Family =
+    Family { name: "ip", domain: Domain::IPV4, level: libc::SOL_IP, offsets_at: 88 };
+pub const IPV6: Family =
+    Family { name: "ip6", domain: Domain::IPV6, level: libc::SOL_IPV6, offsets_at: 140 };
+
 const GET_INFO: i32 = 64;
 const GET_ENTRIES: i32 = 65;
 const NAME_LEN: usize = 32;
@@ -19,31 +31,33 @@ const ENTRIES_AT: usize = 40;
 /// A larger table has rules in any case.
 const MAX_TABLE: usize = 1 << 20;
 
-pub fn rules() -> io::Result<BTreeSet<String>> {
-    let tables = match fs::read_to_string(TABLE_NAMES) {
+pub fn rules(family: &Family) -> io::Result<BTreeSet<String>> {
+    let name = family.name;
+    // Asking for a table that is not listed there would create it.
+    let tables = match fs::read_to_string(format!("/proc/thread-self/net/{name}_tables_names")) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(BTreeSet::new()),
         tables => tables?,
     };
     let mut found = BTreeSet::new();
     for table in tables.lines() {
-        let targets = match read(table)? {
-            Some(entries) => targets(entries.get(ENTRIES_AT..).unwrap_or_default()),
+        let targets = match read(family, table)? {
+            Some(entries) => targets(family, entries.get(ENTRIES_AT..).unwrap_or_default()),
             None => vec!["rules".to_owned()],
         };
-        found.extend(targets.iter().map(|target| format!("iptables-legacy {table} {target}")));
+        found.extend(targets.iter().map(|target| format!("{name}tables-legacy {table} {target}")));
     }
     Ok(found)
 }
 
 /// `None` if the table is too large.
-fn read(table: &str) -> io::Result<Option<Vec<u8>>> {
-    let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
+fn read(family: &Family, table: &str) -> io::Result<Option<Vec<u8>>> {
+    let socket = Socket::new(family.domain, Type::DGRAM, None)?;
     let request = |len| {
         let mut request: Vec<u8> = table.bytes().take(NAME_LEN - 1).collect();
         request.resize(len, 0);
         request
     };
-    let info = exchange(&socket, GET_INFO, request(INFO_LEN))?;
+    let info = exchange(&socket, family.level, GET_INFO, request(INFO_LEN))?;
     let size = *info.last_chunk().unwrap_or(&[0; 4]);
     let len = u32::from_ne_bytes(size) as usize;
     if len > MAX_TABLE {
@@ -51,7 +65,7 @@ fn read(table: &str) -> io::Result<Option<Vec<u8>>> {
     }
     let mut entries = request(ENTRIES_AT + len);
     entries[NAME_LEN..NAME_LEN + size.len()].copy_from_slice(&size);
-    exchange(&socket, GET_ENTRIES, entries).map(Some)
+    exchange(&socket, family.level, GET_ENTRIES, entries).map(Some)
 }
 
 /// The kernel reads the request from the buffer, and writes its answer over it.
@@ -59,18 +73,18 @@ fn read(table: &str) -> io::Result<Option<Vec<u8>>> {
     unsafe_code,
     reason = "no crate that we use wraps a socket option that is read and written"
 )]
-fn exchange(socket: &UdpSocket, option: i32, mut buffer: Vec<u8>) -> io::Result<Vec<u8>> {
+fn exchange(socket: &Socket, level: i32, option: i32, mut buffer: Vec<u8>) -> io::Result<Vec<u8>> {
     let (fd, start) = (socket.as_raw_fd(), buffer.as_mut_ptr().cast());
     let mut len = buffer.len() as libc::socklen_t;
     // SAFETY: the kernel touches at most `len` bytes of `buffer`, for which any bytes are valid.
-    Errno::result(unsafe { libc::getsockopt(fd, libc::SOL_IP, option, start, &raw mut len) })?;
+    Errno::result(unsafe { libc::getsockopt(fd, level, option, start, &raw mut len) })?;
     Ok(buffer)
 }
 
 /// What the rules and policies do, other than accept a packet or move between chains.
-fn targets(mut entries: &[u8]) -> Vec<String> {
+fn targets(family: &Family, mut entries: &[u8]) -> Vec<String> {
     let mut found = Vec::new();
-    while let Some((target, rest)) = split_entry(entries) {
+    while let Some((target, rest)) = split_entry(entries, family.offsets_at) {
         found.extend(effect(target));
         entries = rest;
     }
@@ -78,11 +92,10 @@ fn targets(mut entries: &[u8]) -> Vec<String> {
 }
 
 /// The first entry's target, and the entries after it.
-fn split_entry(entries: &[u8]) -> Option<(&[u8], &[u8])> {
-    const OFFSETS_AT: usize = 88;
+fn split_entry(entries: &[u8], offsets_at: usize) -> Option<(&[u8], &[u8])> {
     let offset =
         |at: usize| Some(usize::from(u16::from_ne_bytes(*entries.get(at..)?.first_chunk()?)));
-    let (target, next) = (offset(OFFSETS_AT)?, offset(OFFSETS_AT + 2).filter(|next| *next > 0)?);
+    let (target, next) = (offset(offsets_at)?, offset(offsets_at + 2).filter(|next| *next > 0)?);
     Some((entries.get(target..next)?, entries.get(next..)?))
 }
 

@@ -11,7 +11,13 @@ mod nftables;
 use std::collections::BTreeSet;
 use std::io;
 
-/// A few words on each place that has rules.
-pub fn rules() -> io::Result<BTreeSet<String>> {
-    Ok(nftables::rules()?.into_iter().chain(legacy::rules()?).chain(ipsec::rules()?).collect())
+/// A few words on each place that has rules. Those for IPv6 alone count only if the pod has it.
+pub fn rules(has_ipv6: bool) -> io::Result<BTreeSet<String>> {
+    let mut found = nftables::rules(has_ipv6)?;
+    found.extend(legacy::rules(&legacy::IPV4)?);
+    if has_ipv6 {
+        found.extend(legacy::rules(&legacy::IPV6)?);
+    }
+    found.extend(ipsec::rules()?);
+    Ok(found)
 }

@@ -10,7 +10,7 @@ use rtnetlink::packet_core::{NLM_F_DUMP, NlasIterator};
 use rtnetlink::sys::protocols::NETLINK_NETFILTER;
 
 use super::dump::dump;
-use crate::tunnel::netfilter;
+use crate::tunnel::{nft, port_forward};
 
 const TABLE: u16 = 1;
 const RULE_CHAIN: u16 = 2;
@@ -31,15 +31,15 @@ const PASSIVE: [&str; 10] =
     ["bitwise", "byteorder", "cmp", "counter", "ct", "limit", "log", "match", "meta", "range"];
 
 /// The chains that can stop, divert or change a packet.
-pub fn rules() -> io::Result<BTreeSet<String>> {
+pub fn rules(has_ipv6: bool) -> io::Result<BTreeSet<String>> {
     let place = |object: &[u8], chain| {
         let [table, chain] = [TABLE, chain].map(|kind| text(object, kind));
         format!("nftables or iptables-nft {table} {chain}")
     };
     let rules = NfTablesMessage::GetRule(RuleMessage { attributes: Vec::new() });
-    let mut found = list(rules, |rule| acts(rule).then(|| place(rule, RULE_CHAIN)))?;
+    let mut found = list(rules, has_ipv6, |rule| acts(rule).then(|| place(rule, RULE_CHAIN)))?;
     let chains = NfTablesMessage::GetChain(ChainMessage { attributes: Vec::new() });
-    found.extend(list(chains, |chain| {
+    found.extend(list(chains, has_ipv6, |chain| {
         (number(chain, &[CHAIN_POLICY]) == Some(DROP)).then(|| place(chain, CHAIN_NAME))
     })?);
     Ok(found)
@@ -62,15 +62,17 @@ fn acts(rule: &[u8]) -> bool {
     })
 }
 
-/// What `describe` says of the attributes of each object that applies to IPv4.
+/// What `describe` says of the attributes of each object that applies to the pod, and is not ours.
 fn list(
     request: NfTablesMessage,
+    has_ipv6: bool,
     describe: impl Fn(&[u8]) -> Option<String>,
 ) -> io::Result<BTreeSet<String>> {
     let header = NetfilterHeader::new(NetfilterProtoFamily::Unspec, 0, 0);
-    dump(NETLINK_NETFILTER, &netfilter::request(header, request, NLM_F_DUMP), |payload| {
+    dump(NETLINK_NETFILTER, &nft::request(header, request, NLM_F_DUMP), |payload| {
         let ([family, ..], attributes) = payload.split_first_chunk::<4>()?;
-        describe(attributes).filter(|_| i32::from(*family) != libc::NFPROTO_IPV6)
+        let applies = has_ipv6 || i32::from(*family) != libc::NFPROTO_IPV6;
+        describe(attributes).filter(|_| applies && text(attributes, TABLE) != port_forward::TABLE)
     })
 }
 
