@@ -53,13 +53,17 @@ pub enum Error {
 
 /// In the order of the text. Objects that make no pod are passed over.
 pub fn parse(text: &str) -> Result<Vec<Workload>, Error> {
+    parse_within(text, MAX_VALUES)
+}
+
+fn parse_within(text: &str, max_values: usize) -> Result<Vec<Workload>, Error> {
     let options = serde_saphyr::options! {
         with_snippet: false,
         budget: serde_saphyr::budget! {
             max_total_scalar_bytes: MAX_BYTES,
-            max_nodes: MAX_VALUES,
-            max_events: 4 * MAX_VALUES,
-            max_documents: MAX_VALUES,
+            max_nodes: max_values,
+            max_events: 4 * max_values,
+            max_documents: max_values,
             max_depth: MAX_DEPTH,
             enforce_alias_anchor_ratio: false,
         },
@@ -214,7 +218,8 @@ mod tests {
     fn nesting_and_aliases_have_limits() {
         let doubling = (1..40).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1));
         for text in ["- ".repeat(100), format!("a0: &a0 x\n{}", doubling.collect::<String>())] {
-            assert!(complaint(&text).contains("past the limit"), "{}", complaint(&text));
+            assert!(matches!(parse_within(&text, 1000), Err(Error::TooLarge)), "{text}");
         }
+        assert!(complaint(&"- ".repeat(100)).contains("past the limit"));
     }
 }

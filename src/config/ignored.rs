@@ -16,24 +16,23 @@ const MAX_NAME: usize = 64;
 pub fn ignored(environment: impl Iterator<Item = (OsString, OsString)>) -> Vec<String> {
     let text = |it: OsString| it.to_string_lossy().into_owned();
     let set: BTreeMap<_, _> = environment.map(|(name, value)| (text(name), text(value))).collect();
+    let known = Known::new();
+    // Scripts have variables such as RESOURCE_GROUP, so a short name counts only where ours is unset.
+    let is_unset = |it: &&'static str| {
+        let mut its = settings(ALL).filter(|setting| setting.variables.contains(it));
+        its.all(|setting| setting.variables.iter().all(|it| !set.contains_key(*it)))
+    };
     let warning = |(name, value): (&String, &String)| {
         if let Some(warning) = retired::warning(name, value) {
             return Some(warning);
         }
         let is_service_link = value.starts_with("tcp://") || value.starts_with("udp://");
         let is_others = is_service_link || OTHERS.iter().any(|prefix| name.starts_with(prefix));
-        if is_others || name.len() > MAX_NAME || known().any(|it| it == name) {
+        if is_others || name.len() > MAX_NAME || known.0.contains_key(name.as_str()) {
             return None;
         }
-        // Scripts have variables such as RESOURCE_GROUP, so this counts only where ours is unset.
-        let shortened = || {
-            let is_unset = |it: &&'static str| {
-                let mut its = settings(ALL).filter(|setting| setting.variables.contains(it));
-                its.all(|setting| setting.variables.iter().all(|it| !set.contains_key(*it)))
-            };
-            known().filter(is_unset).find(|it| name.contains('_') && core(name) == core(it))
-        };
-        let right = nearest_setting(name).or_else(shortened)?;
+        let shortened = || known.with_core_of(name).filter(|_| name.contains('_')).find(is_unset);
+        let right = known.nearest(name).or_else(shortened)?;
         Some(format!("the variable {name} is not a setting, and is ignored; did you mean {right}?"))
     };
     set.iter().filter_map(warning).collect()
@@ -41,12 +40,28 @@ pub fn ignored(environment: impl Iterator<Item = (OsString, OsString)>) -> Vec<S
 
 /// The setting whose name is a slip or two from this one, if any is.
 pub(super) fn nearest_setting(name: &str) -> Option<&'static str> {
-    let near = known().filter(|_| name.len() <= MAX_NAME);
-    near.filter_map(|it| Some((distance(name, it)?, it))).min().map(|(_, it)| it)
+    (name.len() <= MAX_NAME).then(|| Known::new().nearest(name)).flatten()
 }
 
-fn known() -> impl Iterator<Item = &'static str> {
-    settings(ALL).flat_map(|setting| setting.variables).copied()
+/// Each setting's variables, with their [`letters`]. Every variable of the process meets them all.
+struct Known(BTreeMap<&'static str, String>);
+
+impl Known {
+    fn new() -> Self {
+        let names = settings(ALL).flat_map(|setting| setting.variables);
+        Self(names.map(|name| (*name, letters(name))).collect())
+    }
+
+    fn nearest(&self, name: &str) -> Option<&'static str> {
+        let name = letters(name);
+        let near = self.0.iter().filter_map(|(it, letters)| Some((distance(&name, letters)?, *it)));
+        near.min().map(|(_, it)| it)
+    }
+
+    fn with_core_of(&self, name: &str) -> impl Iterator<Item = &'static str> {
+        let name = core(&letters(name)).to_owned();
+        self.0.iter().filter(move |(_, letters)| core(letters) == name).map(|(it, _)| *it)
+    }
 }
 
 /// Without case and punctuation.
@@ -55,21 +70,22 @@ fn letters(name: &str) -> String {
 }
 
 /// Without the parts that people leave out or add.
-fn core(name: &str) -> String {
-    letters(name).trim_start_matches("AZURE").trim_end_matches("ID").to_owned()
+fn core(letters: &str) -> &str {
+    let rest = letters.strip_prefix("AZURE").unwrap_or(letters);
+    rest.strip_suffix("ID").unwrap_or(rest)
 }
 
 /// The number of slips, if they are few for so long a name.
 fn distance(name: &str, setting: &str) -> Option<usize> {
-    let (name, setting) = (letters(name), letters(setting));
-    let slips = strsim::osa_distance(&name, &setting);
-    (slips
-        <= match setting.len() {
-            ..7 => 0,
-            7..14 => 1,
-            14.. => 2,
-        })
-    .then_some(slips)
+    let most = match setting.len() {
+        ..7 => 0,
+        7..14 => 1,
+        14.. => 2,
+    };
+    // Each slip changes the length by one at most, and brings in one new letter at most.
+    let is_near = name.chars().count().abs_diff(setting.len()) <= most
+        && name.chars().filter(|letter| !setting.contains(*letter)).nth(most).is_none();
+    is_near.then(|| strsim::osa_distance(name, setting)).filter(|slips| *slips <= most)
 }
 
 #[cfg(test)]
