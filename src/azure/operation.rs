@@ -72,7 +72,8 @@ impl Arm {
     ) -> Result<Result<(), Error>, Error> {
         loop {
             clock::sleep(clock::jittered(interval)).await;
-            if let Some(outcome) = self.poll(operation).await? {
+            // Boxed, so that a request's state is not held between polls.
+            if let Some(outcome) = Box::pin(self.poll(operation)).await? {
                 return Ok(outcome);
             }
         }

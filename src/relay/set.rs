@@ -58,12 +58,12 @@ impl Set {
             // In whole seconds, so that a first attempt names the operator's own time limit.
             let spent = Duration::from_secs(began.elapsed().as_secs());
             let dial_timeout = attachment.dial_timeout.saturating_sub(spent);
-            let relay = self.current().await?;
+            let relay = Box::pin(self.current()).await?;
             let route = Route { relay: relay.clone(), is_own_release: true };
             let earlier = self.routes.lock().insert(id.clone(), route);
             if let Some(earlier) = earlier.filter(|it| it.relay.socket != relay.socket) {
                 // If it does not answer now, the sandbox is detached there later as a stray.
-                let _ = earlier.relay.detach(id).await;
+                let _ = Box::pin(earlier.relay.detach(id)).await;
             }
             relay.attach(Attachment { dial_timeout, ..attachment.clone() }).await
         };

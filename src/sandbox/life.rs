@@ -10,6 +10,7 @@
 //! | Running | Mark the record as running, and watch | Unmarking it |
 
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -225,7 +226,9 @@ impl Life {
             }
         };
         stop_predecessors(&self.sandbox, registry).await;
-        let late_failure = start.run(start.warm_or_cold(), cancelled).await?;
+        // Pinned here: each async function that took a future by value would hold room for it again.
+        let (attempts, cancelled) = (pin!(start.warm_or_cold()), pin!(cancelled));
+        let late_failure = start.run(attempts, cancelled).await?;
         journal.update(&self.sandbox.id, |record| record.running = true)?;
         self.services.outcomes.report(Outcome::Started);
         Ok(late_failure)
@@ -251,8 +254,9 @@ impl Life {
             reporter: &self.reporter,
         };
         let (tunnels, interval) = (&self.services.tunnels, watch.vms.options().sweep_interval);
+        let unwanted = pin!(self.unwanted());
         tokio::select! {
-            ending = watch.run(self.unwanted(), late_failure) => ending,
+            ending = watch.run(unwanted, late_failure) => ending,
             never = findings::watch_network(tunnels, watch.tunnel, interval, &self.reporter) => match never {},
         }
     }

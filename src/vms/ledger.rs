@@ -254,6 +254,7 @@ impl Ledger {
             record.meter();
             let pending_before = record.pending_deletions();
             change(&mut record.entries);
+            record.entries.shrink_to_fit();
             metrics().pending_deletions.inc_by(record.pending_deletions() - pending_before);
             if metrics().pending_deletions.get() == 0 {
                 metrics().oldest_deletion.set(0);

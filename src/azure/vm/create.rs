@@ -87,10 +87,11 @@ impl Azure {
 
 impl Creation {
     /// Resolves if the creation fails, with Azure's reason. After a success it never does.
-    pub async fn failure(self, arm: Arm) -> Error {
-        let followed = match &self.operation {
+    pub async fn failure(mut self, arm: Arm) -> Error {
+        // Taken, so that a running pod does not keep its long URL.
+        let followed = match self.operation.take() {
             Some(operation) => arm
-                .follow(operation, POLL_INTERVAL)
+                .follow(&operation, POLL_INTERVAL)
                 .await
                 .inspect_err(|error| warn!("{error}; watching the VM instead of its operation"))
                 .ok(),
@@ -98,7 +99,7 @@ impl Creation {
         };
         let outcome = match followed {
             Some(outcome) => outcome,
-            None => self.watch(&arm).await,
+            None => Box::pin(self.watch(&arm)).await,
         };
         match outcome {
             Ok(()) => std::future::pending().await,
