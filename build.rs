@@ -1,10 +1,13 @@
 //! Generates the protobuf types and gRPC services. `protox` stands in for `protoc`.
+//! In a release build it also orders the code.
 
 use std::error::Error;
 use std::path::PathBuf;
 use std::{env, fs};
 
 use prost::Message;
+
+const LINK_ORDER: &str = "src/link-order.ld";
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
@@ -25,5 +28,18 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let storage = protox::compile(["csi.proto", "pluginregistration.proto"], ["proto"])?;
     tonic_prost_build::configure().btree_map(".csi").compile_fds(storage)?;
+    order_functions()
+}
+
+/// Puts together the functions that a daemon runs. The kernel maps code in blocks of 64 KiB, so
+/// scattered among the rest they would keep nearly all of the binary in memory.
+fn order_functions() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed={LINK_ORDER}");
+    // The toolchain's own linkers read the script. mold and gold do not.
+    let has_other_linker = env::var("CARGO_ENCODED_RUSTFLAGS")?.contains("-fuse-ld");
+    if env::var("PROFILE")? == "release" && !has_other_linker {
+        let script = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?).join(LINK_ORDER);
+        println!("cargo::rustc-link-arg-bins=-T{}", script.display());
+    }
     Ok(())
 }

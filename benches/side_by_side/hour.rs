@@ -18,7 +18,7 @@ const NODES: usize = 500;
 const PODS_PER_NODE: usize = 10;
 
 /// Answers as a cluster would in which all is well, and `sweeper` holds the sweep's Lease.
-async fn cluster(sweeper: &str) -> Kubernetes {
+pub async fn cluster(sweeper: &str) -> Kubernetes {
     let cluster = Kubernetes::start().await;
     cluster.allow_watches();
     let node = |number| json!({"metadata": {"name": format!("node-{number}"), "uid": "uid"}});

@@ -10,6 +10,7 @@ mod contender;
 mod crowd;
 mod hour;
 mod life;
+mod link_order;
 mod relay;
 mod report;
 #[allow(dead_code, unused_imports)]
@@ -73,6 +74,8 @@ enum Rows {
     Relay,
     /// An hour of one node's requests in a cluster of 500
     Hour,
+    /// No rows, and only when named: writes src/link-order.ld anew. It needs Valgrind
+    LinkOrder,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
@@ -87,6 +90,7 @@ enum Trial {
     Hour {
         is_sweeper: bool,
     },
+    LinkOrder,
 }
 
 impl Trial {
@@ -98,6 +102,7 @@ impl Trial {
             Self::Burst => Rows::Burst,
             Self::Latency(_) | Self::Throughput => Rows::Relay,
             Self::Hour { .. } => Rows::Hour,
+            Self::LinkOrder => Rows::LinkOrder,
         }
     }
 
@@ -109,6 +114,7 @@ impl Trial {
             Self::Crowd(pods) => crowd::on_one_daemon(&sim, contender, pods).await,
             Self::Burst => crowd::burst(&sim, contender).await,
             Self::Hour { is_sweeper } => hour::run(&sim, contender, is_sweeper).await,
+            Self::LinkOrder => link_order::run(&sim, contender).await,
             Self::Latency(_) => relay::latency(&sim, contender).await,
             Self::Throughput => relay::throughput(&sim, contender).await,
         }
@@ -130,6 +136,7 @@ fn rounds() -> Vec<Vec<(Trial, Who)>> {
     rounds[1].extend([false, true].map(|is_sweeper| (Trial::Hour { is_sweeper }, Who::Ours)));
     let alone = (1..=LATENCY_RUNS).map(Trial::Latency).chain([Trial::Throughput]).flat_map(both);
     rounds.extend(alone.map(|job| vec![job]));
+    rounds.push(vec![(Trial::LinkOrder, Who::Ours)]);
     rounds
 }
 
@@ -170,7 +177,8 @@ async fn main() -> ExitCode {
     let (mut results, mut status) = (Results::new(), ExitCode::SUCCESS);
     for mut round in rounds() {
         round.retain(|(trial, who)| {
-            (args.rows.is_empty() || args.rows.contains(&trial.rows()))
+            (args.rows.is_empty() && *trial != Trial::LinkOrder
+                || args.rows.contains(&trial.rows()))
                 && (*who == Who::Ours || args.upstream.is_some())
         });
         let runs = round.iter().map(|&(trial, who)| {
