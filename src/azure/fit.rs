@@ -216,6 +216,8 @@ pub(super) fn fit(
             }));
         }
     }
+    // A start holds them for as long as its VM boots.
+    placements.shrink_to_fit();
     Ok(Fit { placements, left_out })
 }
 

@@ -192,11 +192,12 @@ fn time_limit() -> Duration {
     clock::scaled(Duration::from_secs(90)).max(Duration::from_secs(20))
 }
 
-async fn in_time<T>(
+/// Boxed at once: the checks together would otherwise take a third of a megabyte of stack.
+fn in_time<T>(
     call: &str,
     answer: impl Future<Output = Result<T, Error>>,
-) -> Result<T, Error> {
-    super::error::within(time_limit(), call, answer).await
+) -> impl Future<Output = Result<T, Error>> {
+    super::error::within(time_limit(), call, Box::pin(answer))
 }
 
 fn login(login: &Login, outcome: Result<(), Error>) -> Finding {
