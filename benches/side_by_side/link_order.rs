@@ -7,20 +7,20 @@ use std::path::Path;
 use serde_json::json;
 
 use crate::contender::Contender;
-use crate::rig::Sim;
+use crate::rig::{Sim, eventually};
 use crate::stats::figures;
 use crate::{Figures, crowd, hour};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/link-order.ld");
 const PROFILES: &str = "/run/profiles";
 /// Of a mangled name. Longer ones gain little, and go out of date sooner.
-const PREFIX: usize = 40;
+const PREFIX: usize = 64;
 const HEAD: &str = "\
 /* Written by `cargo bench -- link-order`. See \"The order of the code\" in docs/dev/testing.md. */
-SECTIONS { .text.hot : { *(
-.text.unlikely.*
+SECTIONS { .text.hot : {
+*(.text.unlikely.*)
 ";
-const TAIL: &str = ") } } INSERT BEFORE .text;\n";
+const TAIL: &str = "} } INSERT BEFORE .text;\n";
 
 pub async fn run(sim: &Sim, contender: &Contender) -> Figures {
     fs::create_dir(PROFILES).unwrap();
@@ -31,9 +31,16 @@ pub async fn run(sim: &Sim, contender: &Contender) -> Figures {
         launch.arg(contender.ours.to_str().unwrap()).arg(command).with_relay()
     };
     let cluster = hour::cluster("node-1").await;
+    let serve = profiled("serve").env("KUBECONFIG", &cluster.kubeconfig);
+    let (mut relay, mut daemon) = (profiled("relay").start_relay().await, serve.start().await);
+    eventually("it has swept", async || !sim.requests("vm.list").await.is_empty()).await;
+    daemon.probe("/readyz").await;
+    daemon.terminate().await;
+    relay.terminate().await;
+    let without_pods = patterns();
+
     let mut relay = profiled("relay").start_relay().await;
-    let serve = profiled("serve").env("KUBECONFIG", &cluster.kubeconfig).env("WARM_VMS", 1);
-    let mut daemon = serve.start().await;
+    let mut daemon = serve.env("WARM_VMS", 1).start().await;
     daemon.wait_for_pool(1).await;
 
     let pods = crowd::pods(sim, 3).await;
@@ -42,7 +49,6 @@ pub async fn run(sim: &Sim, contender: &Contender) -> Figures {
         pod.run_with_pause().await
     });
     let _agents = futures_util::future::join_all(running).await;
-    daemon.probe("/readyz").await;
     for pod in &pods {
         pod.stop().await.unwrap();
     }
@@ -50,19 +56,30 @@ pub async fn run(sim: &Sim, contender: &Contender) -> Figures {
     daemon.terminate().await;
     relay.terminate().await;
 
-    let read = |file: fs::DirEntry| fs::read_to_string(file.path()).unwrap();
-    let profiles = String::from_iter(fs::read_dir(PROFILES).unwrap().flatten().map(read));
-    let names = profiles.lines().filter_map(|line| line.strip_prefix("fn="));
-    let patterns = BTreeSet::from_iter(names.filter_map(pattern));
-    let count = patterns.len();
-    fs::write(SCRIPT, [HEAD, &String::from_iter(patterns), TAIL].concat()).unwrap();
+    let for_pods = &patterns() - &without_pods;
+
+    let count = without_pods.len() + for_pods.len();
+    let groups =
+        [without_pods, for_pods].map(|group| format!("*(\n{})\n", String::from_iter(group)));
+    fs::write(SCRIPT, [HEAD, &groups.concat(), TAIL].concat()).unwrap();
     figures([("patterns", count as f64)])
 }
 
-/// The line for a function's section, without the hash that changes with each build. The standard
-/// library's own functions are mangled in another way, and lie together already.
+/// For all that has run so far.
+fn patterns() -> BTreeSet<String> {
+    let read = |file: fs::DirEntry| fs::read_to_string(file.path()).unwrap();
+    let profiles = String::from_iter(fs::read_dir(PROFILES).unwrap().flatten().map(read));
+    profiles.lines().filter_map(|line| pattern(line.strip_prefix("fn=")?)).collect()
+}
+
+/// The line for a Rust function's section, without the parts that change with each build.
 fn pattern(name: &str) -> Option<String> {
-    let name = name.split('\'').next().filter(|name| name.starts_with("_ZN"))?;
-    let (path, _hash) = name.rsplit_once("17h")?;
-    Some(format!(".text.{path:.PREFIX$}*\n"))
+    // Valgrind numbers the levels of a recursion.
+    let name = name.split('\'').next()?;
+    let stem = match name.get(..2)? {
+        "_Z" => &name[..name.rfind("17h")? + "17h".len()],
+        "_R" => name.split('.').next()?,
+        _ => return None,
+    };
+    Some(format!(".text.{stem:.PREFIX$}*\n"))
 }
