@@ -107,7 +107,7 @@ impl Daemon {
 
         let journal = Arc::new(take_journal(&checks, &profiles, &health).await?);
         tasks.restarting("journal", Until::Exit, &journal, Journal::retry_failed_writes);
-        let Recovered { sandboxes, vms, namespaces } =
+        let Recovered { sandboxes, vms, warm, namespaces } =
             Recovered::read(&journal, config.vms.keep_failed_vms)?;
         let tunnels = Tunnels::new(config.tunnel, namespaces);
 
@@ -130,11 +130,12 @@ impl Daemon {
         let for_pool = pool::Services {
             vms: vms.clone(),
             tunnels: tunnels.clone(),
+            journal: journal.clone(),
             relay: relay.clone(),
             cluster: cluster.clone(),
             health: health.clone(),
         };
-        let pool = Arc::new(Pool::new(for_pool, &profiles));
+        let pool = Arc::new(Pool::new(for_pool, &profiles, warm));
 
         let for_sandboxes = sandbox::Services {
             options: config.sandbox,
@@ -196,8 +197,7 @@ impl Daemon {
     async fn drain(self) {
         self.health.set_unready("shutting down");
         let deadline = Instant::now() + clock::limit(SHUTDOWN_LIMIT);
-        self.pool.close();
-        self.sandboxes.drain().await;
+        tokio::join!(self.pool.close(), self.sandboxes.drain());
         let report = async {
             if let Some(cluster) = &self.cluster {
                 cluster.file_last_report(&self.monitor.report()).await;

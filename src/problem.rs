@@ -19,6 +19,14 @@ pub struct Problem {
     pub refuses_pods: bool,
 }
 
+impl Problem {
+    /// Whether it only keeps the node from getting new VMs, which a warm start does not need.
+    pub fn spares_warm_starts(&self) -> bool {
+        matches!(self.reason, Reason::AzureUnreachable | Reason::LoginUnavailable)
+            && !self.refuses_pods
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
     LoginFailed,

@@ -86,6 +86,11 @@ impl Arm {
         Self { checks: Some(count.clone()), ..self.clone() }
     }
 
+    /// How many more VMs Azure last said that it would take requests for, if it has said.
+    pub fn creations_left(&self) -> Option<u32> {
+        self.shared.gate.writes_left("create_vm")
+    }
+
     /// Gets a new token, to learn whether the login works.
     pub async fn log_in(&self) -> Result<(), Error> {
         retry(true, || self.shared.tokens.verify()).await

@@ -105,13 +105,9 @@ impl Offer {
         }
     }
 
-    /// Whether a pod's first choice differs from that of a pod which asks for nothing.
-    pub fn needs_other_size(&self, options: &Options, demand: &Demand) -> bool {
-        let size_for = |demand| {
-            let fit = self.fit(options, demand).ok()?;
-            Some(fit.placements.into_iter().next()?.size.name)
-        };
-        size_for(demand) != size_for(&Demand::default())
+    /// The size that a pod would ask for first. `None` if none fits, or that cannot be told.
+    pub fn first_size(&self, options: &Options, demand: &Demand) -> Option<String> {
+        Some(self.fit(options, demand).ok()?.placements.into_iter().next()?.size.name)
     }
 }
 

@@ -17,6 +17,7 @@ pub mod network;
 mod operation;
 mod options;
 pub mod preflight;
+mod quota;
 mod region;
 mod request;
 mod sizes;

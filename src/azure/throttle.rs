@@ -96,6 +96,12 @@ impl Gate {
         act(self.lanes.lock().entry(lane).or_default())
     }
 
+    /// What Azure last said was left for a write with this label, if it has said.
+    pub fn writes_left(&self, label: &'static str) -> Option<u32> {
+        let lanes = [label, "writes"].into_iter();
+        lanes.filter_map(|lane| self.with(lane, |it| it.remaining)).map(|(count, _)| count).min()
+    }
+
     /// Notes what an answer says is left.
     pub fn observe(&self, request: &Request, headers: &HeaderMap) {
         let values = |name: &str| {

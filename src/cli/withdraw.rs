@@ -14,8 +14,8 @@ const POLL: Duration = Duration::from_millis(500);
 const EXIT_LIMIT: Duration = Duration::from_secs(130);
 const MAX_SIGNS: usize = 10;
 
-const EMPTY_FIRST: &str = "Delete the peer pods, set WARM_VMS to 0, and try again once the VMs are \
-    gone. (After a refused `helm uninstall`, `helm upgrade` needs a `helm rollback` to the current \
+const EMPTY_FIRST: &str = "Delete the peer pods, set WARM_VMS to 0, remove WARM_VMS_MAX, and try \
+    again once the VMs are gone. (After a refused `helm uninstall`, `helm upgrade` needs a `helm rollback` to the current \
     revision first.)";
 const BRING_BACK: &str = "They came while the daemons exited. Bring those back, with a `helm \
     rollback` to the current revision or by applying the manifests, delete the peer pods, and try again.";

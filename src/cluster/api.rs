@@ -27,11 +27,13 @@ pub enum Feature {
     ClusterUid,
     Condition,
     Events,
+    GiveWay,
     Lease,
     NodeReport,
     OwnerAnnotation,
     PeerPods,
     Quotas,
+    WarmLabel,
 }
 
 impl Feature {
@@ -42,6 +44,10 @@ impl Feature {
             Self::Condition => "the node's capacity and its condition PeerPodsReady are not kept",
             Self::NodeReport => "`peerpod-azure status` shows no versions or counts for this node",
             Self::Events => "events are not recorded on pods",
+            Self::GiveWay => {
+                "the warm VMs of other nodes do not give their quota to this one's pods"
+            }
+            Self::WarmLabel => "the node is not labelled while it has a warm VM ready",
             Self::Lease => "this daemon does not sweep the VMs of deleted nodes",
             Self::OwnerAnnotation => "the node is not annotated with its daemon",
             Self::PeerPods => "PeerPod objects are not kept",

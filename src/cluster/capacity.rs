@@ -22,6 +22,8 @@ use crate::printable::{one_line, shorten};
 use crate::problem::Problem;
 
 pub(super) const OWNER: &str = "kata.peerpods.io/caa-owner";
+/// For a pod's affinity. It is there while a warm VM is ready.
+pub(super) const WARM_LABEL: &str = "peerpod-azure/warm";
 pub(super) const CONDITION: &str = "PeerPodsReady";
 /// Without a watch. It is also the least time before the daemon undoes what another has written over
 /// its own write, so that two daemons that overlap do not race.
@@ -64,8 +66,11 @@ impl Cluster {
             is_failing = outcome.is_err();
             // On an unhealthy node, a pod that leaves must not leave room for another.
             let has_changed = |now: &Standing| {
+                let (warm, was_warm) = (now.usable_warm_vms(), told.usable_warm_vms());
                 now.problem != told.problem
-                    || now.problem.is_some() && now.report.pods != told.report.pods
+                    || (warm > 0) != (was_warm > 0)
+                    || now.problem.is_some()
+                        && (now.report.pods, warm) != (told.report.pods, was_warm)
             };
             let next_check = async {
                 let is_settled = matches!(outcome, Ok(Written::Nothing));
@@ -88,12 +93,18 @@ impl Cluster {
         advertised: &mut Advertised,
     ) -> Result<Written, Error> {
         let node = self.own_node().await?;
-        let mut written = Written::Nothing;
+        let mut written = self.set_warm_label(&node, told.usable_warm_vms() > 0).await;
         if let Some(limit) = self.options.limit {
             let found = node.status.capacity.get(VM_RESOURCE).cloned();
-            let offered = if told.problem.is_some() { 0 } else { limit };
+            let offered = match told.usable_warm_vms() {
+                _ if told.problem.is_none() => limit,
+                0 => 0,
+                warm => limit.min((told.report.pods + warm) as u32),
+            };
             // Where that takes a list, it is not worth one to keep things as they are.
-            let is_usual = offered > 0 && *advertised == found.clone().map(|text| (limit, text));
+            let is_usual = offered > 0
+                && offered == limit
+                && *advertised == found.clone().map(|text| (limit, text));
             let held = if is_usual { Some(0) } else { self.in_use().await.ok() };
             let wanted = capacity(offered, held, node.capacity().max(told.report.pods as u32));
             if found.is_none() || *advertised != found.map(|text| (wanted, text)) {
@@ -103,6 +114,19 @@ impl Cluster {
         }
         Ok(written
             .max(self.set_condition(&self.options.node_name, &node, told.problem.as_ref()).await?))
+    }
+
+    /// The label is only a hint, so its failure must not hold up the capacity.
+    async fn set_warm_label(&self, node: &Node, is_warm: bool) -> Written {
+        let labels = node.metadata.labels.as_ref();
+        if labels.is_some_and(|labels| labels.contains_key(WARM_LABEL)) == is_warm {
+            return Written::Nothing;
+        }
+        let patch = json!({"metadata": {"labels": {WARM_LABEL: is_warm.then_some("true")}}});
+        if let Err(error) = self.api.all::<Node>().patch(&self.options.node_name, patch).await {
+            self.api.report(Feature::WarmLabel, &error);
+        }
+        Written::Something
     }
 
     /// For start-up, when nothing keeps the view yet. A Node that cannot be read is reported later.

@@ -97,7 +97,7 @@ impl Cluster {
     /// `None` at first. A Node that cannot be read counts as it last did, or as open.
     pub fn is_cordoned(&self) -> Option<bool> {
         let view = self.view.0.borrow();
-        view.was_node_asked_for.then(|| view.node.as_ref().is_some_and(|it| it.spec.unschedulable))
+        view.was_node_asked_for.then(|| view.node.as_ref().is_some_and(|it| it.is_cordoned()))
     }
 
     /// Whether the node's container runtime is known to lack Kata's remote handler.

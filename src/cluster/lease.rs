@@ -32,9 +32,12 @@ impl Cluster {
         }
     }
 
+    pub(super) fn own_namespace(&self) -> &str {
+        self.options.namespace.as_deref().unwrap_or(self.api.default_namespace())
+    }
+
     pub(super) fn own_leases(&self) -> Result<Objects<Lease>, Error> {
-        let namespace = self.options.namespace.as_deref();
-        self.api.within(namespace.unwrap_or(self.api.default_namespace()))
+        self.api.within(self.own_namespace())
     }
 
     async fn take_lease(&self, term: Duration) -> Result<bool, Error> {

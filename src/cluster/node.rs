@@ -24,7 +24,14 @@ view_of!(Node, v1::Node);
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Spec {
-    pub unschedulable: bool,
+    unschedulable: bool,
+    taints: Vec<Taint>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Taint {
+    key: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -60,6 +67,12 @@ pub(super) struct Condition {
 impl Node {
     pub fn condition(&self, name: &str) -> Option<&Condition> {
         self.status.conditions.iter().find(|condition| condition.r#type == name)
+    }
+
+    /// The cluster autoscaler only taints a node that it is about to remove.
+    pub fn is_cordoned(&self) -> bool {
+        self.spec.unschedulable
+            || self.spec.taints.iter().any(|taint| taint.key == "ToBeDeletedByClusterAutoscaler")
     }
 
     /// How many peer pods it offers.

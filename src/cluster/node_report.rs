@@ -40,9 +40,29 @@ pub struct NodeReport {
     /// In any state, warm ones too.
     pub vms: usize,
     pub warm_vms: usize,
+    /// What its warm VMs would free for the pods of other nodes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub idle_vcpus: Vec<Vcpus>,
     pub stuck_deletions: usize,
     /// What is wrong, but stops no pod from starting.
     pub warnings: Vec<String>,
+}
+
+/// An amount of one of Azure's quotas.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub struct Vcpus {
+    /// `None` for any family.
+    pub family: Option<String>,
+    /// Spot VMs have a quota of their own.
+    pub spot: bool,
+    pub count: u32,
+}
+
+impl Vcpus {
+    /// Whether deleting such a VM frees some of this quota.
+    pub fn is_served_by(&self, family: Option<&str>, spot: bool) -> bool {
+        spot == self.spot && family.zip(self.family.as_deref()).is_none_or(|(a, b)| a == b)
+    }
 }
 
 /// All that a daemon tells the cluster about its node.
@@ -50,6 +70,14 @@ pub struct NodeReport {
 pub struct Standing {
     pub problem: Option<Problem>,
     pub report: NodeReport,
+}
+
+impl Standing {
+    /// How many warm VMs a pod could take now.
+    pub(super) fn usable_warm_vms(&self) -> usize {
+        let can_start = self.problem.as_ref().is_none_or(Problem::spares_warm_starts);
+        if can_start { self.report.warm_vms } else { 0 }
+    }
 }
 
 /// A report as it was found.
@@ -112,10 +140,13 @@ impl Cluster {
         }
     }
 
+    pub(super) fn report_name(&self, node_uid: &str) -> String {
+        let name = format!("peerpod-azure.node.{}", self.options.node_name);
+        if name.len() <= MAX_NAME { name } else { format!("peerpod-azure.node.{node_uid}") }
+    }
+
     async fn file_report(&self, report: &NodeReport, node_uid: &str) -> Result<(), Error> {
-        let node = &self.options.node_name;
-        let name = Some(format!("peerpod-azure.node.{node}")).filter(|it| it.len() <= MAX_NAME);
-        let name = name.unwrap_or_else(|| format!("peerpod-azure.node.{node_uid}"));
+        let (node, name) = (&self.options.node_name, self.report_name(node_uid));
         // The Lease goes with the Node, unless it is all that would tell of the node's VMs.
         let owner = json!({"apiVersion": "v1", "kind": "Node", "name": node, "uid": node_uid});
         let owners = Vec::from_iter((report.vms == 0).then_some(owner));

@@ -18,7 +18,9 @@ use tokio::time::Instant;
 use tracing::debug;
 
 use super::api::Api;
+use super::error::Error;
 use super::node::Node;
+use super::objects::Objects;
 use super::pod_object::{Listing, PodObject};
 use crate::clock;
 use crate::pod::PodName;
@@ -26,7 +28,7 @@ use crate::pod::PodName;
 /// The longest that the library allows.
 const WATCH_FOR: Duration = Duration::from_secs(290);
 /// After a failed watch. Reads serve meanwhile, so there is no hurry.
-const WATCH_AGAIN_AFTER: Duration = Duration::from_secs(300);
+pub(super) const WATCH_AGAIN_AFTER: Duration = Duration::from_secs(300);
 const LEAST_BETWEEN_WATCHES: Duration = Duration::from_secs(20);
 const LIST_PODS_EVERY: Duration = Duration::from_secs(120);
 
@@ -82,7 +84,13 @@ impl View {
                 }
                 Event::InitDone => {}
             };
-            watch_until_failure::<Node>(api, &format!("metadata.name={name}"), apply).await;
+            watch_until_failure(
+                api,
+                |api| Ok(api.all::<Node>()),
+                &format!("metadata.name={name}"),
+                apply,
+            )
+            .await;
             self.0.send_if_modified(|snapshot| std::mem::take(&mut snapshot.is_node_watched));
             clock::sleep(clock::jittered(WATCH_AGAIN_AFTER)).await;
         }
@@ -107,7 +115,7 @@ impl View {
                 }
                 Event::Delete(pod) => self.0.send_modify(|it| drop(it.pods.remove(&pod.name()))),
             };
-            watch_until_failure::<PodObject>(api, &ours, apply).await;
+            watch_until_failure(api, |api| Ok(api.all::<PodObject>()), &ours, apply).await;
             replace(HashMap::new(), false);
 
             let next_watch = Instant::now() + clock::scaled(clock::jittered(WATCH_AGAIN_AFTER));
@@ -125,13 +133,19 @@ fn summarise(pod: PodObject) -> (PodName, Summary) {
     (pod.name(), Summary { listing: pod.listing(), vms_held: pod.vms_held() })
 }
 
-async fn watch_until_failure<K>(api: &Api, fields: &str, mut apply: impl FnMut(Event<K>))
-where
+pub(super) async fn watch_until_failure<K>(
+    api: &Api,
+    objects: impl FnOnce(&Api) -> Result<Objects<K>, Error>,
+    fields: &str,
+    mut apply: impl FnMut(Event<K>),
+) where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
 {
     let seconds = clock::limit(WATCH_FOR).as_secs() as u32;
     let config = watcher::Config::default().fields(fields).timeout(seconds);
-    let objects = api.with_paced_watches(clock::limit(LEAST_BETWEEN_WATCHES)).all::<K>();
+    let Ok(objects) = objects(&api.with_paced_watches(clock::limit(LEAST_BETWEEN_WATCHES))) else {
+        return;
+    };
     let mut events = pin!(watcher::watcher(objects.0, config));
     while let Some(event) = events.next().await {
         match event {
@@ -139,7 +153,7 @@ where
             // The watch has fallen too far behind, and the library lists again.
             Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
             // Its text can quote an object, and a Pod's annotations can hold secrets.
-            Err(_) => return debug!("cannot watch {fields}, and will read in its place for now"),
+            Err(_) => return debug!("cannot watch {fields}, and will try again later"),
         }
     }
 }

@@ -7,7 +7,7 @@ use kube::api::ObjectMeta;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::capacity::{CONDITION, OWNER};
+use super::capacity::{CONDITION, OWNER, WARM_LABEL};
 use super::node::Node;
 use super::node_report::Filed;
 use super::objects::view_of;
@@ -57,7 +57,7 @@ impl Cluster {
         Ok(())
     }
 
-    /// Removes the capacity, the condition, the annotation and the label. Returns how many nodes had them.
+    /// Removes the capacity, the condition, the annotation and the labels. Returns how many nodes had them.
     pub async fn clear_nodes(&self) -> Result<usize, Error> {
         let nodes = self.api.all::<Node>();
         let mut ours = nodes.select(Default::default()).await?;
@@ -71,7 +71,7 @@ impl Cluster {
 
     pub(super) async fn clear_node(&self, name: &str) -> Result<(), Error> {
         let nodes = self.api.all::<Node>();
-        let metadata = json!({"annotations": {OWNER: null}, "labels": {legacy_relay::LABEL: null}});
+        let metadata = json!({"annotations": {OWNER: null}, "labels": {legacy_relay::LABEL: null, WARM_LABEL: null}});
         nodes.patch(name, json!({"metadata": metadata})).await?;
         let status = json!({
             "capacity": {VM_RESOURCE: null},

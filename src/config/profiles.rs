@@ -43,10 +43,12 @@ pub fn own(r: &mut Reader, runner: Runner) -> Option<Options> {
         r.reject(&TAGS_FROM_LABELS, expected);
     }
     let guest = node::guest(r);
+    let (warm_vms, warm_vms_max) = warm_vms(r, &guest);
     Some(Options {
         name: DEFAULT.to_owned(),
         namespaces: Vec::new(),
-        warm_vms: warm_vms(r, &guest),
+        warm_vms,
+        warm_vms_max,
         warm_idle: r.value(&WARM_IDLE, text::duration),
         erase_user_data: r.switch(&ERASE_USER_DATA),
         guest,
@@ -61,22 +63,25 @@ pub fn own(r: &mut Reader, runner: Runner) -> Option<Options> {
     })
 }
 
-fn warm_vms(r: &mut Reader, guest: &guest::Options) -> usize {
-    let count: u16 = r.value(&WARM_VMS, |text| text::integer(text, 0..=MAX_WARM_VMS));
-    if count > 0 && !guest.tls.identifies_vms() {
+/// The least and the most.
+fn warm_vms(r: &mut Reader, guest: &guest::Options) -> (usize, usize) {
+    let count = |text: &str| text::integer(text, 0..=MAX_WARM_VMS);
+    let least: u16 = r.value(&WARM_VMS, count);
+    let most = r.optional(&WARM_VMS_MAX, count).unwrap_or(least);
+    let setting = if least > 0 { &WARM_VMS } else { &WARM_VMS_MAX };
+    if most < least {
+        r.reject(&WARM_VMS_MAX, format!("at least WARM_VMS, which is {least}"));
+    } else if most > 0 && !guest.tls.identifies_vms() {
         // Azure gives an evicted VM's address to the next, which may be another pod's.
         r.reject(
-            &WARM_VMS,
+            setting,
             "0 with CACERT_FILE, TLS_SKIP_VERIFY or --disable-tls, since nothing then tells a warm \
              VM from another at its address",
         );
-    } else if count > 0 && guest.external_network {
-        r.reject(
-            &WARM_VMS,
-            "0 with EXTERNAL_NETWORK_VIA_PODVM, whose routes are made only at boot",
-        );
+    } else if most > 0 && guest.external_network {
+        r.reject(setting, "0 with EXTERNAL_NETWORK_VIA_PODVM, whose routes are made only at boot");
     }
-    count.into()
+    (least.into(), most.into())
 }
 
 fn allowable_code(text: &str) -> Parsed<Code> {

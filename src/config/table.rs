@@ -117,8 +117,10 @@ table! {
         ALLOW_DIFFERENCES: Value("LIST"), Profile, env "ALLOW_DIFFERENCES", flag "allow-differences";
     }
     WARM "Warm VMs" {
-        /// How many booted VMs each node keeps ready for pods
+        /// How many booted VMs each node keeps ready for pods, at least
         WARM_VMS: Value("COUNT"), Profile, env "WARM_VMS", flag "warm-vms", default "0";
+        /// Up to how many the pool grows with demand, all sizes and images together [default: WARM_VMS]
+        WARM_VMS_MAX: Value("COUNT"), Profile, env "WARM_VMS_MAX", flag "warm-vms-max";
         /// Empty the pool after this long with no new pod; 0 is never
         WARM_IDLE: Value("DURATION"), Profile, env "WARM_IDLE", flag "warm-idle", default "0";
     }

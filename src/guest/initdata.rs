@@ -93,7 +93,7 @@ impl Initdata {
         Ok(Self::new(&document, BASE64_STANDARD.encode(gzip)))
     }
 
-    pub(super) fn encoded(&self) -> &str {
+    pub fn encoded(&self) -> &str {
         self.encoded.expose()
     }
 

@@ -117,13 +117,16 @@ impl Judge {
 
     /// `profiles` are those that take pods, each with what its preflight has found.
     pub fn problem(&self, profiles: &[(&str, Option<Problem>)]) -> Option<Problem> {
-        let mut checks = self.checks.iter().filter(|(check, _)| **check != Check::Limit);
+        let checks = self.checks.iter().filter(|(check, _)| **check != Check::Limit);
         let shared = || [Blame::Node, Blame::Account].iter().find_map(|it| self.failing_starts(it));
-        (checks.find_map(|(_, debounce)| debounce.problem()))
-            .or_else(|| self.failing_deletions())
-            .or_else(|| self.checks.get(&Check::Limit)?.problem())
-            .or_else(|| self.of_every_profile(profiles))
-            .or_else(shared)
+        // One that warm starts would survive must not hide one that they would not.
+        (checks
+            .filter_map(|(_, debounce)| debounce.problem())
+            .min_by_key(Problem::spares_warm_starts))
+        .or_else(|| self.failing_deletions())
+        .or_else(|| self.checks.get(&Check::Limit)?.problem())
+        .or_else(|| self.of_every_profile(profiles))
+        .or_else(shared)
     }
 
     /// One broken profile must not close the node to the others' pods.

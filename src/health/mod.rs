@@ -245,6 +245,7 @@ impl Monitor {
             limit: self.services.vms.options().pod_limit,
             vms: vms.all,
             warm_vms: vms.warm,
+            idle_vcpus: self.services.vms.idle_vcpus(),
             stuck_deletions: vms.stuck,
             warnings,
         }

@@ -7,13 +7,14 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::v1::{Record, VERSION};
+use super::v1::{Record, VERSION, Warm};
 use crate::pod::SandboxId;
 
 pub const AGENT_SOCKET: &str = "agent.ttrpc";
 const RECORD: &str = "sandbox.json";
 const DRAFT: &str = "sandbox.json.new";
 const SET_ASIDE: &str = "sandbox.json.damaged";
+const WARM: &str = "warm.json";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -101,6 +102,23 @@ impl Directory {
         write().map_err(at(&self.0))
     }
 
+    /// A file that a crash cuts short reads as none, and costs only its VM.
+    pub fn write_warm(&self, warm: &Warm) -> Result<(), Error> {
+        let write = || private_file(&self.0, WARM)?.write_all(&serde_json::to_vec_pretty(warm)?);
+        write().map_err(at(&self.0))
+    }
+
+    pub fn read_warm(&self) -> Option<Warm> {
+        serde_json::from_slice(&fs::read(self.0.join(WARM)).ok()?).ok()
+    }
+
+    pub fn remove_warm(&self) -> Result<(), Error> {
+        match fs::remove_file(self.0.join(WARM)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            outcome => outcome.map_err(at(&self.0)),
+        }
+    }
+
     pub fn remove(&self) -> Result<(), Error> {
         // The record goes last, so that a crash leaves nothing that the next daemon would not finish.
         let _ = fs::remove_file(self.0.join(AGENT_SOCKET));
@@ -113,6 +131,7 @@ impl Directory {
     /// Removes what a crash left half made. If anything else is in it, such as upstream's files, it stays.
     pub fn remove_if_empty(&self) {
         let _ = fs::remove_file(self.0.join(DRAFT));
+        let _ = self.remove_warm();
         let _ = fs::remove_dir(&self.0);
     }
 }

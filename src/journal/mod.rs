@@ -84,8 +84,17 @@ impl Journal {
     /// Takes the journal the moment that the other daemon lets go.
     pub async fn open(dir: &Path) -> Result<Self, Error> {
         let lock = private_file(dir, LOCK).map_err(at(dir))?;
-        let locked = tokio::task::spawn_blocking(move || lock.lock().map(|()| lock)).await;
+        // A lock on the directory tells the other daemon that this one waits.
+        let waiting = File::open(dir).map_err(at(dir))?;
+        let wait = move || waiting.lock_shared().and_then(|()| lock.lock()).map(|()| lock);
+        let locked = tokio::task::spawn_blocking(wait).await;
         Ok(Self::new(dir, locked.map_err(io::Error::other).flatten().map_err(at(dir))?))
+    }
+
+    /// Whether another daemon has passed its checks, and waits to take the journal.
+    pub fn is_awaited(&self) -> bool {
+        let waiting = File::open(&self.dir);
+        waiting.is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
     }
 
     fn new(dir: &Path, lock: File) -> Self {
@@ -193,6 +202,20 @@ impl Journal {
             slot.is_held = false;
         }
         self.save(id)
+    }
+
+    /// Stores what the next daemon needs to keep the warm VM of an open record.
+    pub fn write_warm(&self, id: &SandboxId, warm: &v1::Warm) -> Result<(), Error> {
+        self.directory(id).write_warm(warm)
+    }
+
+    pub fn read_warm(&self, id: &SandboxId) -> Option<v1::Warm> {
+        self.directory(id).read_warm()
+    }
+
+    /// From then on, no later daemon keeps the VM. It works on a full disk too.
+    pub fn remove_warm(&self, id: &SandboxId) -> Result<(), Error> {
+        self.directory(id).remove_warm()
     }
 
     /// Removes what is left of a damaged or lost record.

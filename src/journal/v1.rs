@@ -5,8 +5,10 @@
 //! anything else needs a `v2.rs` and a migration.
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
+use ipnet::Ipv4Net;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -92,6 +94,9 @@ pub struct Vm {
     /// A sweep found it, so each DELETE needs a fresh verdict.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub swept: bool,
+    /// How much quota it holds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vcpus: Option<u32>,
 }
 
 /// What has yet to be changed on a running VM.
@@ -114,6 +119,30 @@ pub struct Parts {
     pub nic: Option<String>,
     pub os_disk: Option<String>,
     pub public_ip: Option<String>,
+}
+
+/// Beside the record of a warm VM that is ready. It holds a private key, hence no `Debug`.
+#[derive(Serialize, Deserialize)]
+pub struct Warm {
+    pub vm: String,
+    pub profile: String,
+    pub settings: String,
+    pub size: String,
+    pub has_other_size: bool,
+    pub other_image: Option<String>,
+    pub own_initdata: Option<String>,
+    pub replace_at: Timestamp,
+    pub private_address: Ipv4Addr,
+    pub public_address: Option<Ipv4Addr>,
+    pub node_address: Ipv4Net,
+    pub tunnel_port: u16,
+    pub vni: u32,
+    pub server_name: String,
+    pub authority: String,
+    pub certificate: String,
+    pub key: String,
+    pub tls13_only: bool,
+    pub cipher_suites: Vec<String>,
 }
 
 #[cfg(test)]

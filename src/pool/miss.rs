@@ -3,7 +3,7 @@
 /// The text completes "a cold start, because …".
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Miss {
-    #[error("the pod has its own initdata")]
+    #[error("the pod has its own initdata, for which WARM_VMS_MAX leaves no room")]
     Initdata,
     #[error("the pod has an agent policy of its own")]
     Policy,
@@ -11,9 +11,9 @@ pub enum Miss {
     Static,
     #[error("the pod has disks")]
     Volumes,
-    #[error("the pod names another image")]
+    #[error("the pod names another image, for which WARM_VMS_MAX leaves no room")]
     Image,
-    #[error("the pod needs another size")]
+    #[error("the pod needs another size, for which WARM_VMS_MAX leaves no room")]
     Size,
     #[error("the pod's network can only be set up at boot")]
     Network,
@@ -29,9 +29,7 @@ pub enum Miss {
     Cordoned,
     #[error("the node or the profile is unhealthy, and does not fill its pool")]
     Unhealthy,
-    #[error(
-        "the pool is switched off until the daemon restarts, after repeated refusals. The last was: {0}"
-    )]
+    #[error("the pool is switched off for a while, after repeated refusals. The last was: {0}")]
     SwitchedOff(String),
 }
 

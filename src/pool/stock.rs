@@ -1,161 +1,146 @@
-//! One profile's warm VMs, each with a task that boots it and then checks it.
+//! One profile's warm VMs.
 
 use std::sync::Arc;
-use std::time::Duration;
 
+use anyhow::Result;
+use jiff::Timestamp;
 use parking_lot::Mutex;
-use tokio_util::task::AbortOnDropHandle;
-use tracing::{Instrument, error_span, info, warn};
+use tracing::info;
 
-use super::boot::{GaveWay, WarmVm, boot};
 use super::miss::Miss;
 use super::plan::{self, Aim, Node};
-use super::policy::Policy;
-use crate::clock;
-use crate::pod::PodNetwork;
+use super::policy::{Limits, Policy};
+use super::request::PoolRequest;
+use super::shape::Shape;
+use super::slot::{Keeper, Slot, Stage};
+use super::stored;
+use super::vm::WarmVm;
+use crate::azure::Offer;
+use crate::journal::v1;
 use crate::profile::Profile;
 use crate::telemetry::metrics;
 use crate::tunnel::Tunnels;
-use crate::vms::{Order, Vms};
-
-/// So that a pool follows an image whose id means its latest version.
-const MAX_AGE: Duration = Duration::from_hours(24);
-
-/// A pod that would like a warm VM.
-pub struct PoolRequest<'a> {
-    pub order: &'a Order,
-    pub uid: Option<&'a str>,
-    pub network: &'a PodNetwork,
-    pub has_initdata: bool,
-    pub has_annotated_policy: bool,
-    pub is_static: bool,
-}
+use crate::vms::{Order, Vms, WarmRecord};
 
 pub(super) struct Stock {
-    pub profile: Arc<Profile>,
-    pub policy: Arc<Mutex<Policy>>,
+    pub keeper: Arc<Keeper>,
     /// Oldest first.
-    slots: Vec<Slot>,
-}
-
-/// Dropping it gives its VM up.
-struct Slot {
-    /// Empty while the VM boots.
-    ready: Arc<Mutex<Option<WarmVm>>>,
-    task: AbortOnDropHandle<()>,
+    pub slots: Vec<Slot>,
 }
 
 impl Stock {
-    pub fn new(profile: Arc<Profile>) -> Self {
-        let policy = Policy::new(profile.options.warm_vms, profile.options.warm_idle);
-        Self { profile, policy: Arc::new(Mutex::new(policy)), slots: Vec::new() }
+    pub fn new(vms: Arc<Vms>, tunnels: Tunnels, profile: Arc<Profile>) -> Self {
+        let options = &profile.options;
+        let limits =
+            Limits { least: options.warm_vms, most: options.warm_vms_max, idle: options.warm_idle };
+        // A series that first appears at 1 shows no increase.
+        let labels = [("profile", profile.name().to_owned())];
+        drop(metrics().warm_hits.get_or_create(&labels));
+        drop(metrics().warm_refusals.get_or_create(&labels));
+        let policy = Mutex::new(Policy::new(limits));
+        Self { keeper: Arc::new(Keeper { vms, tunnels, profile, policy }), slots: Vec::new() }
     }
 
-    pub fn aim(&self, node: &Node) -> Aim {
-        plan::aim(node, self.profile.problem().as_ref(), &self.policy.lock())
+    pub fn name(&self) -> &str {
+        self.keeper.profile.name()
     }
 
-    /// Those that are ready or booting.
-    pub fn len(&self) -> usize {
-        self.slots.iter().filter(|slot| !slot.task.is_finished()).count()
+    /// Fails, and so gives the VM up, if today's settings would not ask for it.
+    pub fn adopt(&mut self, record: WarmRecord, warm: v1::Warm) -> Result<()> {
+        let shape = stored::shape(&warm, &self.keeper.profile)?;
+        let shape = self.keeper.policy.lock().note_left_vm(shape);
+        let shape = shape.map_err(|_| anyhow::anyhow!("WARM_VMS_MAX leaves its shape no room"))?;
+        self.slots.push(Slot::adopt(&self.keeper, shape, (record, warm)));
+        Ok(())
     }
 
-    pub fn ready(&self) -> usize {
-        self.slots.iter().filter(|slot| slot.ready.lock().is_some()).count()
+    pub fn aim(&self, node: &Node, shape: &Shape) -> Aim {
+        let Keeper { profile, policy, .. } = &*self.keeper;
+        plan::aim(node, profile.problem().as_ref(), policy.lock().target(shape))
     }
 
-    /// Forgets the VMs that have failed, and gives up the newest of those beyond `count`.
-    pub fn trim(&mut self, count: usize) {
-        self.slots.retain(|slot| !slot.task.is_finished());
-        self.slots.truncate(count);
-        for (state, count) in [("ready", self.ready()), ("booting", self.len() - self.ready())] {
-            let labels = [("profile", self.profile.name().to_owned()), ("state", state.to_owned())];
+    /// Each shape's aim. Drops the VMs that have failed, and those whose shape is forgotten.
+    pub fn aims(&mut self, node: &Node) -> Vec<(Arc<Shape>, Aim)> {
+        let (targets, problem) =
+            (self.keeper.policy.lock().targets(), self.keeper.profile.problem());
+        self.slots.retain(|slot| {
+            slot.stage() != Stage::Ended && targets.iter().any(|(shape, _)| *shape == slot.shape)
+        });
+        let aim = |(shape, target)| (shape, plan::aim(node, problem.as_ref(), target));
+        targets.into_iter().map(aim).collect()
+    }
+
+    /// The places of a shape's VMs: the most advanced first, and among those the oldest.
+    pub fn places(&self, shape: &Shape) -> Vec<usize> {
+        let mut places = Vec::from_iter(0..self.slots.len());
+        places.retain(|&place| *self.slots[place].shape == *shape);
+        places.sort_by_key(|&place| self.slots[place].stage());
+        places
+    }
+
+    pub fn count(&self, stage: Stage) -> usize {
+        self.slots.iter().filter(|slot| slot.stage() == stage).count()
+    }
+
+    /// Gives up the least advanced of a shape's VMs beyond `count`.
+    pub fn trim(&mut self, shape: &Shape, count: usize) {
+        while let Some(&place) = self.places(shape).get(count..).and_then(<[_]>::last) {
+            self.slots.remove(place);
+        }
+    }
+
+    /// Gives up one VM for its age, unless another of its shape is being replaced.
+    pub fn retire_oldest(&mut self, shape: &Shape) {
+        let is_due = |vm: &WarmVm| (vm.replace_at <= Timestamp::now()).then(|| vm.id.clone());
+        let look = |place: usize| Some((place, self.slots[place].inspect(is_due)?));
+        let all_ready: Option<Vec<_>> = self.places(shape).into_iter().map(look).collect();
+        let mut due = all_ready.into_iter().flatten().filter_map(|(place, id)| Some((place, id?)));
+        if let Some((place, id)) = due.next() {
+            info!("replacing the warm VM {} for its age", id.name());
+            self.slots.remove(place);
+        }
+    }
+
+    pub fn publish(&self) {
+        let ready = self.count(Stage::Ready);
+        let booting = self.slots.len() - ready - self.count(Stage::Ended);
+        for (state, count) in [("ready", ready), ("booting", booting)] {
+            let labels = [("profile", self.name().to_owned()), ("state", state.to_owned())];
             metrics().warm_vms.get_or_create(&labels).set(count as i64);
         }
     }
 
-    pub fn add(&mut self, vms: Arc<Vms>, tunnels: Tunnels) {
-        let ready = Arc::<Mutex<Option<WarmVm>>>::default();
-        let span = error_span!(parent: None, "pool", profile = self.profile.name());
-        let life = live(vms, tunnels, self.profile.clone(), self.policy.clone(), ready.clone());
-        let task = AbortOnDropHandle::new(tokio::spawn(life.instrument(span)));
-        self.slots.push(Slot { ready, task });
+    /// What Azure said when a ready VM was made, if by that the order asks for that VM's size.
+    pub fn offer_for(&self, order: &Order) -> Option<Arc<Offer>> {
+        let fits = |vm: &WarmVm| {
+            let size = vm.offer.first_size(&order.azure.options, &order.demand)?;
+            size.eq_ignore_ascii_case(&vm.size).then(|| vm.offer.clone())
+        };
+        let has_image = |slot: &&Slot| {
+            *slot.shape.image.as_ref().unwrap_or(&order.azure.options.image) == order.image
+        };
+        self.slots.iter().filter(has_image).find_map(|slot| slot.inspect(fits)?)
     }
 
-    /// The place of the oldest VM that a cold start of this pod would have asked for too.
-    pub fn find(&self, pod: &PoolRequest<'_>) -> Result<usize, Miss> {
-        let options = &self.profile.azure.options;
+    /// Takes out the best VM of the pod's shape that has got as far as `least`.
+    pub fn take(
+        &mut self,
+        pod: &PoolRequest<'_>,
+        shape: &Shape,
+        least: Stage,
+    ) -> Result<Slot, Miss> {
         let mut miss = Miss::Empty;
-        for (index, slot) in self.slots.iter().enumerate() {
-            let ready = slot.ready.lock();
-            // Its tags must name the pod's cluster, or it would pass for another's once claimed.
-            let has_our_uid =
-                |vm: &&WarmVm| vm.record.owner.cluster_uid == pod.order.owner.cluster_uid;
-            let Some(vm) = ready.as_ref().filter(has_our_uid) else { continue };
-            if vm.offer.needs_other_size(options, &pod.order.demand) {
-                miss = Miss::Size;
-            } else if vm.guest.node_address != pod.network.node_address {
-                miss = Miss::Network;
-            } else {
-                return Ok(index);
+        for place in self.places(shape) {
+            match self.slots[place].inspect(|vm| vm.misfit(pod)).flatten() {
+                Some(misfit) => miss = misfit,
+                None if self.slots[place].stage() <= least => {
+                    let slot = self.slots.remove(place);
+                    self.publish();
+                    return Ok(slot);
+                }
+                None => {}
             }
         }
         Err(miss)
     }
-
-    pub fn take(&mut self, place: usize) -> Result<WarmVm, Miss> {
-        let slot = self.slots.remove(place);
-        self.trim(usize::MAX);
-        slot.ready.lock().take().ok_or(Miss::Empty)
-    }
-}
-
-async fn live(
-    vms: Arc<Vms>,
-    tunnels: Tunnels,
-    profile: Arc<Profile>,
-    policy: Arc<Mutex<Policy>>,
-    ready: Arc<Mutex<Option<WarmVm>>>,
-) {
-    let vm = match Box::pin(boot(&vms, &tunnels, &profile)).await {
-        Ok(vm) => vm,
-        Err(error) if error.is::<GaveWay>() => return policy.lock().note_given_way(),
-        Err(error) => {
-            warn!("cannot add a warm VM, and will try again later: {error:#}");
-            return policy.lock().note_failure();
-        }
-    };
-    let (id, owner, guest) = (vm.id.clone(), vm.record.owner.clone(), vm.guest.clone());
-    let (gave_way, late_failure) = (vm.record.gave_way(), vm.late_failure.clone());
-    *ready.lock() = Some(vm);
-    policy.lock().note_ready();
-    info!("the warm VM {} is ready", id.name());
-
-    let outdated = async {
-        loop {
-            if tunnels.node_end().await.is_ok_and(|end| end.0 != guest.node_address) {
-                break "the node has a new address";
-            }
-            if vms.cluster_id().await.is_ok_and(|cluster| cluster.uid != owner.cluster_uid) {
-                break "it was made before the cluster's UID could be read";
-            }
-            clock::sleep(Duration::from_secs(300)).await;
-        }
-    };
-    tokio::select! {
-        // A pod that takes the VM ends this task first.
-        () = gave_way => policy.lock().note_given_way(),
-        error = late_failure => {
-            metrics().azure_failures.get_or_create(&[("code", error.verdict().code)]).inc();
-            warn!("replacing the warm VM {}, which Azure counts as failed: {error}", id.name());
-            policy.lock().note_failure();
-        }
-        error = guest.lost() => {
-            warn!("replacing the warm VM {}: {error}", id.name());
-            policy.lock().note_failure();
-        }
-        why = outdated => info!("replacing the warm VM {}: {why}", id.name()),
-        () = clock::sleep(clock::jittered(MAX_AGE)) => info!("replacing the warm VM {} for its age", id.name()),
-    }
-    ready.lock().take();
 }

@@ -20,8 +20,9 @@ pub struct Options {
     pub forwarder_port: u16,
     /// How long a guest has to answer.
     pub proxy_timeout: Duration,
-    /// How many booted VMs each node keeps ready.
+    /// How many booted VMs each node keeps ready at least, and at most.
     pub warm_vms: usize,
+    pub warm_vms_max: usize,
     /// After this long with no new pod, it keeps none. Zero is never.
     pub warm_idle: Duration,
     pub erase_user_data: bool,

@@ -43,6 +43,8 @@ pub(super) struct Plan {
     pub policy: Policy,
     /// Whether that is any other than the stock image's, which allows all of a set-up.
     pub has_policy: bool,
+    /// The one that a cold start would ask for first.
+    size: Option<String>,
     has_annotated_policy: bool,
     initdata: Option<Initdata>,
     auth_json: Option<Secret>,
@@ -79,23 +81,13 @@ impl Planner<'_> {
         };
         let has_annotated_policy = facts.annotated_policy().is_some();
         // A warm VM is proof enough that a size fits, and its pod must not wait for Azure.
-        let has_warm_vm = inspection.as_ref().is_ok_and(|Inspection { network, .. }| {
-            let (uid, has_initdata) = (pod_uid.as_deref(), facts.initdata.is_some());
-            let is_static = pod_object.as_ref().is_some_and(cluster::Pod::is_static);
-            self.pool.has_vm_for(&PoolRequest {
-                order: &order,
-                uid,
-                network,
-                has_initdata,
-                has_annotated_policy,
-                is_static,
-            })
-        });
-        if !has_warm_vm {
-            let offer = order.azure.offer(&order.image).await;
-            facts.no_fit = no_fit(&order, &offer)?;
-            order.has_other_size = offer.needs_other_size(&order.azure.options, &order.demand);
-        }
+        let offer = match self.pool.offer_for(&order) {
+            Some(offer) => offer,
+            None => Arc::new(order.azure.offer(&order.image).await),
+        };
+        facts.no_fit = no_fit(&order, &offer)?;
+        let size = offer.first_size(&order.azure.options, &order.demand);
+        order.has_other_size = size != offer.first_size(&order.azure.options, &Demand::default());
         let mtu = inspection.as_ref().ok().map(|it| it.network.mtu);
         facts.ipv6_obstacle =
             mtu.filter(|mtu| *mtu < PodNetwork::LEAST_IPV6_MTU).map(Ipv6Obstacle::Mtu);
@@ -135,6 +127,7 @@ impl Planner<'_> {
             setup,
             policy,
             has_policy: policy.is_declared || refuses_setup,
+            size,
             has_annotated_policy,
             initdata: facts.valid_initdata().cloned(),
             auth_json,
@@ -208,7 +201,8 @@ impl Plan {
             order: &self.order,
             uid: self.pod_uid.as_deref(),
             network: &self.network,
-            has_initdata: self.initdata.is_some(),
+            size: self.size.as_deref(),
+            initdata: self.initdata.as_ref(),
             has_annotated_policy: self.has_annotated_policy,
             is_static: self.pod_object.as_ref().is_some_and(cluster::Pod::is_static),
         }

@@ -32,7 +32,7 @@ impl Outcome<'_> {
         let state = self.relay.setup_settled(&self.sandbox.id).await;
         match self.settled.get_or_init(|| state) {
             None => {}
-            Some(SetupState::Done) => self.pooled_by.iter().for_each(|it| self.pool.note_claim(it)),
+            Some(SetupState::Done) => self.pool.note_claim(&self.sandbox.id),
             Some(_) => std::future::pending().await,
         }
     }
@@ -58,9 +58,9 @@ impl Outcome<'_> {
         self.pool.note_failed_claim(self.sandbox.pod.clone(), uid);
         let text = format!("{code}: {why}; the pod's next sandbox starts cold");
         reporter.report_with_code(Event::Failed, code, &text);
-        // Only what any pod would meet counts against the pool.
+        // Only what any pod of its shape would meet counts against the pool.
         if matches!(culprit, Culprit::BootPolicy | Culprit::Image)
-            && let Some(miss) = self.pool.note_refusal(profile, &why)
+            && let Some(miss) = self.pool.note_refusal(&self.sandbox.id, &why)
         {
             reporter.report(Event::Warning, &format!("profile {profile}: {miss}"));
         }

@@ -248,7 +248,7 @@ impl vms::Guest for Start<'_> {
     }
 
     fn has_own_initdata(&self) -> bool {
-        self.plan.pool_request().has_initdata
+        self.plan.pool_request().initdata.is_some()
     }
 
     async fn hang_up(&self) -> Result<(), Error> {

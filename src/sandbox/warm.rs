@@ -3,18 +3,22 @@
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use tracing::warn;
+use tokio::time::sleep;
+use tracing::{info, warn};
 
 use super::error::Error;
 use super::start::Start;
-use crate::pool::{Miss, WarmVm};
+use crate::pool::{Attempt, Miss, WarmVm};
 use crate::relay::{AttachError, Attachment};
 use crate::telemetry::metrics;
 use crate::vms::LateFailure;
-use crate::{guest, tunnel};
+use crate::{clock, guest, tunnel};
 
-/// It answered a moment ago, so one that needs longer than this is not worth waiting for.
-const DIAL_LIMIT: Duration = Duration::from_secs(3);
+/// A guest that has not answered by then is tried for a sign of life, which it has a second to give.
+const SUSPECT_AFTER: Duration = Duration::from_secs(2);
+const SIGN_OF_LIFE_LIMIT: Duration = Duration::from_secs(1);
+/// For a guest that is alive. A busy node can take seconds over a handshake.
+const DIAL_LIMIT: Duration = Duration::from_secs(15);
 /// When that many are dead, so are the rest, as after a Spot eviction.
 const MAX_DEAD: usize = 3;
 
@@ -27,7 +31,8 @@ enum Outcome {
 /// Whether the pod gets a VM that it has taken from the pool.
 enum Handover {
     Done,
-    /// After a dead one, another may do.
+    /// Nothing listens at its address, or its VNI is taken. Another may do.
+    Dead,
     Missed(Miss),
 }
 
@@ -43,29 +48,52 @@ impl Start<'_> {
     }
 
     async fn try_warm(&self) -> Result<Outcome, Error> {
-        let profile = ("profile", self.plan.profile.name().to_owned());
+        let (pod, profile) =
+            (self.plan.pool_request(), ("profile", self.plan.profile.name().to_owned()));
+        let count_miss = |reason: &str| {
+            let labels = [profile.clone(), ("reason", reason.to_owned())];
+            metrics().warm_misses.get_or_create(&labels).inc();
+        };
         let mut miss = Miss::Dead;
-        for dead in 0..MAX_DEAD {
-            let vm = match self.pool.take(&self.plan.pool_request()) {
+        for attempt in [Attempt::First].into_iter().chain([Attempt::Again; MAX_DEAD - 1]) {
+            let taken = match self.pool.take(&pod, attempt) {
                 None => return Ok(Outcome::Cold(None)),
-                Some(Ok(vm)) => vm,
+                Some(Ok(taken)) => taken,
                 Some(Err(reason)) => {
-                    miss = if dead == 0 { reason } else { miss };
+                    miss = if attempt == Attempt::First { reason } else { miss };
                     break;
                 }
             };
-            let Handover::Missed(reason) = self.claim(&vm).await? else {
-                metrics().warm_hits.get_or_create(&[profile]).inc();
-                self.report_ready(&vm.id, &[], "a warm start");
-                return Ok(Outcome::Warm(vm.late_failure.boxed()));
+            let was_ready = taken.is_ready();
+            let vm = match taken.ready_for(&pod).await {
+                Ok(vm) => vm,
+                Err(reason) => {
+                    miss = reason;
+                    break;
+                }
             };
-            self.vms.give_up(self.id());
-            if reason != Miss::Dead {
-                miss = reason;
-                break;
+            match Box::pin(self.claim(&vm)).await? {
+                Handover::Done if was_ready => {
+                    metrics().warm_hits.get_or_create(std::array::from_ref(&profile)).inc();
+                    self.report_ready(&vm.id, &[], "a warm start");
+                }
+                Handover::Done => {
+                    count_miss("booting");
+                    self.report_ready(&vm.id, &[], "a start on a VM that the pool was booting");
+                }
+                Handover::Dead => {
+                    self.vms.give_up(self.id());
+                    continue;
+                }
+                Handover::Missed(reason) => {
+                    self.vms.give_up(self.id());
+                    miss = reason;
+                    break;
+                }
             }
+            return Ok(Outcome::Warm(vm.late_failure.boxed()));
         }
-        metrics().warm_misses.get_or_create(&[profile, ("reason", miss.label().to_owned())]).inc();
+        count_miss(miss.label());
         Ok(Outcome::Cold(Some(miss)))
     }
 
@@ -75,30 +103,48 @@ impl Start<'_> {
             return Ok(Handover::Missed(Miss::Network));
         };
         if !self.vms.claim(&vm.record, &vm.id, &plan.order, self.reporter)? {
-            return Ok(Handover::Missed(Miss::Dead));
+            return Ok(Handover::Dead);
         }
-        let attachment = self.attachment(vm.guest.addresses, vm.guest.tls.clone(), DIAL_LIMIT);
+        let attachment =
+            self.attachment(vm.guest.addresses, vm.guest.tls.clone(), clock::limit(DIAL_LIMIT));
         // Every step, under a policy too: one that takes a hook at all takes them all.
         let mut setup = plan.setup.clone();
         setup.steps.insert(0, network);
-        let (tunnel, attached) = tokio::join!(
-            self.tunnels.open_reserved(&plan.netns, &vm.vni),
-            self.relay.attach(Attachment { setup, ..attachment }),
-        );
-        let (miss, why) = match (tunnel, attached) {
-            (Ok(_), Ok(())) => {
+        let attach = async {
+            tokio::select! {
+                biased;
+                attached = self.relay.attach(Attachment { setup, ..attachment }) => Some(attached),
+                () = until_dead(vm) => None,
+            }
+        };
+        let (tunnel, attached) =
+            tokio::join!(self.tunnels.open_reserved(&plan.netns, &vm.vni), attach);
+        let (handover, why) = match (tunnel, attached) {
+            (Ok(_), Some(Ok(()))) => {
                 // Only now: an evicted VM's address may be a stranger's.
                 self.connect_tunnel(vm.guest.addresses).await?;
                 return Ok(Handover::Done);
             }
             (Err(tunnel::Error::NoFreeVni(_)), _) => {
-                (Miss::Dead, "another link has its VNI".to_owned())
+                (Handover::Dead, "another link has its VNI".to_owned())
             }
             (Err(error), _) => return Err(error.into()),
-            (_, Err(error @ AttachError::NoAnswer(_))) => (Miss::Dead, error.to_string()),
-            (_, Err(error)) => (Miss::Unhealthy, error.to_string()),
+            (_, None) => (Handover::Dead, "its forwarder's port takes no connection".to_owned()),
+            (_, Some(Err(error @ AttachError::NoAnswer(_)))) => {
+                (Handover::Missed(Miss::Dead), error.to_string())
+            }
+            (_, Some(Err(error))) => (Handover::Missed(Miss::Unhealthy), error.to_string()),
         };
         warn!("giving up the warm VM {}: {why}", vm.id.name());
-        Ok(Handover::Missed(miss))
+        Ok(handover)
+    }
+}
+
+/// Never returns for a guest that is only slow.
+async fn until_dead(vm: &WarmVm) {
+    sleep(SUSPECT_AFTER).await;
+    if vm.guest.listens_within(SIGN_OF_LIFE_LIMIT).await {
+        info!("the warm VM {} is alive, but slow to answer", vm.id.name());
+        std::future::pending().await
     }
 }

@@ -77,7 +77,11 @@ impl Metrics {
             vm_seconds: add(r, "vm_seconds", "Time that pod VMs have existed"),
             warm_vms: add(r, "warm_vms", "VMs in the pool, by state"),
             warm_hits: add(r, "warm_hits", "Pods that got a warm VM"),
-            warm_misses: add(r, "warm_misses", "Pods that started cold despite a pool, by reason"),
+            warm_misses: add(
+                r,
+                "warm_misses",
+                "Pods that found no VM ready despite a pool, by reason",
+            ),
             warm_refusals: add(r, "warm_refusals", "Warm VMs whose guest refused its pod"),
             warm_idle_seconds: add(r, "warm_idle_seconds", "Time that warm VMs have waited"),
             update_failures: add(

@@ -131,6 +131,11 @@ impl Tunnels {
         Ok(self.reservations.reserve(vni.ok_or(Error::NoFreeVni(min_vni))?))
     }
 
+    /// For a VM that an earlier daemon has booted with that VNI.
+    pub fn reserve_again(&self, vni: u32) -> Reserved {
+        self.reservations.reserve(vni)
+    }
+
     /// [`Self::open`], of that VNI alone.
     pub async fn open_reserved(&self, netns: &Netns, reserved: &Reserved) -> Result<u32, Error> {
         self.open_one_of(netns, std::iter::once(reserved.vni)).await

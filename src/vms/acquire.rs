@@ -17,19 +17,22 @@ use super::unavailable::UnavailablePlacements;
 use super::{disks, peer_pod};
 use crate::azure::{self, Creation, Holder, NotCreated, Placement, VmSpec};
 use crate::clock;
-use crate::cluster::{self, Reporter};
+use crate::cluster::{self, Cluster, Reporter};
 use crate::journal::v1::{Billing, Update};
 use crate::secret::Secret;
 use crate::telemetry::metrics;
 
-/// How long a quota error waits for our own deletions to free some.
+/// How long a quota error waits for deletions to free some.
 const QUOTA_WAIT: Duration = Duration::from_secs(120);
+/// Only Azure's answer tells when another node's VMs have gone.
+const QUOTA_RETRY: Duration = Duration::from_secs(10);
 /// Names are hashed, so more than one clash means that something else is wrong.
 const MAX_NAME_CLASHES: usize = 2;
 
 /// One order's VMs. Dropping it is safe: each VM is in the ledger before its PUT.
 pub(super) struct Acquisition<'a> {
     ledger: &'a Arc<Ledger>,
+    cluster: Option<&'a Cluster>,
     unavailable: &'a UnavailablePlacements,
     order: &'a Order,
     reporter: &'a Reporter,
@@ -41,6 +44,8 @@ pub(super) struct Acquisition<'a> {
     name_clashes: usize,
     /// When the latest PUT was sent, and which of our VMs were then about to free quota.
     asked: (Instant, Vec<Entry>),
+    /// Until when quota is expected from other nodes.
+    expects_quota_until: Instant,
 }
 
 impl From<Exhausted> for Error {
@@ -53,6 +58,7 @@ impl<'a> Acquisition<'a> {
     /// Waits for the order's disks, and chooses the first size and zone to ask for.
     pub async fn begin(
         ledger: &'a Arc<Ledger>,
+        cluster: Option<&'a Cluster>,
         unavailable: &'a UnavailablePlacements,
         order: &'a Order,
         reporter: &'a Reporter,
@@ -64,6 +70,7 @@ impl<'a> Acquisition<'a> {
         let terms = Terms { holder: &owner.holder, profile, image, disks, unavailable, progress };
         Ok(Self {
             ledger,
+            cluster,
             unavailable,
             order,
             reporter,
@@ -73,6 +80,7 @@ impl<'a> Acquisition<'a> {
             attempt: 0,
             name_clashes: 0,
             asked: (Instant::now(), Vec::new()),
+            expects_quota_until: Instant::now(),
         })
     }
 
@@ -105,7 +113,13 @@ impl<'a> Acquisition<'a> {
                 }
                 Err(NotCreated::Refused(error)) => {
                     ledger.try_apply(&self.key, Event::Refused)?;
-                    let leaving = self.fall_back(error)?;
+                    if error.quota_deficit().is_some() && Instant::now() < self.expects_quota_until
+                    {
+                        self.progress.wait_for(Wait::OthersQuota);
+                        clock::sleep(clock::jittered(QUOTA_RETRY)).await;
+                        continue;
+                    }
+                    let leaving = self.fall_back(error).await?;
                     self.wait_for_quota(&leaving).await;
                 }
                 Err(NotCreated::InDoubt(error)) => return self.replace(error).await.map(|()| None),
@@ -123,7 +137,7 @@ impl<'a> Acquisition<'a> {
 
     /// Azure has failed the VM. Gives it up, and gets ready for another if one might do.
     pub async fn replace(&mut self, error: azure::Error) -> Result<(), Error> {
-        let leaving = self.fall_back(error)?;
+        let leaving = self.fall_back(error).await?;
         self.rename().await?;
         self.wait_for_quota(&leaving).await;
         Ok(())
@@ -168,11 +182,12 @@ impl<'a> Acquisition<'a> {
     }
 
     /// After a shortage, chooses what to try next. Returns the VMs whose quota is worth waiting for.
-    fn fall_back(&mut self, error: azure::Error) -> Result<Vec<Key>, Error> {
+    async fn fall_back(&mut self, error: azure::Error) -> Result<Vec<Key>, Error> {
         let verdict = error.verdict();
         metrics().azure_failures.get_or_create(&[("code", verdict.code)]).inc();
         let Some(shortage) = verdict.shortage else { return Err(error.into()) };
-        let refusal = Refusal { shortage, code: verdict.code, text: &error.to_string() };
+        let (code, deficit) = (verdict.code, error.quota_deficit());
+        let refusal = Refusal { shortage, code, deficit, text: &error.to_string() };
         let mut vms = self.ledger.select(|_| true);
         vms.extend_from_slice(&self.asked.1);
         let leaving = match self.search.after(refusal, &vms)? {
@@ -183,6 +198,14 @@ impl<'a> Acquisition<'a> {
                 idle.iter().for_each(|key| self.ledger.give_way(key));
                 idle
             }
+            Next::AskOtherNodes { wanted, own } => match self.cluster {
+                Some(cluster) if Box::pin(cluster.ask_for_quota(&wanted)).await => {
+                    self.expects_quota_until = Instant::now() + clock::limit(QUOTA_WAIT);
+                    own.iter().for_each(|key| self.ledger.give_way(key));
+                    own
+                }
+                _ => self.search.move_on(shortage, code).map(|()| Vec::new())?,
+            },
         };
         let warning = format!("{error}; trying {} next", self.placement());
         self.reporter.report(cluster::Event::Warning, &warning);

@@ -17,7 +17,7 @@ use super::progress::{Progress, Wait};
 use super::state::Reason;
 use super::unavailable::UnavailablePlacements;
 use crate::azure::{self, Addresses, Holder, Parts, Placement, ResourceId};
-use crate::cluster::Reporter;
+use crate::cluster::{Cluster, Reporter};
 use crate::problem::{Outcome, Outcomes};
 use crate::secret::Secret;
 
@@ -66,6 +66,7 @@ pub enum Answer {
 /// A VM whose guest has answered.
 pub struct Booted<K> {
     pub id: ResourceId,
+    pub size: String,
     pub addresses: Addresses,
     pub keys: K,
     pub late_failure: LateFailure,
@@ -95,6 +96,8 @@ pub struct Silent {
 /// Where VMs come from.
 pub struct Supply {
     ledger: Arc<Ledger>,
+    /// Through which other nodes are asked for quota.
+    cluster: Option<Cluster>,
     keep_failed_vms: Duration,
     outcomes: Outcomes,
     unavailable: UnavailablePlacements,
@@ -103,9 +106,14 @@ pub struct Supply {
 }
 
 impl Supply {
-    pub(super) fn new(ledger: Arc<Ledger>, keep_failed_vms: Duration, outcomes: Outcomes) -> Self {
+    pub(super) fn new(
+        ledger: Arc<Ledger>,
+        cluster: Option<Cluster>,
+        keep_failed_vms: Duration,
+        outcomes: Outcomes,
+    ) -> Self {
         let (unavailable, unavailable_for_pool) = Default::default();
-        Self { ledger, keep_failed_vms, outcomes, unavailable, unavailable_for_pool }
+        Self { ledger, cluster, keep_failed_vms, outcomes, unavailable, unavailable_for_pool }
     }
 
     /// Gets a VM, falling back when Azure is short, and waits until its guest answers. Whatever
@@ -141,9 +149,15 @@ impl Supply {
             Holder::Pool => &self.unavailable_for_pool,
             Holder::Pod(_) | Holder::Selftest => &self.unavailable,
         };
-        let mut acquisition =
-            Box::pin(Acquisition::begin(&self.ledger, unavailable, order, reporter, progress))
-                .await?;
+        let mut acquisition = Box::pin(Acquisition::begin(
+            &self.ledger,
+            self.cluster.as_ref(),
+            unavailable,
+            order,
+            reporter,
+            progress,
+        ))
+        .await?;
         loop {
             let id = acquisition.vm().clone();
             let (user_data, keys) = guest.provision(&id).await.map_err(BootError::Guest)?;
@@ -173,8 +187,9 @@ impl Supply {
                 biased;
                 reached = reach => {
                     let (addresses, addressed_at) = reached?;
+                    let size = acquisition.placement().size.name.clone();
                     acquisition.finish()?;
-                    return Ok(Booted { id, addresses, keys, late_failure, accepted_at, addressed_at });
+                    return Ok(Booted { id, size, addresses, keys, late_failure, accepted_at, addressed_at });
                 }
                 error = &mut late_failure => error,
             };

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::record;
 use super::state::State;
 use crate::azure::{Holder, Owner, ResourceId};
+use crate::cluster::Vcpus;
 use crate::journal::v1;
 use crate::pod::SandboxId;
 
@@ -79,6 +80,7 @@ impl Entry {
             let state = record::read_state(vm, record.running, longest_keep, Timestamp::now())?;
             let mut entry = Self::new(key, state, !record.volumes.is_empty());
             (entry.machine.family, entry.machine.billing) = (vm.family.clone(), vm.billing.clone());
+            entry.machine.vcpus = vm.vcpus.unwrap_or(0);
             if vm.swept {
                 entry.origin = Origin::Swept;
             } else if let Some(id) = &vm.warm_sandbox {
@@ -93,6 +95,7 @@ impl Entry {
     pub(super) fn stored(&self) -> v1::Vm {
         v1::Vm {
             billing: self.machine.billing.clone(),
+            vcpus: Some(self.machine.vcpus).filter(|vcpus| *vcpus > 0),
             swept: self.origin == Origin::Swept,
             warm_sandbox: self.warm_sandbox().map(ToString::to_string),
             ..record::write_vm(&self.key.id, self.machine.family.clone(), &self.state)
@@ -115,6 +118,12 @@ impl Entry {
         let owner = Owner::clone(&self.key.owner);
         let in_pool = |sandbox| Owner { sandbox, holder: Holder::Pool, ..owner.clone() };
         self.warm_sandbox().cloned().map(in_pool).into_iter().chain([owner]).collect()
+    }
+
+    /// Whether it draws on that quota, as far as that is known.
+    pub fn draws_on(&self, quota: &Vcpus) -> bool {
+        let spot = self.machine.billing.as_ref().map_or(quota.spot, |billing| billing.spot);
+        quota.is_served_by(self.machine.family.as_deref(), spot)
     }
 
     /// Whether it is in the pool, or on its way there.

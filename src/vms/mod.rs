@@ -68,7 +68,7 @@ pub use self::standalone::Standalone;
 use self::state::{Deletion, Reason, State};
 use self::sweep::Sweep;
 pub use self::update::Updated;
-pub use self::warm::{Room, WarmRecord};
+pub use self::warm::{LeftVm, Room, WarmRecord};
 use crate::azure::{Azure, Holder, ResourceId};
 use crate::clock;
 use crate::cluster::Cluster;
@@ -162,7 +162,8 @@ impl Vms {
             outcomes.clone(),
             Some(sweep.clone()),
         );
-        let supply = Supply::new(ledger.clone(), options.keep_failed_vms, outcomes);
+        let supply =
+            Supply::new(ledger.clone(), cluster.clone(), options.keep_failed_vms, outcomes);
         let vms = Self { options, azure, cluster, journal, identity, ledger, supply, sweep };
         (vms, deleter.run(unwanted))
     }

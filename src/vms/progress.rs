@@ -22,6 +22,8 @@ pub enum Wait {
     Acceptance,
     #[error("this node's deletions to free quota")]
     Quota,
+    #[error("other nodes' warm VMs to free quota")]
+    OthersQuota,
     #[error("a failed VM to let go of the pod's disks")]
     FailedVm,
     #[error("the VM's address")]

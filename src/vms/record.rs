@@ -64,12 +64,11 @@ pub(super) fn read_state(
     longest_keep: Duration,
     now: Timestamp,
 ) -> Result<State, String> {
-    let parts: Vec<Parts> = vm.parts.iter().map(read_parts).collect::<Result<_, _>>()?;
     if is_running && vm.delete_at.is_none() {
-        let parts = parts.into_iter().next().unwrap_or_default();
-        return Ok(State::InUse(Accepted { parts, has_stray_put: vm.in_doubt }, vm.update.clone()));
+        return Ok(State::InUse(read_accepted(vm)?, vm.update.clone()));
     }
 
+    let parts = vm.parts.iter().map(read_parts).collect::<Result<_, _>>()?;
     let due = vm.delete_at.unwrap_or(now);
     let overdue = Duration::try_from(now.duration_since(due)).unwrap_or_default();
     let watch = clock::scaled(WATCH).saturating_sub(overdue);
@@ -84,6 +83,11 @@ pub(super) fn read_state(
         return Ok(State::Kept { until: Instant::now() + keep, deletion });
     }
     Ok(State::Deleting(deletion))
+}
+
+pub(super) fn read_accepted(vm: &v1::Vm) -> Result<Accepted, String> {
+    let parts = vm.parts.first().map(read_parts).transpose()?.unwrap_or_default();
+    Ok(Accepted { parts, has_stray_put: vm.in_doubt })
 }
 
 pub(super) fn read_id(id: &str) -> Result<ResourceId, String> {

@@ -5,6 +5,7 @@ use super::progress::{Progress, numbered};
 use super::state::State;
 use super::unavailable::{Candidate, UnavailablePlacements};
 use crate::azure::{Disk, Fit, Holder, Image, Placement, Shortage};
+use crate::cluster::Vcpus;
 
 /// What a search is for, and what it goes by.
 #[derive(Clone, Copy)]
@@ -23,12 +24,15 @@ pub(super) struct Search<'a> {
     placement: Placement,
     untried: Fit,
     has_waited_for_quota: bool,
+    has_asked_other_nodes: bool,
 }
 
 /// Azure's "no", for want of something.
 pub(super) struct Refusal<'a> {
     pub shortage: Shortage,
     pub code: &'static str,
+    /// How many vCPUs of quota are missing, if Azure says.
+    pub deficit: Option<u32>,
     pub text: &'a str,
 }
 
@@ -40,6 +44,9 @@ pub(super) enum Next {
     WaitFor(Vec<Key>),
     /// The same, for warm or kept VMs, which have to be given up first.
     TakeQuotaOf(Vec<Key>),
+    /// The node's `own` idle VMs are too few. If the other nodes have what is `wanted` besides, give
+    /// them up and ask for the same. If not, [`Search::move_on`].
+    AskOtherNodes { wanted: Vcpus, own: Vec<Key> },
     /// No size will do, and Azure's own words say why.
     Fail,
 }
@@ -56,7 +63,13 @@ impl<'a> Search<'a> {
             untried.placements.retain(|it| Some(&it.size.name) == first.as_ref());
         }
         let placement = terms.take_best(&mut untried)?;
-        Ok(Self { terms, placement, untried, has_waited_for_quota: false })
+        Ok(Self {
+            terms,
+            placement,
+            untried,
+            has_waited_for_quota: false,
+            has_asked_other_nodes: false,
+        })
     }
 
     pub fn placement(&self) -> &Placement {
@@ -69,7 +82,7 @@ impl<'a> Search<'a> {
 
     /// `vms` are the node's, and those that were being deleted when Azure was asked.
     pub fn after(&mut self, refusal: Refusal<'_>, vms: &[Entry]) -> Result<Next, Exhausted> {
-        let Refusal { shortage, code, text } = refusal;
+        let Refusal { shortage, code, deficit, text } = refusal;
         let Terms { holder, unavailable, progress, .. } = self.terms;
         if shortage == Shortage::Mismatch {
             self.untried.placements.retain(|other| other.size != self.placement.size);
@@ -90,41 +103,57 @@ impl<'a> Search<'a> {
         let has_regular =
             self.placement.is_spot && self.untried.placements.iter().any(|it| !it.is_spot);
         let may_wait = !has_regular && *holder != Holder::Pool;
-        let wait = may_wait.then(|| self.quota_to_wait_for(shortage, vms)).flatten();
+        let quota = self.quota(shortage).filter(|_| may_wait);
+        let wait = quota.and_then(|quota| self.quota_to_wait_for(quota, deficit, vms));
         self.has_waited_for_quota = wait.is_some();
-        if let Some(wait) = wait {
-            return Ok(wait);
-        }
-        unavailable.note_refusal(self.candidate(), shortage, code);
+        self.has_asked_other_nodes |= matches!(wait, Some(Next::AskOtherNodes { .. }));
+        wait.map_or_else(|| self.move_on(shortage, code).map(|()| Next::Ask), Ok)
+    }
+
+    /// Gives up on the present placement, and takes the next.
+    pub fn move_on(&mut self, shortage: Shortage, code: &'static str) -> Result<(), Exhausted> {
+        self.terms.unavailable.note_refusal(self.candidate(), shortage, code);
         self.placement = self.terms.take_best(&mut self.untried)?;
-        Ok(Next::Ask)
+        (self.has_waited_for_quota, self.has_asked_other_nodes) = (false, false);
+        Ok(())
     }
 
-    /// VMs that are being deleted come first, then warm ones, then one that is kept.
-    fn quota_to_wait_for(&self, shortage: Shortage, vms: &[Entry]) -> Option<Next> {
-        let holders = || vms.iter().filter(|vm| self.holds_quota(vm, shortage));
+    /// What the present placement needs of the quota that is short, if a quota is.
+    fn quota(&self, shortage: Shortage) -> Option<Vcpus> {
+        let Placement { size, is_spot: spot, .. } = &self.placement;
+        let family = size.family.clone().filter(|_| shortage == Shortage::FamilyQuota);
+        matches!(shortage, Shortage::FamilyQuota | Shortage::RegionalQuota).then_some(Vcpus {
+            family,
+            spot: *spot,
+            count: size.vcpus,
+        })
+    }
+
+    /// VMs that are being deleted come first, then warm ones, then kept ones, then other nodes'.
+    fn quota_to_wait_for(&self, quota: Vcpus, deficit: Option<u32>, vms: &[Entry]) -> Option<Next> {
+        let holders = || vms.iter().filter(|vm| vm.draws_on(&quota));
         let some = |keys: Vec<Key>| (!keys.is_empty()).then_some(keys);
-        let warm = some(newest_warm(holders(), self.placement.size.vcpus));
-        // What was freed may have been too little, and no warm VM may cost a pod its start.
-        if self.has_waited_for_quota {
-            return warm.map(Next::TakeQuotaOf);
-        }
         let leaving = holders().filter(|vm| vm.state.is_leaving()).map(|vm| vm.key.clone());
-        let kept = || some(oldest_kept(holders(), 1));
-        some(leaving.collect()).map(Next::WaitFor).or(warm.or_else(kept).map(Next::TakeQuotaOf))
-    }
-
-    fn holds_quota(&self, Entry { machine, .. }: &Entry, shortage: Shortage) -> bool {
-        let Placement { size, is_spot, .. } = &self.placement;
-        match shortage {
-            // Spot VMs have a quota of their own.
-            _ if machine.billing.as_ref().is_some_and(|it| it.spot != *is_spot) => false,
-            Shortage::FamilyQuota => {
-                machine.family.as_ref().zip(size.family.as_ref()).is_none_or(|(a, b)| a == b)
-            }
-            Shortage::RegionalQuota => true,
-            Shortage::Capacity | Shortage::Mismatch | Shortage::Denied => false,
+        if let Some(leaving) = some(leaving.collect()).filter(|_| !self.has_waited_for_quota) {
+            return Some(Next::WaitFor(leaving));
         }
+        let Some(mut missing) = deficit else {
+            // What was freed may have been too little, and no warm VM may cost a pod its start.
+            let kept = || some(oldest_kept(holders(), 1)).filter(|_| !self.has_waited_for_quota);
+            return some(newest_warm(holders(), quota.count)).or_else(kept).map(Next::TakeQuotaOf);
+        };
+        let mut own = Vec::new();
+        for key in [newest_warm(holders(), missing), oldest_kept(holders(), usize::MAX)].concat() {
+            // An earlier release did not record it.
+            let vcpus = holders().find(|vm| vm.key == key).map(|vm| vm.machine.vcpus);
+            missing = missing.saturating_sub(vcpus.filter(|it| *it > 0).unwrap_or(quota.count));
+            own.push(key);
+            if missing == 0 {
+                return Some(Next::TakeQuotaOf(own));
+            }
+        }
+        let wanted = Vcpus { count: missing, ..quota };
+        (!self.has_asked_other_nodes).then_some(Next::AskOtherNodes { wanted, own })
     }
 }
 
@@ -156,7 +185,7 @@ impl Terms<'_> {
 }
 
 /// The newest of the pool's VMs that together hold `vcpus`, or all of them.
-fn newest_warm<'a>(vms: impl Iterator<Item = &'a Entry>, vcpus: u32) -> Vec<Key> {
+pub(super) fn newest_warm<'a>(vms: impl Iterator<Item = &'a Entry>, vcpus: u32) -> Vec<Key> {
     let mut warm = Vec::from_iter(vms.filter(|vm| vm.is_unclaimed() && vm.state != State::Named));
     warm.sort_by_key(|vm| vm.machine.requested_at);
     let (mut freed, mut keys) = (0, Vec::new());

@@ -25,7 +25,7 @@ impl Standalone {
             Deleter::new(ledger.clone(), arm, None, Outcomes::default(), None).run(unwanted);
         (
             Self {
-                supply: Supply::new(ledger.clone(), Duration::ZERO, Outcomes::default()),
+                supply: Supply::new(ledger.clone(), None, Duration::ZERO, Outcomes::default()),
                 ledger,
             },
             deleter,

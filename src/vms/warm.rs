@@ -1,5 +1,6 @@
 //! What the pool asks of the ledger. A warm VM has a record of its own until a pod claims it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
@@ -7,9 +8,9 @@ use tokio_util::sync::CancellationToken;
 use super::entry::{Entry, Key};
 use super::ledger::{Ledger, log};
 use super::state::State;
-use super::{ClusterId, Error, Order, Vms, peer_pod, record};
+use super::{ClusterId, Error, Order, Vms, peer_pod, record, search};
 use crate::azure::{Holder, Owner, ResourceId};
-use crate::cluster::Reporter;
+use crate::cluster::{Reporter, Vcpus};
 use crate::journal::{Journal, v1};
 use crate::pod::SandboxId;
 
@@ -19,6 +20,24 @@ pub struct WarmRecord {
     ledger: Arc<Ledger>,
     journal: Arc<Journal>,
     gave_way: CancellationToken,
+    is_left: bool,
+}
+
+/// A ready VM that an earlier daemon has left.
+pub struct LeftVm {
+    owner: Arc<Owner>,
+    warm: v1::Warm,
+}
+
+impl LeftVm {
+    /// If the record has one, its entry becomes warm again. All others stay given up.
+    pub fn find(journal: &Journal, record: &v1::Record, entries: &mut [Entry]) -> Option<Self> {
+        let (vm, entry) = record.vms.iter().zip(entries).find(|(vm, _)| vm.delete_at.is_none())?;
+        let owner = Some(entry.key.owner.clone()).filter(|it| it.holder == Holder::Pool)?;
+        let warm = journal.read_warm(&owner.sandbox).filter(|warm| warm.vm == vm.id)?;
+        entry.state = State::Warm(record::read_accepted(vm).ok()?);
+        Some(Self { owner, warm })
+    }
 }
 
 impl WarmRecord {
@@ -26,10 +45,24 @@ impl WarmRecord {
     pub fn gave_way(&self) -> impl Future<Output = ()> + use<> {
         self.gave_way.clone().cancelled_owned()
     }
+
+    /// Lets a later daemon keep the VM. If that fails, it will delete it.
+    pub fn save(&self, warm: &v1::Warm) {
+        log(self.journal.write_warm(&self.owner.sandbox, warm));
+    }
+
+    /// Leaves the VM and its record as they are, for the next daemon.
+    pub fn leave(mut self) {
+        self.is_left = true;
+    }
 }
 
 impl Drop for WarmRecord {
     fn drop(&mut self) {
+        if self.is_left {
+            return;
+        }
+        log(self.journal.remove_warm(&self.owner.sandbox));
         self.ledger.close_warm(&self.owner.sandbox);
         log(self.journal.release(&self.owner.sandbox));
     }
@@ -55,11 +88,19 @@ impl Vms {
             sandbox,
             holder: Holder::Pool,
         };
-        let gave_way = self.ledger.open_warm(&owner.sandbox);
-        let (ledger, journal) = (self.ledger.clone(), self.journal.clone());
-        let warm = WarmRecord { owner: Arc::new(owner), ledger, journal, gave_way };
+        let warm = self.warm_record(Arc::new(owner));
         warm.journal.hold(&warm.owner.sandbox, record::empty_record(&warm.owner))?;
         Ok(warm)
+    }
+
+    pub fn resume_warm_record(&self, left: LeftVm) -> (WarmRecord, v1::Warm) {
+        (self.warm_record(left.owner), left.warm)
+    }
+
+    fn warm_record(&self, owner: Arc<Owner>) -> WarmRecord {
+        let gave_way = self.ledger.open_warm(&owner.sandbox);
+        let (ledger, journal) = (self.ledger.clone(), self.journal.clone());
+        WarmRecord { owner, ledger, journal, gave_way, is_left: false }
     }
 
     /// Journals that the VM is the order's. Returns false if it has been given up meanwhile.
@@ -73,6 +114,8 @@ impl Vms {
         let tags = order.owner.tags(&order.profile, &order.azure.options.tags, &order.tags);
         let update = v1::Update { tags: Some(tags), erase_user_data: order.erase_user_data };
         let key = Key { owner: warm.owner.clone(), id: vm.clone() };
+        // First, so that no crash leaves the next daemon a VM that a pod has had.
+        self.journal.remove_warm(&warm.owner.sandbox)?;
         let is_claimed = self.ledger.claim(&key, order.owner.clone(), update)?;
         if is_claimed {
             // The VM exists already, so the pod gains nothing by waiting for this.
@@ -87,9 +130,23 @@ impl Vms {
         Some(self.ledger.of(sandbox).into_iter().find(is_claimed)?.machine.billing?.profile)
     }
 
-    pub fn give_up_all_unclaimed(&self) {
-        for entry in self.ledger.select(Entry::is_unclaimed) {
-            self.give_up(&entry.key.owner.sandbox);
+    /// What the warm VMs hold of each quota.
+    pub fn idle_vcpus(&self) -> Vec<Vcpus> {
+        let mut counts = BTreeMap::new();
+        for Entry { machine, .. } in
+            self.ledger.select(|it| it.is_unclaimed() && it.state.is_billed())
+        {
+            let spot = machine.billing.is_some_and(|billing| billing.spot);
+            *counts.entry((machine.family, spot)).or_default() += machine.vcpus;
+        }
+        counts.into_iter().map(|((family, spot), count)| Vcpus { family, spot, count }).collect()
+    }
+
+    /// Gives up warm VMs for a pod of another node.
+    pub fn free_quota(&self, wanted: &Vcpus) {
+        let holders = self.ledger.select(|vm| vm.draws_on(wanted));
+        for key in search::newest_warm(holders.iter(), wanted.count) {
+            self.ledger.give_way(&key);
         }
     }
 

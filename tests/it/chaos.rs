@@ -1,10 +1,11 @@
 //! Many lifecycles at once, with faulted ARM calls, scarce capacity, hang-ups, kills,
-//! upgrades of the relay, partitions, and a second node that sweeps.
+//! upgrades of the relay, changing settings, partitions, and a second node that sweeps.
 //!
 //! The seed fixes each lifecycle's plan, the kills' order and Azure's draws, but not how they
 //! interleave. `CHAOS_SEED` chooses another.
 
 mod second_node;
+mod shape;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -20,6 +21,7 @@ use tokio::net::UnixStream;
 use tokio::time::{sleep, timeout};
 
 use self::second_node::SecondNode;
+use self::shape::Shape;
 use crate::rig::volumes::{disk, pod_with_uid, publish};
 use crate::rig::{self, Daemon, Launch, Pod, SOCKET, Sim, eventually};
 
@@ -27,6 +29,8 @@ const AT_ONCE: usize = 10;
 const RAN: &str = "pods that ran";
 const WARM: &str = "pods on a warm VM";
 const UPGRADES: &str = "upgrades of the relay";
+const SHAPES: &str = "warm VMs whose shape was checked";
+const CHANGES: &str = "changes of the settings";
 const LONG: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -86,17 +90,19 @@ async fn chaos(sim: &Sim, relay: Relay, lifecycles: u64) {
         Relay::InProcess => None,
         _ => Some(SecondNode::start(sim).await),
     };
-    let run = Run { second_node, ..Run::new(sim).await };
     let has_pool = relay == Relay::SeparateWithPool;
+    let run = Run { second_node, has_shapes: has_pool, ..Run::new(sim).await };
     let serve = match relay {
         Relay::InProcess => serve(sim),
         Relay::Separate => serve(sim).with_relay(),
         Relay::SeparateWithPool => {
             sim.scenario(json!({"quota": {"standardDCASv5Family": 40}})).await;
-            serve(sim).with_relay().env("WARM_VMS", 5)
+            let sizes = "Standard_DC2as_v5,Standard_DC2ads_v5,Standard_DC4as_v5";
+            let pool = [("WARM_VMS", "3"), ("WARM_VMS_MAX", "8"), ("AZURE_INSTANCE_SIZES", sizes)];
+            serve(sim).with_relay().envs(&pool)
         }
     };
-    let serve = run.second_node.iter().fold(serve, |serve, node| node.admit(serve));
+    let mut serve = run.second_node.iter().fold(serve, |serve, node| node.admit(serve));
     let mut relay = match relay {
         Relay::InProcess => None,
         _ => Some(sim.start_relay().await),
@@ -137,8 +143,25 @@ async fn chaos(sim: &Sim, relay: Relay, lifecycles: u64) {
                 relay.kill().await;
                 run.count("kills of the relay");
                 *relay = sim.start_relay().await;
+            } else if has_pool && kill % 8 == 3 {
+                // Not before it has the journal: one that still waits for it would leave at once.
+                daemon.wait_until_serving().await;
+                let mut next = serve.spawn();
+                // Under Azure's faults its preflight can fail, and then it takes nothing over.
+                let waits =
+                    async || !next.is_running() || next.log().contains("the journal's lock");
+                eventually("the next daemon waits", waits).await;
+                if next.is_running() {
+                    assert!(std::mem::replace(&mut daemon, next).terminate().await.success());
+                    run.count("rollouts");
+                }
             } else {
                 daemon.kill().await;
+                if has_pool && kill % 3 == 0 {
+                    run.count(CHANGES);
+                    serve =
+                        serve.clone().env("ENABLE_SCRATCH_SPACE", run.counted(CHANGES) % 2 == 1);
+                }
                 run.count("kills of the daemon");
                 run.spoil_records(&mut rng);
                 let frozen = match kill % 8 {
@@ -164,9 +187,9 @@ async fn chaos(sim: &Sim, relay: Relay, lifecycles: u64) {
     assert!(run.counted("kills of the daemon") > 0);
     assert_eq!(run.counted(UPGRADES) > 0, relay.is_some());
     if has_pool {
-        assert!(run.counted(WARM) > 0);
+        assert!(run.counted(WARM) > 0 && run.counted(SHAPES) > 0 && run.counted(CHANGES) > 0);
         daemon.kill().await;
-        daemon = serve.env("WARM_VMS", 0).spawn();
+        daemon = serve.envs(&[("WARM_VMS", "0"), ("WARM_VMS_MAX", "0")]).spawn();
         daemon.wait_until_serving().await;
     }
     if let Some(node) = &run.second_node {
@@ -251,6 +274,8 @@ struct Run<'a> {
     /// The VMs that have answered a pod, by the sandbox's id.
     used: RefCell<BTreeMap<String, String>>,
     second_node: Option<SecondNode>,
+    /// Whether some pods ask for a larger size, and some bring initdata.
+    has_shapes: bool,
 }
 
 impl<'a> Run<'a> {
@@ -298,6 +323,7 @@ impl<'a> Run<'a> {
             at_risk: RefCell::default(),
             used: RefCell::default(),
             second_node: None,
+            has_shapes: false,
         }
     }
 
@@ -361,7 +387,8 @@ impl<'a> Run<'a> {
             _ => Plan::Orderly,
         };
         let name = format!("pod-{number}");
-        let pod = pod_with_uid(self.sim, &name).await.annotate("default_vcpus", "2");
+        let shape = Shape::draw(&mut rng, self.has_shapes);
+        let pod = shape.ask_for(pod_with_uid(self.sim, &name).await);
         if rng.u8(0..5) == 0 {
             let seed = json!({"name": format!("podvm-{name}-0123abcd-disk"), "zone_redundant": number.is_multiple_of(2)});
             publish(&pod, "data", &disk(self.sim, seed).await);
@@ -371,16 +398,23 @@ impl<'a> Run<'a> {
 
         // Any call may fail, and the runtime's answer is always to remove the pod's network.
         self.second_node.iter().for_each(|node| node.add_pod(&name, &pod));
-        let _ = self.play(&pod, plan, &mut rng).await;
+        let _ = self.play(&pod, shape, plan, &mut rng).await;
         if let Some(node) = &self.second_node {
             node.remove_pod(&name, self.used.borrow().get(&pod.id).map(String::as_str));
         }
         pod.remove_netns().await;
     }
 
-    async fn play(&self, pod: &Pod, plan: Plan, rng: &mut Rng) -> Result<(), rig::Status> {
+    async fn play(
+        &self,
+        pod: &Pod,
+        shape: Shape,
+        plan: Plan,
+        rng: &mut Rng,
+    ) -> Result<(), rig::Status> {
         let moment = Duration::from_millis(rng.u64(0..600));
         pod.create().await?;
+        let changes = self.counted(CHANGES);
         match plan {
             Plan::NeverStarts => return Ok(()),
             Plan::HangsUpInStart => {
@@ -406,6 +440,12 @@ impl<'a> Run<'a> {
         pod.create_pause(&agent).await?;
         if vm.starts_with("podvm-warm-") {
             self.count(WARM);
+            // With no change since CreateVM, the daemon that started it had these settings.
+            if changes == self.counted(CHANGES)
+                && shape.check(self.sim, &vm, changes % 2 == 1).await
+            {
+                self.count(SHAPES);
+            }
         }
         sleep(moment / 2).await;
         match plan {

@@ -1,8 +1,10 @@
 //! Warm VMs: who gets one, and what the pod then has.
 
+mod demand;
 mod failures;
 mod lost_node;
 mod pool;
+mod restart;
 mod updates;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -11,6 +13,8 @@ use serde_json::{Value, json};
 
 use crate::rig::volumes::{pod_with_disk, pod_with_uid};
 use crate::rig::{self, Daemon, Kubernetes, Launch, Shape, Sim, assert_contains};
+
+const SIZES: (&str, &str) = ("AZURE_INSTANCE_SIZES", "Standard_DC2as_v5,Standard_DC4as_v5");
 
 fn serve(sim: &Sim, count: usize) -> Launch {
     sim.serve().env("WARM_VMS", count)
@@ -94,8 +98,7 @@ fn pods_that_come_at_once_each_get_a_vm_of_their_own() {
 #[test]
 fn a_pod_that_needs_another_request_starts_cold_and_is_told_why() {
     rig::run(async |sim| {
-        let sizes = "Standard_DC2as_v5,Standard_DC4as_v5";
-        let settings = [("AZURE_INSTANCE_SIZES", sizes), ("AZURE_ALLOWED_IMAGES", "*")];
+        let settings = [SIZES, ("AZURE_ALLOWED_IMAGES", "*")];
         let daemon = with_pool(&serve(&sim, 1).envs(&settings), 1).await;
         let initdata = "algorithm = 'sha256'\nversion = '0.1.0'\n[data]\n'aa.toml' = ''";
         let image = sim.setting("AZURE_IMAGE_ID").replace("1.0.0", "latest");
@@ -169,6 +172,8 @@ fn a_pool_is_refused_where_tls_cannot_tell_one_vm_from_another() {
         let output = serve(&sim, 1).env("TLS_SKIP_VERIFY", true).output().await;
         assert_eq!(output.code, 2);
         assert_contains(&output.stderr, "WARM_VMS is \"1\": expected 0 with CACERT_FILE");
+        let output = serve(&sim, 2).env("WARM_VMS_MAX", 1).output().await;
+        assert_contains(&output.stderr, "expected at least WARM_VMS, which is 2");
     });
 }
 

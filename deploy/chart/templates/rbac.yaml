@@ -94,9 +94,10 @@ metadata:
 rules:
   # Each node reports in a Lease named after it, and RBAC has no patterns for names.
   # The sweep finds the nodes that no longer report, and deletes their Leases.
+  # A node that is short of quota asks for another's warm VMs in that one's Lease.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [create, delete, list, patch]
+    verbs: [create, delete, list, patch, watch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [peerpod-azure-sweep]

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use tokio::time::{Instant, advance};
 
 use crate::azure::{Fit, Holder, Image, Owner, Parts, Placement, Shortage, Size};
+use crate::cluster::Vcpus;
 use crate::journal::v1::Billing;
 use crate::pod::PodName;
 use crate::vms::entry::{Entry, Key, Machine};
@@ -63,7 +64,7 @@ fn keys(vms: &[&Entry]) -> Vec<Key> {
 }
 
 fn refusal(shortage: Shortage) -> Refusal<'static> {
-    Refusal { shortage, code: "Short", text: "no" }
+    Refusal { shortage, code: "Short", deficit: None, text: "no" }
 }
 
 /// What a node's searches share.
@@ -206,5 +207,25 @@ async fn no_vm_gives_way_in_vain() {
         let (node, progress) = (Node::new(pod()), Progress::default());
         let next = node.search(&progress, fit).unwrap().after(refusal(shortage), &[vm]);
         assert_eq!(next, Ok(Next::Ask), "{why}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn where_azure_says_what_is_missing_just_that_gives_way_and_only_if_it_is_enough() {
+    let vms = [warm("w1", "a2/1"), warm("w2", "a2/1"), kept("k", 1)];
+    let [w1, w2, k] = vms.each_ref();
+    let others = Vcpus { family: Some("a".into()), spot: false, count: 2 };
+    for (deficit, expected) in [
+        (1, Next::TakeQuotaOf(keys(&[w2]))),
+        (6, Next::TakeQuotaOf(keys(&[w2, w1, k]))),
+        (8, Next::AskOtherNodes { wanted: others, own: keys(&[w2, w1, k]) }),
+    ] {
+        let (node, progress) = (Node::new(pod()), Progress::default());
+        let mut search = node.search(&progress, "a8/1 b8/1").unwrap();
+        let refusal = || Refusal { deficit: Some(deficit), ..refusal(Shortage::FamilyQuota) };
+        assert_eq!(search.after(refusal(), &vms), Ok(expected));
+        if deficit == 8 {
+            assert_eq!(search.after(refusal(), &vms), Ok(Next::Ask), "they are asked once");
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! The part of the stand-in API server that lists and watches `node-1` and its pods.
+//! The part of the stand-in API server that lists and watches `node-1`, its pods and its Lease.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -32,6 +32,9 @@ impl Watches {
         let prefix = match &**query.get("fieldSelector")? {
             "metadata.name=node-1" => "/api/v1/nodes/node-1",
             "spec.nodeName=node-1" => "/api/v1/namespaces/default/pods/",
+            "metadata.name=peerpod-azure.node.node-1" => {
+                "/apis/coordination.k8s.io/v1/namespaces/default/leases/peerpod-azure.node.node-1"
+            }
             _ => return None,
         };
         let is_watch = query.contains_key("watch");

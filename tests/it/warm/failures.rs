@@ -12,7 +12,7 @@ use crate::rig::{self, Condition, Kubernetes, PODS_DIR, assert_contains, eventua
 fn a_dead_warm_vm_costs_its_pod_only_time() {
     rig::run_each(&["evicted", "silent"], async |sim, &death| {
         // So slow that no check comes first.
-        let serve = serve(&sim, 1).env("TIME_SCALE", 2);
+        let serve = serve(&sim, 1).env("TIME_SCALE", 4);
         let daemon = with_pool(&serve, 1).await;
         let dead = tagged_warm(&sim).await.remove(0);
         sim.set_condition("warm", Condition::SilentAgent).await;
@@ -23,6 +23,23 @@ fn a_dead_warm_vm_costs_its_pod_only_time() {
         assert!(!is_warm(&pod.run_with_pause().await.1));
         assert_eq!(misses(&daemon, "dead").await, 1.0);
         eventually("it is deleted", async || !tagged_warm(&sim).await.contains(&dead)).await;
+    });
+}
+
+#[test]
+fn a_guest_that_is_only_slow_to_greet_serves_its_pod() {
+    rig::run(async |sim| {
+        let daemon = with_pool(&serve(&sim, 1).env("TIME_SCALE", 2), 1).await;
+        let pod = sim.pod("web").await;
+        sim.set_condition("warm", Condition::SilentAgent).await;
+        let answer_late = async {
+            daemon.wait_for_log("slow to answer").await;
+            // Past the three seconds in which a dead one is given up.
+            tokio::time::sleep(std::time::Duration::from_millis(1500)).await;
+            sim.set_condition("warm", Condition::Healthy).await;
+        };
+        let ((_agent, vm), ()) = tokio::join!(pod.run_with_pause(), answer_late);
+        assert!(is_warm(&vm), "{vm}");
     });
 }
 
@@ -109,7 +126,9 @@ fn repeated_refusals_switch_the_pool_off_and_pods_own_faults_do_not() {
         let cluster = Kubernetes::start().await;
         let node = json!({"metadata": {"name": "node-1", "uid": "uid"}});
         cluster.answer("/api/v1/nodes/node-1", 200, node);
-        let daemon = serve(&sim, 3).env("KUBECONFIG", &cluster.kubeconfig).start().await;
+        // So slow that the pool stays off.
+        let serve = serve(&sim, 3).env("TIME_SCALE", 15);
+        let daemon = serve.env("KUBECONFIG", &cluster.kubeconfig).start().await;
         let mut number = 0;
         for condition in [Condition::WrongDisk, Condition::RefusesHooks] {
             daemon.wait_for_pool(3).await;

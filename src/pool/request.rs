@@ -1,0 +1,29 @@
+//! A pod that would like a warm VM.
+
+use super::shape::Shape;
+use crate::guest::Initdata;
+use crate::pod::PodNetwork;
+use crate::vms::Order;
+
+pub struct PoolRequest<'a> {
+    pub order: &'a Order,
+    /// The size that a cold start would ask for first.
+    pub size: Option<&'a str>,
+    pub uid: Option<&'a str>,
+    pub network: &'a PodNetwork,
+    /// The pod's own.
+    pub initdata: Option<&'a Initdata>,
+    pub has_annotated_policy: bool,
+    pub is_static: bool,
+}
+
+impl PoolRequest<'_> {
+    pub(super) fn shape(&self) -> Shape {
+        let Order { has_other_size, image, azure, .. } = self.order;
+        Shape {
+            size: self.size.filter(|_| *has_other_size).map(str::to_owned),
+            image: (*image != azure.options.image).then(|| image.clone()),
+            initdata: self.initdata.cloned(),
+        }
+    }
+}
