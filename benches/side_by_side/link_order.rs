@@ -14,7 +14,7 @@ use crate::{Figures, crowd, hour};
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/link-order.ld");
 const PROFILES: &str = "/run/profiles";
 /// Of a mangled name. Longer ones gain little, and go out of date sooner.
-const PREFIX: usize = 64;
+const PREFIX: usize = 128;
 const HEAD: &str = "\
 /* Written by `cargo bench -- link-order`. See \"The order of the code\" in docs/dev/testing.md. */
 SECTIONS { .text.hot : {
@@ -72,14 +72,18 @@ fn patterns() -> BTreeSet<String> {
     profiles.lines().filter_map(|line| pattern(line.strip_prefix("fn=")?)).collect()
 }
 
-/// The line for a Rust function's section, without the parts that change with each build.
+/// The line for a function's section, without the parts of its name that change with each build.
 fn pattern(name: &str) -> Option<String> {
     // Valgrind numbers the levels of a recursion.
     let name = name.split('\'').next()?;
     let stem = match name.get(..2)? {
         "_Z" => &name[..name.rfind("17h")? + "17h".len()],
         "_R" => name.split('.').next()?,
-        _ => return None,
+        // A C function. Valgrind gives an address for one that has no name.
+        _ => {
+            let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "_.".contains(c));
+            return (is_plain && !name.starts_with("0x")).then(|| format!(".text.{name}\n"));
+        }
     };
     Some(format!(".text.{stem:.PREFIX$}*\n"))
 }
