@@ -508,8 +508,8 @@ spec:
       message: peerpod-azure may change only what is its own in a Node's metadata
       reason: Forbidden
     - expression: >-
-        variables.new_labels.all(key, key in ['peerpod-azure/legacy-relay-done'] || key in variables.old_labels && variables.new_labels[key] == variables.old_labels[key])
-        && variables.old_labels.all(key, key in ['peerpod-azure/legacy-relay-done'] || key in variables.new_labels)
+        variables.new_labels.all(key, key in ['peerpod-azure/legacy-relay-done', 'peerpod-azure/warm'] || key in variables.old_labels && variables.new_labels[key] == variables.old_labels[key])
+        && variables.old_labels.all(key, key in ['peerpod-azure/legacy-relay-done', 'peerpod-azure/warm'] || key in variables.new_labels)
       message: peerpod-azure may change only what is its own in a Node's labels
       reason: Forbidden
     - expression: >-

@@ -6,7 +6,7 @@
 {{- /* For each part of a Node, the keys that a daemon writes. */}}
 {{- $parts := list
   (list "metadata" "?metadata" "'labels', 'annotations', 'managedFields', 'resourceVersion', 'generation'")
-  (list "labels" "metadata.?labels" "'peerpod-azure/legacy-relay-done'")
+  (list "labels" "metadata.?labels" "'peerpod-azure/legacy-relay-done', 'peerpod-azure/warm'")
   (list "annotations" "metadata.?annotations" "'kata.peerpods.io/caa-owner'")
   (list "status" "?status" "'capacity', 'allocatable', 'conditions'")
   (list "capacity" "?status.?capacity" $vm)
