@@ -22,6 +22,7 @@ from harness import check
 
 from pod import AWKWARD, SHAPE_SETTINGS, SHAPES, Pod, make_network
 
+DUAL_STACK = ["sysctl net.ipv6.conf.eth0.disable_ipv6=0", "ip address add fd00::2/64 dev eth0"]
 CLSACT = "tc qdisc add dev eth0 clsact"
 FILTER = "protocol all u32 match u32 0 0 flowid 1:1"
 TRANSFER = 32 << 20
@@ -102,6 +103,10 @@ def other_cnis() -> None:
             ("-t nat -S", None),
         ]:
             check_refusal(code, f"{program} {rule}")
+    for program in ("ip6tables-nft", "ip6tables-legacy"):
+        check_refusal(None, f"{program} -A OUTPUT -j DROP")
+        check_refusal(None, *DUAL_STACK, f"{program} -A OUTPUT -j ACCEPT")
+        check_refusal("NetworkRules", *DUAL_STACK, f"{program} -A OUTPUT -j DROP")
     check_refusal("NetworkRules", CLSACT, f"tc filter add dev eth0 ingress {FILTER}")
     check_refusal("SecondNetwork", *AWKWARD)
     daemon.terminate()

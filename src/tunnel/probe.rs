@@ -28,10 +28,10 @@ const fn millis(count: u64) -> Duration {
 #[derive(Debug, thiserror::Error)]
 #[error(
     "the pod's VM answers, but the pod's network is dead: its tunnel to {vm} over UDP carries \
-     nothing {}. Check that no security group or firewall blocks that port in either direction; \
-     that the CNI does not filter it, as Calico's VXLAN mode does (choose another VXLAN_PORT); that \
-     --host-interface names the interface which VMs can reach; and that the node's address has not \
-     changed since the pod started",
+     nothing {}. Check that no security group or firewall blocks that port in either direction, \
+     or translates addresses; that the CNI does not filter it, as Calico's VXLAN mode does (choose \
+     another VXLAN_PORT); that --host-interface names the interface which VMs can reach; and that \
+     the node's address has not changed since the pod started",
     if *.is_heard { "to the VM" } else { "back" }
 )]
 pub struct Dead {

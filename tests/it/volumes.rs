@@ -257,7 +257,7 @@ fn create_container_is_logged_and_passes_untouched_unless_it_is_damaged() {
     rig::run(async |sim| {
         let daemon = sim.serve().env("RUST_LOG", "info,peerpod_azure=trace").start().await;
         let pod = sim.pod("web").await;
-        let agent = pod.run().await;
+        let (agent, _) = pod.run_with_pause().await;
         let storage = Storage {
             driver: "image_guest_pull".into(),
             driver_options: vec!["password=hunter2".into()],
@@ -271,7 +271,7 @@ fn create_container_is_logged_and_passes_untouched_unless_it_is_damaged() {
 
         let damaged = agent.create_container(request[..9].into()).await;
         assert_eq!(damaged.unwrap_err().code(), Code::InvalidArgument);
-        assert_eq!(pod.guest().await.containers(), [request]);
+        assert_eq!(pod.guest().await.containers()[1..], [request]);
         let log = daemon.log();
         assert_contains(
             &log,
