@@ -22,6 +22,7 @@ def metadata(**fields: Json) -> Json:
 
 OPENING = {
     "our label": metadata(labels={LABEL: "new"}),
+    "the label of a warm VM": metadata(labels={"peerpod-azure/warm": "true"}),
     "our annotation": metadata(annotations={OWNER: "new"}),
     "more capacity": status(capacity={CAPACITY: "1k"}),
     "more allocatable": status(allocatable={CAPACITY: "1k"}),
