@@ -32,6 +32,7 @@ mod pod;
 mod process;
 mod shim;
 mod sim;
+mod turns;
 mod wait;
 mod watches;
 
@@ -120,6 +121,7 @@ fn test_name() -> String {
 /// Runs this executable again under `simulate`, for one case of one test. Whatever the test does
 /// before it calls the rig is therefore done again.
 fn run_inside(test: &str, case: usize) -> (bool, String) {
+    let _turn = turns::Turn::wait();
     let output = Command::new(BINARY)
         .args(["simulate", "--time-scale", &TIME_SCALE.to_string(), "--"])
         .arg(std::env::current_exe().unwrap())
