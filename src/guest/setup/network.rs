@@ -88,8 +88,10 @@ echo \"neighbour del {ADDRESS} dev veth1
 route del {ADDRESS}/32 dev veth1
 route add {pod}/32 dev veth1
 neighbour replace {pod} lladdr $3 dev veth1\" | ip -batch -
-iptables -w -t nat -D {old_rule}
-iptables -w -t nat -A {new_rule}
+echo '*nat
+-D {old_rule}
+-A {new_rule}
+COMMIT' | iptables-restore -w --noflush
 fi
 "
     )
