@@ -28,13 +28,15 @@ def call_back(peer: socket.socket) -> None:
 def describe(peer: socket.socket) -> None:
     """Sends the pod's network as the VM's kernel has it, and what the VM has for the pod."""
     in_vm = ["nsenter", f"--net={sys.argv[1]}"]
+    # First, because the image adds it last: a view that has it is whole.
+    nat = subprocess.check_output([*in_vm, "iptables", "-t", "nat", "-S"], text=True)
     view = {
         f"{prefix}{kind}": json.loads(subprocess.check_output([*inside, "ip", "-4", "-json", kind]))
         for kind in ("address", "route", "neighbour")
         for prefix, inside in (("", []), ("vm ", in_vm))
     }
     view["link"] = json.loads(subprocess.check_output(["ip", "-json", "link"]))
-    view["nat"] = subprocess.check_output([*in_vm, "iptables", "-t", "nat", "-S"], text=True)
+    view["nat"] = nat
     with peer:
         peer.sendall(json.dumps(view).encode())
 
