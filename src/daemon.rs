@@ -26,7 +26,7 @@ use crate::sandbox::{self, Recovered, Sandboxes};
 use crate::telemetry::{self, Health};
 use crate::tunnel::Tunnels;
 use crate::vms::{self, Vms};
-use crate::{clock, config, rpc};
+use crate::{clock, config, csi, rpc};
 
 const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(30);
 const TAKEOVER_CHECK_INTERVAL: Duration = Duration::from_secs(5);
@@ -111,6 +111,8 @@ impl Daemon {
             Recovered::read(&journal, config.vms.keep_failed_vms)?;
         let tunnels = Tunnels::new(config.tunnel, namespaces);
 
+        let (node_name, kubelet_dir) =
+            (config.vms.node_name.clone(), config.sandbox.volumes.kubelet.clone());
         let for_vms = vms::Services {
             options: config.vms,
             azure: profiles.default().azure.clone(),
@@ -165,6 +167,10 @@ impl Daemon {
         };
         let monitor = Arc::new(Monitor::new(for_monitor, preflight_requests).await);
         let (server, listener) = rpc::Server::bind(&config.socket, sandboxes.clone()).await?;
+        if let Some(dir) = &kubelet_dir {
+            let node = csi::node::Node::new(node_name, dir, cluster.clone(), sandboxes.clone());
+            tasks.vital("volume_socket", csi::node::listen(dir, node)?);
+        }
         monitor.publish();
         if let Some(cluster) = cluster.clone().map(Arc::new) {
             tasks.restarting("cluster_view", Until::Drain, &cluster, Cluster::keep_view);

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Usage: enclose.sh STAGE COMMAND...
 #
-# Runs a program that expects a machine of its own. The forwarder formats what it takes for a data
+# Runs a program that expects a machine of its own. A guest formats what it takes for a data
 # disk, and kubelet, the shim and the agent write to /var, /proc/sys and the cgroup tree. So they get a
 # throw-away root with no block device, a cgroup of their own, and a read-only view of the rest.
 # Only /run and /media, which the simulator has made private, are shared with the caller.

@@ -20,6 +20,14 @@ wait_for_socket() {
 # As under systemd, so that one container's mounts can reach another.
 mount --make-rshared /
 
+# The VM's own disks, which the simulator has laid out.
+mount --bind /media/hardware/block /sys/block
+find /media/hardware/dev -type b -exec cp -a -t /dev {} +
+if [ $((0x$(sed -n 's/^CapEff:\s*//p' /proc/self/status) >> 24 & 1)) -eq 0 ]; then
+    cp "$(command -v resize2fs)" /tmp
+    mount --bind /opt/e2e/common/resize-unmounted.sh "$(command -v resize2fs)"
+fi
+
 mkdir /run/peerpod
 echo '{"auths": {}}' >/run/peerpod/auth.json
 [ ! -e /opt/bin/allow-all.rego ] || cp /opt/bin/allow-all.rego /run/peerpod/policy.rego
@@ -43,12 +51,6 @@ if [ -e /opt/bin/busybox ]; then
     cp /opt/bin/busybox /pause_bundle/rootfs/bin/
     echo '{"ociVersion": "1.0.2", "process": {"user": {"uid": 0, "gid": 0}, "cwd": "/",
         "args": ["/bin/busybox", "sleep", "86400"]}}' >/pause_bundle/config.json
-
-    # LUN 0, as the forwarder finds a disk that it has mounted before.
-    mkdir -p /dev/disk/azure/scsi1 /run/cloud-volumes/vol-0
-    touch /dev/disk/azure/scsi1/lun0
-    mount -t tmpfs lun0 /run/cloud-volumes/vol-0
-    echo "this is LUN 0" >/run/cloud-volumes/vol-0/label
 fi
 if [ ! -e /opt/bin/containerd-shim-kata-v2 ]; then
     # No shim will start a container. It is told which namespace is the VM's own.

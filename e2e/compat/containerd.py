@@ -62,7 +62,7 @@ class Pod:
 
     def publish_volume(self) -> object:
         """Does a CSI driver's part, and returns the mount that kubelet would ask for."""
-        disk = simulator("/disks", "POST", {"name": f"data-{self.name}"})["id"]
+        disk = simulator("/disks", "POST", {"name": f"data-{self.name}", "gib": 1})["id"]
         target = f"/run/kubelet/pods/{self.uid}/volumes/kubernetes.io~csi/data/mount"
         Path(target).mkdir(parents=True)
         directory = DIRECT_VOLUMES / base64.urlsafe_b64encode(target.encode()).decode()
@@ -71,10 +71,10 @@ class Pod:
         (directory / "mountInfo.json").write_text(json.dumps(info))
         return {"destination": "/data", "type": "bind", "source": target, "options": ["rbind"]}
 
-    def start_sandbox(self, *mounts: object, **hypervisor: str) -> None:
+    def start_sandbox(self, **hypervisor: str) -> None:
         settings = {"cc_init_data": initdata(self.registry)} | hypervisor
         annotations = {f"io.katacontainers.config.hypervisor.{k}": v for k, v in settings.items()}
-        self._run(self.id, "sandbox", ["/pause"], list(mounts), annotations)
+        self._run(self.id, "sandbox", ["/pause"], [], annotations)
 
     def start_application(self, mount: object) -> str:
         container = secrets.token_hex(32)

@@ -42,7 +42,7 @@ def whole_life(registry: Registry) -> None:
     pod = Pod(registry)
     volume = pod.publish_volume()
     can_pull = Path(stage.program(HUB)).exists()
-    pod.start_sandbox(*([] if can_pull else [volume]))
+    pod.start_sandbox()
     check("CreateVM, StartVM, CreateSandbox: the pause container runs", status(pod.id), "RUNNING")
     vm = harness.only_vm()
     check("the pod's disk is attached", vm["data_disks"], [{"lun": 0, "name": f"data-{pod.name}"}])
@@ -57,15 +57,15 @@ def whole_life(registry: Registry) -> None:
     if can_pull:
         application = pod.start_application(volume)
         check("the VM pulled the image", registry.clients, {vm["private_ip"]})
+        table = execute(application, "cat", "/proc/mounts")
+        check("the container has the disk, which its VM has formatted", " /data ext4 rw" in table)
     else:
-        print(f"NOT RUN  the guest pull, for want of {HUB}; the pause container stands in")
+        print(
+            f"NOT RUN  the guest pull and the disk's mount, for want of {HUB}; the pause container stands in"
+        )
         application = pod.id
+    execute(application, "sh", "-c", "mkdir -p /data; echo this is LUN 0 >/data/label")
     execute(application, "httpd", "-h", "/data")
-    check(
-        "the rewritten CreateContainer mounts LUN 0",
-        execute(application, "cat", "/data/label"),
-        "this is LUN 0\n",
-    )
     check("the container serves on the pod's address", pod.fetch("/label"), b"this is LUN 0\n")
     lines = "".join(f"{number}\n" for number in range(1, 500_001))
     check("3 MB of output arrive whole", execute(application, "seq", "500000") == lines)

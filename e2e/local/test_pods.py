@@ -50,18 +50,20 @@ class Pods(Case):
         self.assertNotIn("hunter2", warnings + self.daemon.log())
         self.finish(sandbox)
 
-    def test_a_sub_path_of_a_disk_is_refused_and_one_of_a_config_map_is_not(self) -> None:
-        volumes = [
-            {"name": "data", "persistentVolumeClaim": {"claimName": "data"}},
-            {"name": "settings", "configMap": {"name": "settings"}},
-        ]
+    def test_the_daemon_reads_claims_to_tell_whose_sub_path_it_is(self) -> None:
+        spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+        names = ["disk", "share"]
+        for name in names:
+            claims = f"{self.scope}/persistentvolumeclaims"
+            self.api.create(claims, name, spec={"volumeName": name, **spec})
+        volumes = [{"name": it, "persistentVolumeClaim": {"claimName": it}} for it in names]
 
-        def mounting_part_of(name: str) -> Sandbox:
+        def writing_to(name: str) -> Sandbox:
             mounts = [{"name": name, "mountPath": "/part", "subPath": "part"}]
             containers = [{"name": "app", "image": "registry.test/app", "volumeMounts": mounts}]
             sandbox = self.pod(name, containers=containers, volumes=volumes)
             uid = self.api.get(f"{self.scope}/pods/{name}")["metadata"]["uid"]
-            target = f"/var/lib/kubelet/pods/{uid}/volumes/kubernetes.io~csi/data/mount"
+            target = f"/var/lib/kubelet/pods/{uid}/volumes/kubernetes.io~csi/disk/mount"
             directory = self.node.path(DIRECT_VOLUMES) / urlsafe_b64encode(target.encode()).decode()
             directory.mkdir()
             self.addCleanup(shutil.rmtree, directory)
@@ -69,10 +71,8 @@ class Pods(Case):
             (directory / "mountInfo.json").write_text(json.dumps({"device": disk}))
             return sandbox
 
-        self.assertRaisesRegex(
-            CallFailed, "data is mounted with a subPath", mounting_part_of("data").start
-        )
-        allowed = mounting_part_of("settings")
+        self.assertRaisesRegex(CallFailed, "copy of the volume share", writing_to("share").start)
+        allowed = writing_to("disk")
         allowed.start()
         self.finish(allowed)
 

@@ -43,7 +43,7 @@ class Admission(Case):
         self.apply("StatefulSet", "db", spec=workload(spec, volumeClaimTemplates=claims))
 
         refusal = self.await_event("PeerPodVMFailed")
-        self.assertRegex(refusal, "^CopiedVolume: .*orders.*; .*direct volume")
+        self.assertRegex(refusal, "^CopiedVolume: .*orders.*; .*peerpod-disk")
         self.assertIn(refusal, self.await_event("FailedCreatePodSandBox"))
 
         def tries(event):

@@ -3,8 +3,6 @@
 
 #![no_main]
 
-#[path = "../../src/pod/volume.rs"]
-mod pod;
 #[allow(dead_code)]
 #[path = "../../src/relay/rewrite/mod.rs"]
 mod rewrite;
@@ -73,7 +71,7 @@ struct Mount {
 }
 
 // Mutation seldom gets three nested lengths and a 50-byte key right. So the input is also tried as
-// a request, as a spec and as a volume's mount, beside what its first byte chooses.
+// a request, as a spec and as a mount, beside what its first byte chooses.
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Some((&choice, data)) = data.split_first() else {
         return;
@@ -101,19 +99,11 @@ fn field(number: u32, value: &[u8]) -> Vec<u8> {
 }
 
 fn check(input: &[u8]) {
-    let volumes = [pod::Volume {
-        lun: 0,
-        target_path: "/v".into(),
-        disk_id: "disk".into(),
-        fs_type: "ext4".into(),
-        encrypt_type: None,
-        key_id: None,
-    }];
-    let Ok(output) = rewrite::create_container(input, &volumes) else {
+    let Ok(output) = rewrite::create_container(input) else {
         return;
     };
     let output = output.as_deref().unwrap_or(input);
-    assert_eq!(rewrite::create_container(output, &volumes), Ok(None), "it is not idempotent");
+    assert_eq!(rewrite::create_container(output), Ok(None), "it is not idempotent");
 
     let Some((before, _)) = parse(input) else {
         return;
@@ -124,14 +114,7 @@ fn check(input: &[u8]) {
     if after.1.spec.is_some() {
         check_hook(output);
     }
-
-    let mount =
-        before.1.spec.iter().flat_map(|spec| &spec.mounts).find(|mount| mount.source == "/v");
-    assert_eq!(paths.as_deref(), mount.map(|_| "/v"));
-    let cloud_volumes = cloud_volumes.map(|json| json.parse::<serde_json::Value>().unwrap());
-    let mount_point =
-        cloud_volumes.as_ref().map(|json| json["vol-0"]["mount_point"].as_str().unwrap());
-    assert_eq!(mount_point, mount.map(|mount| mount.destination.as_str()));
+    assert_eq!((cloud_volumes, paths), (None, None));
 }
 
 /// A warm VM's hook comes after the request's own, and nothing else changes.

@@ -49,7 +49,6 @@ fn rule(code: Code, pod: &Facts, choice: &Choice) -> Option<Objection> {
         Code::BlockVolume => volumes::block(pod),
         Code::VolumeSubPath => volumes::sub_path(pod),
         Code::MountPropagation => volumes::propagation(pod),
-        Code::VolumeOwner => volumes::owner(pod),
         Code::NestedItems => volumes::nested_items(pod),
 
         Code::HostNamespace => node::host_namespace(pod),

@@ -5,12 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::pod::{Spec, Volume};
 use crate::volumes;
 
-/// By the names that the pod gives its volumes.
+/// By the names that the pod gives its volumes. A disk is "direct", whichever driver published it.
 #[derive(Debug, Default)]
 pub struct Storage {
     pub direct: BTreeSet<String>,
     /// Those that may or may not be direct, each with its claim.
     pub undecided: BTreeMap<String, String>,
+    /// The LUN of each direct volume, as far as the node can tell which disk is which.
+    pub luns: BTreeMap<String, u8>,
+    /// The claims that may be one of the pod's disks on its node, and have not been matched to one.
+    pub unmatched: BTreeMap<String, String>,
     /// The direct volumes that ask for `encrypt-type`.
     pub encrypted: Vec<String>,
     /// How many data disks the VM needs.
@@ -23,22 +27,41 @@ impl Storage {
     /// What the volumes that are `published` for a pod on its node tell. They go by the names of
     /// their PersistentVolumes, so a pod that has claims of both kinds is left undecided.
     pub fn on_node(pod: &str, spec: Option<&Spec>, published: &[Volume]) -> Self {
-        let encrypted = published.iter().filter(|it| it.encrypt_type.is_some());
+        let encrypted = published.iter().filter(|it| it.is_encrypted);
         let encrypted = encrypted.map(|it| it.name().to_owned()).collect();
         let disks = published.len();
         let Some(spec) = spec else { return Self { encrypted, disks, ..Self::default() } };
 
-        let is_published = |name: &str| published.iter().any(|it| it.name() == name);
-        let inline = spec.volumes.iter().filter(|it| it.kind() == "csi" && is_published(&it.name));
-        let mut direct: BTreeSet<_> = inline.map(|it| it.name.clone()).collect();
-        let mut undecided = Self::of_manifest(pod, spec).undecided;
-        let direct_claims = disks.saturating_sub(direct.len());
-        if direct_claims == 0 {
-            undecided.clear();
-        } else if direct_claims == BTreeSet::from_iter(undecided.values()).len() {
-            direct.extend(std::mem::take(&mut undecided).into_keys());
+        let lun_of = |name: &str| published.iter().find(|it| it.name() == name).map(|it| it.lun);
+        let inline = spec.volumes.iter().filter(|it| it.kind() == "csi");
+        let luns: BTreeMap<_, _> =
+            inline.filter_map(|it| Some((it.name.clone(), lun_of(&it.name)?))).collect();
+        let of_claims = Vec::from_iter(published.iter().filter(|it| !luns.contains_key(it.name())));
+        let direct = luns.keys().cloned().collect();
+        let mut storage = Self { direct, luns, encrypted, disks, ..Self::default() };
+        if of_claims.is_empty() {
+            return storage;
         }
-        Self { direct, undecided, encrypted, disks, broken: None }
+
+        let claims = Self::of_manifest(pod, spec).undecided;
+        if of_claims.len() == BTreeSet::from_iter(claims.values()).len() {
+            storage.direct.extend(claims.keys().cloned());
+            if let [only] = of_claims[..] {
+                storage.luns.extend(claims.into_keys().map(|volume| (volume, only.lun)));
+                return storage;
+            }
+        } else {
+            storage.undecided.clone_from(&claims);
+        }
+        Self { unmatched: claims, ..storage }
+    }
+
+    /// Takes note of the disk that is behind a volume's claim, or that none is.
+    pub fn match_claim(&mut self, volume: &str, disk: Option<&Volume>) {
+        self.unmatched.remove(volume);
+        self.direct.remove(volume);
+        self.decide(volume, disk.is_some());
+        self.luns.extend(disk.map(|disk| (volume.to_owned(), disk.lun)));
     }
 
     /// A manifest does not tell what is behind a claim.

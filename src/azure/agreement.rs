@@ -59,11 +59,6 @@ pub(super) fn disagreement(options: &Options, image: &Traits, size: &Size) -> Op
     None
 }
 
-/// The pod VM image looks for data disks by their SCSI addresses alone.
-pub(super) fn is_nvme_only(size: &Size) -> bool {
-    size.controllers.as_ref().is_some_and(|controllers| !has(controllers, "SCSI"))
-}
-
 fn items(list: &str) -> impl Iterator<Item = &str> {
     list.split(',').map(str::trim)
 }

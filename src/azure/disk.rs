@@ -95,7 +95,6 @@ impl DiskStatus {
         self.properties.disk_state.as_ref().unwrap_or(&self.properties.provisioning_state)
     }
 
-    #[allow(dead_code, reason = "the guest's check of the size is to come")]
     pub fn size_bytes(&self) -> Option<u64> {
         let Properties { gib, disk_size_bytes, .. } = self.properties;
         disk_size_bytes.or(gib.map(|gib| u64::from(gib) << 30))

@@ -2,13 +2,11 @@
 
 use std::fmt;
 
-use super::agreement::{disagreement, is_nvme_only};
+use super::agreement::disagreement;
 use super::image::Traits;
 use super::sizes::Catalogue;
 use super::{Azure, Error, Image, Objection, Options, Size, Spot, Zone};
 use crate::printable::shorten;
-
-const NVME_ONLY: &str = "NVMe only, where the pod VM image cannot find data disks";
 
 /// What a pod asks of its VM. Zero asks for nothing.
 #[derive(Clone, Debug, Default)]
@@ -165,12 +163,7 @@ pub(super) fn fit(
         // With nothing to compare, a list that cannot be read need not stop the pod.
         Err(_) if asks_nothing => {
             let only = names.iter().find(|name| names.len() == 1 || options.is_default(name));
-            match only.map(|name| Size::named(name)) {
-                Some(size) if demand.data_disks > 0 && is_nvme_only(&size) => {
-                    misfits.push(format!("{} ({NVME_ONLY})", size.name));
-                }
-                size => sizes.extend(size),
-            }
+            sizes.extend(only.map(|name| Size::named(name)));
         }
         Err(error) => return Err(NoFit::Unknown(error.clone())),
     }
@@ -249,8 +242,6 @@ fn misfit(
         Some(format!("not offered in zone {}", zones.join(" or ")))
     } else if let Some(most) = size.max_data_disks.filter(|most| *most < demand.data_disks) {
         Some(format!("takes at most {most} data disks"))
-    } else if demand.data_disks > 0 && is_nvme_only(size) {
-        Some(NVME_ONLY.to_owned())
     } else if demand.has_premium_disks && size.premium == Some(false) {
         Some("without Premium disks, and the pod has one".to_owned())
     } else if size.gpus > 0 && demand.gpus == 0 && !chosen {

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use super::Cluster;
 use super::error::Error;
 use super::objects::view_of;
+use crate::pod::DISK_DRIVER;
 
 /// What a PersistentVolume tells of how a pod gets it. Only the node knows for certain.
 #[derive(Debug, PartialEq, Eq)]
@@ -73,7 +74,11 @@ impl Cluster {
 impl Csi {
     fn backing(&self) -> Backing {
         let has = |key| self.volume_attributes.get(key).is_some_and(|value| !value.is_empty());
-        if has("encrypt-type") || has("cloud-volume-path") || self.driver.contains("caa-csi-block")
+        if self.driver == DISK_DRIVER {
+            Backing::Direct { is_encrypted: false }
+        } else if has("encrypt-type")
+            || has("cloud-volume-path")
+            || self.driver.contains("caa-csi-block")
         {
             Backing::Direct { is_encrypted: has("encrypt-type") }
         } else if self.driver.ends_with(".csi.azure.com") {

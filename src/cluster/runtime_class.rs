@@ -17,6 +17,10 @@ struct RuntimeClass {
 view_of!(RuntimeClass, v1::RuntimeClass);
 
 impl Cluster {
+    pub async fn is_remote_class(&self, name: &str) -> Result<bool, Error> {
+        Ok(is_remote_handler(&self.api.all::<RuntimeClass>().get(name).await?.handler))
+    }
+
     pub async fn remote_runtime_classes(&self) -> Result<Vec<String>, Error> {
         let name =
             |class: RuntimeClass| class.metadata.name.filter(|_| is_remote_handler(&class.handler));

@@ -12,7 +12,7 @@ use super::table::*;
 use super::text::{self, Parsed};
 use crate::guest::{CipherSuite, Initdata, Tls, TlsError, TlsSettings, TlsVersion};
 use crate::journal::MAX_DIR_LEN;
-use crate::{cluster, guest, sandbox, tunnel, vms};
+use crate::{cluster, guest, sandbox, tunnel, vms, volumes};
 
 pub fn guest(r: &mut Reader) -> guest::Options {
     let options = guest::Options {
@@ -107,7 +107,10 @@ fn pods_dir(text: &str) -> Parsed<PathBuf> {
 pub fn sandbox(r: &mut Reader) -> sandbox::Options {
     sandbox::Options {
         pods_dir: r.value(&PODS_DIR, pods_dir),
-        direct_volumes_dir: r.value(&DIRECT_VOLUMES_DIR, path),
+        volumes: volumes::Directories {
+            direct_volumes: r.value(&DIRECT_VOLUMES_DIR, path),
+            kubelet: r.optional(&KUBELET_DIR, path),
+        },
         relay_socket: r.optional(&RELAY_SOCKET, socket_path),
     }
 }

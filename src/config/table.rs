@@ -179,6 +179,8 @@ table! {
         PODS_DIR: Path, Daemon, env "PODS_DIR", flag "pods-dir", default "/run/peerpod/pods";
         /// Where CSI drivers describe direct volumes
         DIRECT_VOLUMES_DIR: Path, Daemon, env "DIRECT_VOLUMES_DIR", flag "direct-volumes-dir", default "/run/kata-containers/shared/direct-volumes";
+        /// Kubelet's root directory; with it, the daemon serves the volume driver there
+        KUBELET_DIR: Path, Daemon, env "KUBELET_DIR", flag "kubelet-dir";
         /// How long a VM that never answered is kept for diagnosis
         KEEP_FAILED_VMS: Value("DURATION"), Daemon, env "KEEP_FAILED_VMS", flag "keep-failed-vms", default "0";
         /// The pace of reconciliation and of the sweep

@@ -49,11 +49,10 @@ codes! {
 
     DirectVolume: Refuses,
     CopiedVolume: RefusesByDefault,
-    EncryptedVolume: RefusesByDefault,
+    EncryptedVolume: Refuses,
     BlockVolume: Refuses,
     VolumeSubPath: Refuses,
     MountPropagation: RefusesByDefault,
-    VolumeOwner: Warns,
     NestedItems: RefusesByDefault,
 
     HostNamespace: RefusesByDefault,

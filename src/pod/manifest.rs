@@ -77,6 +77,7 @@ pub struct SecurityContext {
     pub seccomp_profile: SecurityProfile,
     pub app_armor_profile: SecurityProfile,
     pub fs_group: Option<u32>,
+    pub fs_group_change_policy: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

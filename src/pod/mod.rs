@@ -15,7 +15,7 @@ pub use manifest::{Manifest, Metadata, PodVolume, Reference, Source, Spec, VM_RE
 pub use network::{Ipv6Network, Ipv6Route, Mac, Neighbour, PORT_FORWARD_CLIENT, PodNetwork, Route};
 pub use quantity::Quantity;
 pub use setup::{
-    Item, MountEdit, MountTarget, NestedVolume, Setup, Step, StepName, Storage, SubPath,
+    DiskMount, Item, MountEdit, MountTarget, NestedVolume, Setup, Step, StepName, SubPath,
 };
 pub use tls::{ClientIdentity, ClientTls, ServerTrust};
-pub use volume::Volume;
+pub use volume::{DISK_DRIVER, DISK_MARKER, Volume};

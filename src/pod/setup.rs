@@ -12,6 +12,7 @@ pub struct Setup {
     /// They run in order, when the pod's first container is created. A failure ends the sandbox.
     pub steps: Vec<Step>,
     pub mounts: Vec<MountEdit>,
+    pub disks: Vec<DiskMount>,
     pub nested_volumes: Vec<NestedVolume>,
     /// Whether a process of `kubectl exec` gets its container's `no_new_privs`, which the shim drops.
     pub confines_execs: bool,
@@ -34,17 +35,16 @@ pub enum StepName {
     PullSecrets,
     SizeLimits,
     SubPaths,
+    Disks,
 }
 
 /// Gives one mount of one container another source.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MountEdit {
     pub target: MountTarget,
-    /// The volume in the guest. It must be a mount point, made by a step or by `storage`.
+    /// The volume in the guest. It must be a mount point, made by a step.
     pub root: String,
     pub sub_path: SubPath,
-    /// What the agent mounts on `root`, for as long as a container uses it.
-    pub storage: Option<Storage>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,20 +62,13 @@ pub enum SubPath {
     Expression(String),
 }
 
-/// The agent's message of that name.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Storage {
-    pub driver: String,
-    pub source: String,
-    pub fs_type: String,
-    pub options: Vec<String>,
-    pub fs_group: Option<FsGroup>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct FsGroup {
-    pub id: u32,
-    pub only_on_root_mismatch: bool,
+/// A disk that a step has mounted.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DiskMount {
+    /// Where kubelet takes it to be.
+    pub node_path: String,
+    /// Where it is, in the guest.
+    pub root: String,
 }
 
 /// A ConfigMap, a Secret or the like with files in subdirectories. When the shim updates one, it
@@ -112,7 +105,7 @@ impl StepName {
     /// If not, a pod with an agent policy goes without it, and is told so.
     pub fn is_tried_under_policy(self) -> bool {
         match self {
-            Self::Network | Self::Ipv6 | Self::SubPaths => true,
+            Self::Network | Self::Ipv6 | Self::SubPaths | Self::Disks => true,
             Self::TunnelGuard | Self::PullSecrets | Self::SizeLimits => false,
         }
     }
@@ -127,6 +120,7 @@ impl fmt::Display for StepName {
             Self::PullSecrets => "pull secrets",
             Self::SizeLimits => "size limits",
             Self::SubPaths => "sub-paths",
+            Self::Disks => "disks",
         })
     }
 }

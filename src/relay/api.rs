@@ -9,7 +9,7 @@ use serde::Serialize;
 use tonic::Status;
 
 use super::attachment::{Attachment, End, SetupState};
-use crate::pod::{ClientIdentity, ClientTls, PodName, ServerTrust, Volume};
+use crate::pod::{ClientIdentity, ClientTls, PodName, ServerTrust};
 use crate::proto::relay::tls::Trust;
 use crate::proto::relay::{self as v1, watch_response};
 
@@ -27,7 +27,6 @@ impl From<Attachment> for v1::AttachRequest {
             forwarder: attachment.forwarder.to_string(),
             alternative: attachment.alternative.map(|address| address.to_string()),
             tls: attachment.tls.map(Into::into),
-            volumes: attachment.volumes.into_iter().map(Into::into).collect(),
             dial_timeout_ms: attachment.dial_timeout.as_millis().try_into().unwrap_or(u64::MAX),
             setup: Some(v1::Setup { json: to_json(&attachment.setup) }),
         }
@@ -45,11 +44,6 @@ impl TryFrom<v1::AttachRequest> for Attachment {
             forwarder: request.forwarder.parse().map_err(invalid)?,
             alternative: request.alternative.map(|it| it.parse()).transpose().map_err(invalid)?,
             tls: request.tls.map(TryInto::try_into).transpose()?,
-            volumes: request
-                .volumes
-                .into_iter()
-                .map(TryInto::try_into)
-                .collect::<Result<_, _>>()?,
             dial_timeout: Duration::from_millis(request.dial_timeout_ms),
             // The parser's own message could quote a script.
             setup: serde_json::from_slice(&request.setup.unwrap_or_default().json)
@@ -114,23 +108,6 @@ impl TryFrom<v1::Tls> for ClientTls {
             tls13_only: tls.tls13_only,
             cipher_suites: tls.cipher_suites,
         })
-    }
-}
-
-impl From<Volume> for v1::Volume {
-    fn from(volume: Volume) -> Self {
-        let Volume { lun, target_path, disk_id, fs_type, encrypt_type, key_id } = volume;
-        Self { lun: lun.into(), target_path, disk_id, fs_type, encrypt_type, key_id }
-    }
-}
-
-impl TryFrom<v1::Volume> for Volume {
-    type Error = Status;
-
-    fn try_from(volume: v1::Volume) -> Result<Self, Status> {
-        let v1::Volume { lun, target_path, disk_id, fs_type, encrypt_type, key_id } = volume;
-        let lun = lun.try_into().map_err(|_| invalid(format!("LUN {lun} is out of range")))?;
-        Ok(Self { lun, target_path, disk_id, fs_type, encrypt_type, key_id })
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::pod::{ClientTls, PodName, SandboxId, Setup, Volume};
+use crate::pod::{ClientTls, PodName, SandboxId, Setup};
 
 /// All that the relay needs to know of a sandbox.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,7 +19,6 @@ pub struct Attachment {
     /// Another address of the same forwarder. Whichever answers first is used.
     pub alternative: Option<SocketAddr>,
     pub tls: Option<ClientTls>,
-    pub volumes: Vec<Volume>,
     /// How long the guest may take to answer.
     pub dial_timeout: Duration,
     pub setup: Setup,

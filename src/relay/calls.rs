@@ -9,7 +9,6 @@ use tonic::Status;
 
 use super::rewrite;
 use super::wire::{self, Malformed};
-use crate::pod::Volume;
 use crate::ttrpc::{Frame, Kind};
 
 pub const HEALTH: &str = "grpc.Health";
@@ -103,13 +102,11 @@ pub struct Call {
     /// When it was made, if it asks for statistics.
     pub statistics_since: Option<Instant>,
     pub method: Method,
-    /// Whether the forwarder may mount one of the pod's disks for it.
-    pub mounts_disks: bool,
 }
 
 impl Call {
     /// Reads just enough of a request to route it, and rewrites a CreateContainer.
-    pub fn admit(caller: Caller, mut request: Frame, volumes: &[Volume]) -> Result<Self, Status> {
+    pub fn admit(caller: Caller, mut request: Frame) -> Result<Self, Status> {
         let body = request.body().clone();
         let Envelope { service, method, timeout } = peek(&body).map_err(|error| {
             Status::invalid_argument(format!("cannot relay the request: {error}"))
@@ -118,9 +115,8 @@ impl Call {
         tracing::trace!(method = %method.escape_ascii(), "relaying a call");
 
         let known = if agent { Method::of_agent(method) } else { Method::Other };
-        let creates_container = known == Method::CreateContainer;
-        if creates_container {
-            let rewritten = rewrite::create_container(&body, volumes).map_err(|error| {
+        if known == Method::CreateContainer {
+            let rewritten = rewrite::create_container(&body).map_err(|error| {
                 Status::invalid_argument(format!(
                     "cannot read the CreateContainer request: {error}"
                 ))
@@ -141,16 +137,7 @@ impl Call {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         let is_statistics = agent && STATISTICS.iter().any(|name| name.as_bytes() == method);
         let statistics_since = is_statistics.then(Instant::now);
-        let mounts_disks = creates_container && !volumes.is_empty();
-        Ok(Self {
-            caller,
-            request,
-            on_break,
-            deadline,
-            statistics_since,
-            method: known,
-            mounts_disks,
-        })
+        Ok(Self { caller, request, on_break, deadline, statistics_since, method: known })
     }
 
     /// The fields of its message that `M` knows.

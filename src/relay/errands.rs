@@ -128,6 +128,6 @@ impl Agent {
             timeout_nano: limit.as_nanos() as i64,
         };
         let request = Frame::new(0, Kind::Request, request.encode_to_vec().into())?;
-        self.pass_within(limit, Call::admit(Caller::relay(0), request, &[])?).await
+        self.pass_within(limit, Call::admit(Caller::relay(0), request)?).await
     }
 }

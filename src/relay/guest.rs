@@ -18,7 +18,7 @@ use super::calls::{Call, OnBreak, SERVING};
 use super::diagnosis::Progress;
 use super::dial::{Dialler, Link, SILENCE};
 use super::shims::Shims;
-use super::{mount_failure, statistics};
+use super::statistics;
 use crate::clock;
 use crate::ttrpc::Kind;
 
@@ -190,10 +190,7 @@ impl Connected {
             match item {
                 Ok(response) => {
                     self.link.budget.answered(response.body().len());
-                    match call.mounts_disks.then(|| mount_failure::explain(&response)).flatten() {
-                        Some(explained) => shims.answer(call.caller, Err(explained)),
-                        None => shims.forward(call.caller, response),
-                    }
+                    shims.forward(call.caller, response);
                 }
                 Err(oversized) => shims.answer(call.caller, Err(oversized.into())),
             }

@@ -17,7 +17,6 @@ mod error;
 mod guest;
 mod handle;
 mod local;
-mod mount_failure;
 mod names;
 mod read_ahead;
 mod remote;

@@ -18,7 +18,7 @@ use super::guest::{Guest, Lost};
 use super::setup::Editor;
 use super::shims::Shims;
 use super::{dial, socket};
-use crate::pod::{ClientTls, Volume};
+use crate::pod::ClientTls;
 
 pub enum State {
     Dialling(Progress),
@@ -29,7 +29,6 @@ pub enum State {
 pub struct Session {
     shims: Shims,
     guest: Guest,
-    volumes: Vec<Volume>,
     editor: Editor,
     errands: Errands,
     report: watch::Sender<State>,
@@ -43,8 +42,7 @@ impl Session {
         progress: Progress,
         report: watch::Sender<State>,
     ) -> Result<Self, AttachError> {
-        let Attachment { agent_socket, forwarder, alternative, tls, volumes, dial_timeout, .. } =
-            attachment;
+        let Attachment { agent_socket, forwarder, alternative, tls, dial_timeout, .. } = attachment;
         let (dialler, link) =
             dial::first(forwarder, alternative, tls.as_ref(), dial_timeout, &progress).await?;
         link.budget.fill();
@@ -58,7 +56,6 @@ impl Session {
         Ok(Self {
             shims: Shims::new(incoming),
             guest: Guest::new(link, may_redial.then_some(dialler)),
-            volumes,
             editor,
             errands: Errands::default(),
             report,
@@ -102,7 +99,7 @@ impl Session {
             while !self.guest.is_congested()
                 && let Poll::Ready((caller, request)) = self.shims.poll_request(cx)
             {
-                let call = request.and_then(|request| Call::admit(caller, request, &self.volumes));
+                let call = request.and_then(|request| Call::admit(caller, request));
                 match call.and_then(|call| self.editor.edit(call, &mut self.errands)) {
                     Ok(Some(call)) => self.guest.submit(call, &mut self.shims),
                     Ok(None) => {}

@@ -2,8 +2,6 @@
 //!
 //! What may be readable at kubelet's next try is an error here. What is wrong for good is a fact.
 
-use std::path::Path;
-
 use tracing::warn;
 
 use super::error::Error;
@@ -21,7 +19,7 @@ use crate::volumes;
 pub(super) struct Sources<'a> {
     pub cluster: Option<&'a Cluster>,
     pub tunnels: &'a Tunnels,
-    pub direct_volumes_dir: &'a Path,
+    pub volumes: &'a volumes::Directories,
     pub outcomes: &'a Outcomes,
 }
 
@@ -69,7 +67,7 @@ impl Sources<'_> {
 
         // Not a static pod's UID: that is an annotation, in which an author could name another pod.
         let pod_uid = pod_uid.or(pod_object.as_ref().map(|pod| pod.object_uid.clone()));
-        let (volumes, disks) = match self.find_volumes(pod_uid.as_deref()) {
+        let (volumes, disks) = match self.find_volumes(pod_uid.as_deref(), &facts) {
             Ok((volumes, disks)) => {
                 facts.storage = self.storage(&pod, &facts, &volumes).await?;
                 (volumes, disks)
@@ -112,8 +110,16 @@ impl Sources<'_> {
         Ok(None)
     }
 
-    fn find_volumes(&self, uid: Option<&str>) -> Result<(Vec<Volume>, Vec<Disk>), volumes::Error> {
-        let volumes = volumes::find(self.direct_volumes_dir, uid)?;
+    fn find_volumes(
+        &self,
+        uid: Option<&str>,
+        facts: &Facts,
+    ) -> Result<(Vec<Volume>, Vec<Disk>), volumes::Error> {
+        let volumes = self.volumes.find(uid)?;
+        // Only the Pod tells of sub-paths, which would be empty directories.
+        if !volumes.is_empty() && self.cluster.is_some() && facts.manifest.is_none() {
+            return Err(volumes::Error::NoManifest);
+        }
         let disks = volumes.iter().map(disk_of).collect::<Result<_, _>>()?;
         Ok((volumes, disks))
     }
@@ -127,11 +133,15 @@ impl Sources<'_> {
         let spec = facts.manifest.as_ref().map(|it| &it.spec);
         let mut storage = Storage::on_node(&pod.name, spec, published);
         let Some(cluster) = self.cluster else { return Ok(storage) };
-        for (volume, claim) in storage.undecided.clone() {
+        for (volume, claim) in storage.unmatched.clone() {
             match cluster.bound_volume(&pod.namespace, &claim).await {
-                Ok(bound) => storage.decide(&volume, published.iter().any(|it| it.name() == bound)),
+                Ok(bound) => {
+                    storage.match_claim(&volume, published.iter().find(|it| it.name() == bound))
+                }
                 Err(error) if error.is_transient() => return Err(error.into()),
-                Err(error) => warn!("cannot tell whether {volume} is a direct volume: {error}"),
+                Err(error) => {
+                    warn!("cannot tell which disk the volume {volume} is, if any: {error}")
+                }
             }
         }
         Ok(storage)

@@ -163,11 +163,10 @@ impl Life {
 
     async fn prepare(&mut self, request: Request) -> Result<Plan, Error> {
         let Services { options, profiles, cluster, tunnels, pool, registry, .. } = &*self.services;
-        let direct_volumes_dir = &options.direct_volumes_dir;
         let sources = Sources {
             cluster: cluster.as_ref(),
             tunnels,
-            direct_volumes_dir,
+            volumes: &options.volumes,
             outcomes: &self.services.outcomes,
         };
         let planner = Planner { sources, profiles, pool, policies: &self.services.policies };

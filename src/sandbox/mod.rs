@@ -238,6 +238,12 @@ impl Sandboxes {
         self.services.registry.get(id).map(|sandbox| sandbox.pod.clone())
     }
 
+    /// Whether the pod with this UID has a sandbox that has not been stopped.
+    pub fn has_pod(&self, uid: &str) -> bool {
+        let is_its = |it: &Sandbox| it.holdings.lock().pod_uid.as_deref() == Some(uid);
+        !self.services.registry.select(|it| it.phase() <= Phase::Running && is_its(it)).is_empty()
+    }
+
     /// How many have not been stopped.
     pub fn live(&self) -> usize {
         self.services.registry.select(|sandbox| sandbox.phase() <= Phase::Running).len()

@@ -10,6 +10,7 @@ use super::request::Request;
 use crate::admission::{self, Choice, Facts, Finding, Ipv6Obstacle};
 use crate::azure::{self, Demand, NoFit, Offer, Owner, Zone};
 use crate::cluster;
+use crate::guest::setup::disks::Disks;
 use crate::guest::{self, Initdata, Provision};
 use crate::pod::{Code, PodNetwork, Setup, Volume};
 use crate::pool::{Pool, PoolRequest};
@@ -114,6 +115,7 @@ impl Planner<'_> {
             network: &network,
             spec: facts.manifest.as_ref().map(|it| &it.spec),
             auth_json: auth_json.as_ref(),
+            disks: Disks { volumes: &volumes, luns: &facts.storage.luns },
         });
         let mut plan = Plan {
             profile: profile.clone(),

@@ -50,8 +50,8 @@ impl Record {
 
     pub fn write(&self, volumes: &[Volume]) -> v1::Record {
         let volumes = volumes.iter().cloned().map(|volume| {
-            let Volume { lun, target_path, disk_id, fs_type, encrypt_type, key_id } = volume;
-            v1::Volume { lun, target_path, disk_id, fs_type, encrypt_type, key_id }
+            let (Volume { lun, target_path, disk_id, .. }, fs_type) = (volume, "ext4".to_owned());
+            v1::Volume { lun, target_path, disk_id, fs_type, encrypt_type: None, key_id: None }
         });
         v1::Record {
             running: self.is_running,

@@ -12,6 +12,7 @@ use super::plan::Plan;
 use crate::azure::{Addresses, Parts, Placement, ResourceId};
 use crate::cluster::{Event, Reporter};
 use crate::guest::Provision;
+use crate::guest::setup::disks;
 use crate::pod::{ClientTls, SandboxId, StepName};
 use crate::pool::Pool;
 use crate::relay::{AttachError, Attachment, Relay};
@@ -163,6 +164,8 @@ impl Start<'_> {
         dial_timeout: Duration,
     ) -> Attachment {
         let plan = self.plan;
+        let mut setup = plan.cold_setup();
+        disks::set_sizes(&mut setup, &self.progress.disk_sizes());
         let (forwarder, alternative) =
             vm.forwarder(plan.network.node_address.addr(), plan.profile.options.forwarder_port);
         Attachment {
@@ -172,9 +175,8 @@ impl Start<'_> {
             forwarder,
             alternative,
             tls,
-            volumes: plan.volumes.clone(),
             dial_timeout,
-            setup: plan.cold_setup(),
+            setup,
         }
     }
 

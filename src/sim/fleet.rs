@@ -10,6 +10,8 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::arm::{Machine, Machines};
+use super::disks::{Attached, Contents};
+use super::guest::hardware::Hardware;
 use super::guest::{Condition, Guest, Image};
 use super::net::netns::{Netns, sysctl};
 use super::net::vnet::Vnet;
@@ -36,16 +38,27 @@ struct State {
     image: Image,
     /// The last one that matches counts.
     rules: Vec<Rule>,
-    /// Dropping the guard cuts the power.
-    running: BTreeMap<String, (Arc<Guest>, DropGuard)>,
+    running: BTreeMap<String, (Arc<Guest>, Power)>,
+    contents: Contents,
+}
+
+/// Dropping it cuts a VM's power.
+struct Power {
+    disks: Vec<Attached>,
+    _software: DropGuard,
+}
+
+impl Drop for Power {
+    /// Before the software ends, when the kernel would write what it still holds.
+    fn drop(&mut self) {
+        self.disks.iter().for_each(Attached::cut_power);
+    }
 }
 
 impl Fleet {
     pub fn new(vnet: Vnet, image: Image) -> Self {
-        Self {
-            vnet: Arc::new(vnet),
-            state: Mutex::new(State { image, rules: Vec::new(), running: BTreeMap::new() }),
-        }
+        let (rules, running, contents) = Default::default();
+        Self { vnet: Arc::new(vnet), state: Mutex::new(State { image, rules, running, contents }) }
     }
 
     /// Chooses what later VMs boot.
@@ -83,12 +96,17 @@ impl Machines for Fleet {
         let condition = rule.map_or(Condition::Healthy, |rule| rule.condition);
         let guest = Arc::new(Guest::new(&machine.name, state.image.clone(), condition));
         let power = CancellationToken::new();
-        let entry = (Arc::clone(&guest), power.clone().drop_guard());
-        state.running.insert(machine.name.clone(), entry);
+        let disks = machine.disks.iter().map(|disk| state.contents.attach(disk));
+        let disks: Vec<_> = match disks.collect() {
+            Ok(disks) => disks,
+            Err(error) => return eprintln!("simulator: no disks for {}: {error}", machine.name),
+        };
+        let switch = Power { disks: disks.clone(), _software: power.clone().drop_guard() };
+        state.running.insert(machine.name.clone(), (Arc::clone(&guest), switch));
 
         let vnet = Arc::clone(&self.vnet);
         tokio::spawn(async move {
-            if let Err(error) = live(&vnet, &machine, &guest, &power).await {
+            if let Err(error) = live(&vnet, &machine, &disks, &guest, &power).await {
                 eprintln!("simulator: the VM {} broke: {error:#}", machine.name);
             }
         });
@@ -96,6 +114,10 @@ impl Machines for Fleet {
 
     fn power_off(&self, name: &str) {
         self.state.lock().running.remove(name);
+    }
+
+    fn discard_disk(&self, uid: &str) {
+        self.state.lock().contents.discard(uid);
     }
 
     fn console(&self, name: &str) -> String {
@@ -107,6 +129,7 @@ impl Machines for Fleet {
 async fn live(
     vnet: &Vnet,
     machine: &Machine,
+    disks: &[Attached],
     guest: &Arc<Guest>,
     power: &CancellationToken,
 ) -> Result<()> {
@@ -118,10 +141,24 @@ async fn live(
     let port = vnet.plug(&netns, machine.private_ip, machine.public_ip)?;
     guest.log("Booting the simulated pod VM");
 
+    let mut hardware = Hardware { is_nvme: machine.is_nvme, disks: Vec::new() };
+    let mut held_open = Vec::new();
+    for disk in disks {
+        match disk.device().await {
+            Ok((device, open)) => {
+                hardware.disks.push(device);
+                held_open.push(open);
+            }
+            Err(error) => {
+                guest.log(&format!("A data disk is left out, as it takes root: {error:#}"))
+            }
+        }
+    }
+
     let mut software = std::pin::pin!(async {
         sleep_until(network_up).await;
         guest.connect(port)?;
-        guest.run(&netns, &machine.user_data, booted).await;
+        guest.run(&netns, &hardware, &machine.user_data, booted).await;
         anyhow::Ok(())
     });
     power.run_until_cancelled(&mut software).await.transpose()?;

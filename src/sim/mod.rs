@@ -6,6 +6,7 @@
 
 pub mod arm;
 mod control;
+mod disks;
 mod fleet;
 pub mod guest;
 mod https;

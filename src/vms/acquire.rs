@@ -64,9 +64,9 @@ impl<'a> Acquisition<'a> {
         reporter: &'a Reporter,
         progress: &'a Progress,
     ) -> Result<Self, Error> {
-        let Order { owner, azure, profile, image, disks, demand, .. } = order;
+        let Order { owner, azure, profile, image, disks, .. } = order;
         progress.wait_for(Wait::Disks);
-        let demand = disks::wait_until_free(azure, ledger, disks, demand).await?;
+        let demand = disks::wait_until_free(ledger, order, reporter, progress).await?;
         let terms = Terms { holder: &owner.holder, profile, image, disks, unavailable, progress };
         Ok(Self {
             ledger,
@@ -229,12 +229,13 @@ impl<'a> Acquisition<'a> {
 
     /// Leaves the present VM to be deleted in the background, and takes the next name.
     async fn rename(&mut self) -> Result<(), Error> {
-        let Order { owner, azure, disks, demand, .. } = self.order;
-        self.ledger.give_up(&owner.sandbox, Reason::Unneeded);
+        self.ledger.give_up(&self.order.owner.sandbox, Reason::Unneeded);
         self.attempt += 1;
         self.key = name(self.order, self.attempt)?;
         self.progress.wait_for(Wait::FailedVm);
-        disks::wait_until_free(azure, self.ledger, disks, demand).await.map(drop)
+        disks::wait_until_free(self.ledger, self.order, self.reporter, self.progress)
+            .await
+            .map(drop)
     }
 }
 

@@ -3,28 +3,64 @@
 use std::time::Duration;
 
 use tokio::time::Instant;
-use tracing::info;
 
 use super::error::Error;
 use super::ledger::Ledger;
-use crate::azure::{Azure, Demand, Disk, DiskStatus, ResourceId, Zone, same_region};
+use super::order::Order;
+use super::progress::Progress;
+use crate::azure::{Azure, Demand, Disk, DiskStatus, Holder, Owner, ResourceId, Zone, same_region};
 use crate::clock;
+use crate::cluster::{Event, Reporter};
 
-const POLL_INTERVAL: Duration = Duration::from_secs(3);
-/// For a caller that sets no deadline.
-const WAIT_LIMIT: Duration = Duration::from_secs(600);
+/// What the VM that a disk is attached to is doing.
+enum Use {
+    /// It is a pod VM that is being deleted: this node's, or that of the node the pod came from.
+    Leaving,
+    Pod(Owner),
+    Other,
+}
+
+impl Use {
+    /// How often to look, and for how long.
+    fn wait(&self) -> Option<(Duration, Duration)> {
+        let seconds = |interval, limit| (Duration::from_secs(interval), Duration::from_secs(limit));
+        match self {
+            // For a caller that sets no deadline.
+            Self::Leaving => Some(seconds(3, 600)),
+            // Within kubelet's deadline, so that the error can name that pod. Kubelet tries again.
+            Self::Pod(_) => Some(seconds(10, 120)),
+            Self::Other => None,
+        }
+    }
+
+    fn describe(&self, vm: &ResourceId) -> String {
+        let name = vm.name();
+        match self {
+            Self::Leaving => format!("is attached to the VM {name}, which is being deleted"),
+            Self::Pod(Owner { holder, node, .. }) => format!(
+                "is in use by the pod {} on the node {node}, in the VM {name}; a disk serves one \
+                 pod at a time, so stop that one, and give a Deployment the strategy Recreate",
+                holder.name()
+            ),
+            Self::Other => format!("is attached to {vm}; detach it there"),
+        }
+    }
+}
 
 /// Waits until no VM holds any of the disks, and returns the demand with what they add to it.
 pub(super) async fn wait_until_free(
-    azure: &Azure,
     ledger: &Ledger,
-    disks: &[Disk],
-    demand: &Demand,
+    Order { azure, disks, demand, .. }: &Order,
+    reporter: &Reporter,
+    progress: &Progress,
 ) -> Result<Demand, Error> {
     let mut tied: Option<(&Disk, Zone)> = None;
     let mut has_premium_disks = false;
+    let mut sizes = Vec::new();
     for disk in disks {
-        let status = wait_for(azure, ledger, &disk.id).await?;
+        let status = wait_for(azure, ledger, &disk.id, reporter).await?;
+        let no_size = || Error::Disk(format!("Azure gives no size for disk {}", disk.id.name()));
+        sizes.push(status.size_bytes().ok_or_else(no_size)?);
         has_premium_disks |= status.is_premium();
         match (status.zone(), &tied) {
             (Zone::Any, _) => {}
@@ -39,14 +75,20 @@ pub(super) async fn wait_until_free(
             (zone, _) => tied = Some((disk, zone)),
         }
     }
+    progress.found_disks(sizes);
     let zone = tied.map_or(Zone::Any, |(_, zone)| zone);
     Ok(Demand { zone, has_premium_disks, ..demand.clone() })
 }
 
-async fn wait_for(azure: &Azure, ledger: &Ledger, id: &ResourceId) -> Result<DiskStatus, Error> {
+async fn wait_for(
+    azure: &Azure,
+    ledger: &Ledger,
+    id: &ResourceId,
+    reporter: &Reporter,
+) -> Result<DiskStatus, Error> {
     let blocked = |why: String| Err(Error::Disk(format!("disk {} {why}", id.name())));
     let region = &azure.options.region;
-    let give_up = Instant::now() + clock::scaled(WAIT_LIMIT);
+    let (began, mut reported) = (Instant::now(), String::new());
     loop {
         let Some(disk) = azure.arm.find_disk(id).await? else {
             return blocked(format!(
@@ -62,29 +104,40 @@ async fn wait_for(azure: &Azure, ledger: &Ledger, id: &ResourceId) -> Result<Dis
         if disk.is_free() {
             return Ok(disk);
         }
-        let Some(holder) = &disk.managed_by else {
+        let Some(vm) = &disk.managed_by else {
             return blocked(format!(
                 "is in state {}; end the export or upload that uses it",
                 disk.state()
             ));
         };
-        if Instant::now() > give_up || !is_leaving(azure, ledger, holder).await {
-            return blocked(format!(
-                "is attached to {holder}; stop the pod that uses it, or detach it there"
-            ));
+        let its_use = use_of(azure, ledger, vm).await;
+        let why = its_use.describe(vm);
+        let wait = its_use.wait().filter(|(_, limit)| began.elapsed() < clock::limit(*limit));
+        let Some((interval, _)) = wait else { return blocked(why) };
+        if why != reported {
+            reporter
+                .report(Event::Waiting, &format!("waiting for disk {}, which {why}", id.name()));
+            reported = why;
         }
-        info!("waiting for {} to let go of disk {}", holder.name(), id.name());
-        clock::sleep(POLL_INTERVAL).await;
+        clock::sleep(interval).await;
     }
 }
 
-/// Whether `holder` is a pod VM that is being deleted: this node's, or that of the node the pod came from.
-async fn is_leaving(azure: &Azure, ledger: &Ledger, holder: &ResourceId) -> bool {
-    ledger.has(|entry| !entry.state.is_wanted() && entry.key.id == *holder)
-        || holder.is_a("Microsoft.Compute/virtualMachines")
-            && match azure.arm.find_vm(holder).await {
-                Ok(Some(vm)) => vm.is_deleting() && vm.owner().is_some(),
-                Ok(None) => true,
-                Err(error) => error.is_transient(),
-            }
+async fn use_of(azure: &Azure, ledger: &Ledger, vm: &ResourceId) -> Use {
+    if ledger.has(|entry| !entry.state.is_wanted() && entry.key.id == *vm) {
+        return Use::Leaving;
+    }
+    if !vm.is_a("Microsoft.Compute/virtualMachines") {
+        return Use::Other;
+    }
+    match azure.arm.find_vm(vm).await {
+        Ok(Some(vm)) => match vm.owner() {
+            Some(_) if vm.is_deleting() => Use::Leaving,
+            Some(owner @ Owner { holder: Holder::Pod(_), .. }) => Use::Pod(owner),
+            _ => Use::Other,
+        },
+        Ok(None) => Use::Leaving,
+        Err(error) if error.is_transient() => Use::Leaving,
+        Err(_) => Use::Other,
+    }
 }

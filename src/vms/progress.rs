@@ -44,6 +44,7 @@ struct State {
     accepted: Option<(ResourceId, Instant)>,
     /// Each placement that was tried and refused, and why.
     refusals: Vec<String>,
+    disk_sizes: Vec<u64>,
 }
 
 impl Progress {
@@ -58,6 +59,15 @@ impl Progress {
     pub fn accepted(&self, vm: ResourceId) {
         let mut state = self.0.lock();
         (state.wait, state.accepted) = (Wait::Address, Some((vm, Instant::now())));
+    }
+
+    pub fn found_disks(&self, sizes: Vec<u64>) {
+        self.0.lock().disk_sizes = sizes;
+    }
+
+    /// In bytes, of each of the order's disks, as they were just before the VM was asked for.
+    pub fn disk_sizes(&self) -> Vec<u64> {
+        self.0.lock().disk_sizes.clone()
     }
 
     pub fn refused(&self, why: String) {

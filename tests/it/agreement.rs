@@ -142,8 +142,8 @@ fn a_pods_own_image_is_checked_and_takes_no_size_from_other_pods() {
 
 #[test]
 fn a_pod_with_a_disk_gets_a_size_that_can_use_it_or_is_told_why_not() {
-    let unfit = [("Standard_D2as_v6", "NVMe only"), ("Standard_D2_v3", "without Premium disks")];
-    rig::run_each(&unfit, async |sim, &(size, why)| {
+    rig::run(async |sim| {
+        let (size, why) = ("Standard_D2_v3", "without Premium disks");
         let other = "Standard_D4as_v5";
         let serve =
             sim.serve().envs(&[ORDINARY, (SIZE, size), ("AZURE_OS_DISK_TYPE", "Standard_LRS")]);

@@ -23,6 +23,7 @@ mod layers;
 mod lifecycle;
 mod lingering;
 mod network;
+mod node_service;
 mod nodes;
 mod operator;
 mod other_networks;

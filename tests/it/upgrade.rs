@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use crate::rig::volumes::{cloud_volumes, pod_with_disk, pod_with_uid};
+use crate::rig::volumes::{arriving_spec, pod_with_disk, pod_with_uid};
 use crate::rig::{self, eventually};
 
 #[test]
@@ -37,8 +37,8 @@ fn an_upgrade_loses_and_leaks_nothing() {
         assert_eq!(sim.inventory().await.vms.len(), 2);
         web_agent.check().await.unwrap();
         web.echo_stream().await;
-        let volumes = cloud_volumes(&db, &db_agent, &[("/data", &mount)]).await;
-        assert_eq!(volumes["vol-0"]["disk_id"], disk_id);
+        let told = arriving_spec(&db, &db_agent, &[&mount]).await.annotations;
+        rig::assert_contains(&told["io.confidentialcontainers.org.cloud_volumes"], &disk_id);
 
         daemon.kill().await;
         std::fs::remove_file(web.record()).unwrap();

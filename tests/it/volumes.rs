@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::rig::messages::{CreateContainer, Storage};
 use crate::rig::volumes::{
-    DIRECT_VOLUMES, cloud_volumes, disk, pod_with_disk, pod_with_uid, publish,
+    DIRECT_VOLUMES, arriving_spec, disk, pod_with_disk, pod_with_uid, publish,
 };
 use crate::rig::{self, Code, Pod, Sim, assert_contains, eventually};
 
@@ -31,12 +31,12 @@ fn two_pods_each_get_only_their_own_disks() {
     rig::run(async |sim| {
         let _daemon = sim.serve().start().await;
         let (db, plain) = (pod_with_uid(&sim, "db").await, pod_with_uid(&sim, "plain").await);
-        let (cache, cache_source, cache_id) = pod_with_disk(&sim, "cache").await;
+        let (cache, ..) = pod_with_disk(&sim, "cache").await;
         let ids =
             [disk(&sim, json!({"name": "db-a"})).await, disk(&sim, json!({"name": "db-b"})).await];
-        let (b, _) = publish(&db, "b", &ids[1]);
+        publish(&db, "b", &ids[1]);
         publish(&db, "a", &ids[0]);
-        let (db_agent, cache_agent, plain_agent) = tokio::join!(db.run(), cache.run(), plain.run());
+        let _agents = tokio::join!(db.run(), cache.run(), plain.run());
 
         let mut attached = db.vm().await.data_disks;
         assert_eq!(
@@ -46,19 +46,6 @@ fn two_pods_each_get_only_their_own_disks() {
         attached = cache.vm().await.data_disks;
         assert_eq!(attached, [json!({"lun": 0, "name": "cache"})]);
         assert_eq!(plain.vm().await.data_disks.len(), 0);
-
-        // The table is fixed at the start, and a volume that is not mounted keeps its number.
-        fs::remove_dir_all(DIRECT_VOLUMES).unwrap();
-        let mounts = [("/b", &*b), ("/cache", &*cache_source)];
-        assert_eq!(
-            cloud_volumes(&db, &db_agent, &mounts).await,
-            json!({"vol-1": {"mount_point": "/b", "fs_type": "ext4", "lun": "1", "disk_id": ids[1]}})
-        );
-        assert_eq!(
-            cloud_volumes(&cache, &cache_agent, &mounts).await,
-            json!({"vol-0": {"mount_point": "/cache", "fs_type": "ext4", "lun": "0", "disk_id": cache_id}})
-        );
-        assert_eq!(cloud_volumes(&plain, &plain_agent, &mounts).await, Value::Null);
 
         for pod in [db, cache, plain] {
             pod.stop().await.unwrap();
@@ -185,15 +172,25 @@ fn disks_that_no_vm_could_take_fail_the_pod_with_the_reason() {
 }
 
 #[test]
-fn a_disk_that_a_running_pod_holds_is_an_error_that_names_its_vm() {
+fn a_second_pod_waits_for_the_first_and_names_it() {
     rig::run(async |sim| {
-        let _daemon = sim.serve().start().await;
+        let daemon = sim.serve().start().await;
         let (holder, _, id) = pod_with_disk(&sim, "db").await;
         let agent = holder.run().await;
         let rival = pod_with_uid(&sim, "rival").await;
         publish(&rival, "data", &id);
-        assert_contains(rival.try_run().await.err().unwrap().message(), &holder.vm().await.name);
+        let words = "is in use by the pod default/db on the node node-1";
+        assert_contains(rival.try_run().await.err().unwrap().message(), words);
+        assert_contains(&daemon.log(), &format!("waiting for disk db, which {words}"));
         agent.check().await.unwrap();
+
+        let (next, reads) =
+            (pod_with_uid(&sim, "next").await, sim.requests("disk.get").await.len());
+        publish(&next, "data", &id);
+        tokio::join!(next.run(), async {
+            eventually("it waits", async || sim.requests("disk.get").await.len() > reads + 1).await;
+            holder.stop().await.unwrap();
+        });
     });
 }
 
@@ -282,16 +279,30 @@ fn create_container_is_logged_and_passes_untouched_unless_it_is_damaged() {
 }
 
 #[test]
-fn a_guest_that_takes_the_wrong_disk_gives_an_error_that_says_so() {
-    rig::run(async |sim| {
-        sim.set_condition("db", rig::Condition::WrongDisk).await;
-        let _daemon = sim.serve().start().await;
-        let agent = pod_with_disk(&sim, "db").await.0.run().await;
-        let error = agent.create_container(Vec::new()).await.unwrap_err();
-        assert_eq!(error.code(), Code::Unknown);
-        for part in ["/dev/sda is busy", "mistake the VM's OS disk for LUN 0"] {
-            assert_contains(error.message(), part);
+#[ignore = "needs root, for loop devices"]
+fn a_vm_formats_its_disk_on_scsi_and_on_nvme_and_the_next_finds_that() {
+    rig::run_each(&["Standard_D2as_v5", "Standard_D2as_v6"], async |sim, size| {
+        let serve = sim.serve().env("AZURE_INSTANCE_SIZE", size).env("DISABLECVM", true);
+        let _daemon = serve.start().await;
+        let id = disk(&sim, json!({"name": "db", "gib": 1})).await;
+        for (access, refusal) in [("ro", Some("the disk db is blank")), ("rw", None), ("ro", None)]
+        {
+            let pod = pod_with_uid(&sim, "db").await;
+            let (source, file) = publish(&pod, "data", &id);
+            fs::write(file, json!({"device": id, "options": [access]}).to_string()).unwrap();
+            let agent = pod.run().await;
+            let created = pod.create_pause(&agent).await;
+            if let Some(words) = refusal {
+                assert_contains(created.unwrap_err().message(), words);
+            } else {
+                created.unwrap();
+                let mounts = arriving_spec(&pod, &agent, &[&source, "/other"]).await.mounts;
+                let sources = Vec::from_iter(mounts.into_iter().map(|it| it.source));
+                assert_eq!(sources, ["/run/peerpod/volumes/data", "/other"]);
+            }
+            pod.stop().await.unwrap();
         }
+        sim.assert_nothing_left().await;
     });
 }
 

@@ -42,7 +42,7 @@ def host_path(pod: Pod, **mount: Json) -> Json:
     return mounting(pod, {"hostPath": {"path": str(node_directory(pod.namespace))}}, **mount)
 
 
-def direct_volume(pod: Pod, metadata: Json = None, **mount: Json) -> Json:
+def direct_volume(pod: Pod, metadata: Json) -> Json:
     """Publishes the claim's volume as a CSI driver for peer pods does. Kubelet mounts a local one."""
 
     def publish(uid: str) -> None:
@@ -55,7 +55,7 @@ def direct_volume(pod: Pod, metadata: Json = None, **mount: Json) -> Json:
         pod.undo.callback(run, "rm", "-r", directory)
 
     pod.preparations.append(publish)
-    return ordinary_claim(pod, **mount)
+    return ordinary_claim(pod)
 
 
 def block_volume(pod: Pod) -> Json:
@@ -114,7 +114,6 @@ REFUSALS = [
         partial(direct_volume, metadata={"encrypt-type": "luks2", "kbs-key-id": "a/b/c"}),
         {"EncryptedVolume"},
     ),
-    Refused("direct-volume-subpath", partial(direct_volume, subPath="part"), {"VolumeSubPath"}),
     Refused("block-volume", block_volume, {"BlockVolume"}),
     Refused(
         "mount-propagation",

@@ -1,7 +1,7 @@
 //! Rules about a pod's volumes. A VM shares no file system with its node, so the shim copies into
 //! the VM's memory every volume that is not a disk of the VM.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use crate::admission::facts::Facts;
 use crate::admission::finding::{Objection, named, objection};
@@ -25,7 +25,9 @@ pub fn copied(pod: &Facts) -> Option<Objection> {
         !WORKING_KINDS.contains(&volume.kind()) && !storage.direct.contains(&volume.name)
     });
     let volumes = named(copied.map(|volume| match storage.undecided.get(&volume.name) {
-        Some(claim) => format!("{} (the claim {claim}, unless it is a direct volume)", volume.name),
+        Some(claim) => {
+            format!("{} (the claim {claim}, unless it is a peer pod's disk)", volume.name)
+        }
         None => format!("{} ({})", volume.name, volume.kind()),
     }))?;
     objection(
@@ -33,8 +35,8 @@ pub fn copied(pod: &Facts) -> Option<Objection> {
             "the VM would get a copy of the volume {volumes} in its memory, and every write to \
              that would be lost"
         ),
-        "mount it with `readOnly: true`, or use an emptyDir for scratch data and a direct volume \
-         for data that must last",
+        "mount it with `readOnly: true`, or use an emptyDir for scratch data and a claim of the \
+         class peerpod-disk for data that must last",
     )
 }
 
@@ -42,8 +44,8 @@ pub fn encrypted(pod: &Facts) -> Option<Objection> {
     let volumes = named(&pod.storage.encrypted)?;
     objection(
         format!(
-            "the direct volume {volumes} has encrypt-type, and the pod VM image formats such a \
-             disk again in each new VM"
+            "the direct volume {volumes} has encrypt-type, and no pod VM image can encrypt a disk \
+             so that the next VM can read it"
         ),
         "use a volume without encrypt-type",
     )
@@ -54,25 +56,20 @@ pub fn block(pod: &Facts) -> Option<Objection> {
     let volumes = named(devices.map(|it| &it.name))?;
     objection(
         format!("the volume {volumes} is under volumeDevices, and a VM gets no device of its node"),
-        "mount a direct volume with `volumeMode: Filesystem`",
+        "mount a claim of the class peerpod-disk with `volumeMode: Filesystem`",
     )
 }
 
-/// Kubelet takes a sub-path from the node's own, empty directory, and the VM is told of one mount
-/// point for each container.
+/// A whole disk is known by its path on the node. A part of one is known only by its claim.
 pub fn sub_path(pod: &Facts) -> Option<Objection> {
-    let mut seen = HashSet::new();
-    let direct = pod.spec()?.mounts().filter(|(_, it, _)| pod.storage.direct.contains(&it.name));
-    let partial = direct.filter(|&(container, mount, _)| {
-        mount.has_sub_path() || !seen.insert((&container.name, &mount.name))
-    });
-    let volumes = named(partial.map(|(_, mount, _)| &mount.name))?;
+    let partial = pod.spec()?.mounts().filter(|(_, mount, _)| mount.has_sub_path());
+    let claims = named(partial.filter_map(|(_, mount, _)| pod.storage.unmatched.get(&mount.name)))?;
     objection(
         format!(
-            "the direct volume {volumes} is mounted with a subPath or twice in one container, which \
-             would leave a directory without its disk"
+            "the claim {claims} is mounted with a subPath, and the daemon cannot read it to tell \
+             which of the pod's disks it is"
         ),
-        "mount the whole volume, once in each container",
+        "let the daemon get PersistentVolumeClaims",
     )
 }
 
@@ -87,15 +84,6 @@ pub fn propagation(pod: &Facts) -> Option<Objection> {
             "the volume {volumes} has mountPropagation, and no mount passes between node and VM"
         ),
         "remove that, or run this pod on the node",
-    )
-}
-
-pub fn owner(pod: &Facts) -> Option<Objection> {
-    pod.spec()?.security_context.fs_group?;
-    let volumes = named(&pod.storage.direct)?;
-    objection(
-        format!("fsGroup does not apply to the direct volume {volumes}, so writes may be denied"),
-        "have an init container that runs as root change its owner",
     )
 }
 

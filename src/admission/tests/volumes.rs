@@ -6,10 +6,7 @@ fn published(name: &str) -> Volume {
     Volume {
         lun: 0,
         target_path: format!("/var/lib/kubelet/pods/u/volumes/kubernetes.io~csi/{name}/mount"),
-        disk_id: String::new(),
-        fs_type: "ext4".into(),
-        encrypt_type: None,
-        key_id: None,
+        ..Volume::default()
     }
 }
 
@@ -75,11 +72,7 @@ fn a_direct_volume_does_not_vouch_for_another_claim() {
     let mounts = "containers: [{volumeMounts: [{name: a}, {name: b}]}]";
     let claims = format!("volumes: [{{name: a, {CLAIM}}}, {{name: b, ephemeral: {{}}}}], {mounts}");
     let mut pod = on_node(&claims, &[published("pvc-1")]);
-    assert_refused(
-        &findings(&pod),
-        Code::CopiedVolume,
-        "b (the claim web-b, unless it is a direct",
-    );
+    assert_refused(&findings(&pod), Code::CopiedVolume, "b (the claim web-b, unless it is a peer");
     pod.storage.decide("a", true);
     pod.storage.decide("b", false);
     assert_refused(&findings(&pod), Code::CopiedVolume, "the volume b (ephemeral) in");
@@ -91,7 +84,7 @@ fn a_direct_volume_does_not_vouch_for_another_claim() {
 
 #[test]
 fn an_encrypted_direct_volume_is_refused_with_or_without_the_pod() {
-    let volume = Volume { encrypt_type: Some("luks2".into()), ..published("pvc-1") };
+    let volume = Volume { is_encrypted: true, ..published("pvc-1") };
     let storage = Storage::on_node("web", None, std::slice::from_ref(&volume));
     for pod in [on_node(&mounting(CLAIM, ""), &[volume]), Facts { storage, ..Facts::default() }] {
         assert_refused(&findings(&pod), Code::EncryptedVolume, "pvc-1");
@@ -101,14 +94,8 @@ fn an_encrypted_direct_volume_is_refused_with_or_without_the_pod() {
 #[test]
 fn mounts_that_a_vm_cannot_make_are_refused() {
     let direct = [published("pvc-1")];
-    let twice = format!(
-        "volumes: [{{name: data, {CLAIM}}}], containers: [{{volumeMounts: [{{name: data}}, {{name: data}}]}}]"
-    );
     for (spec, code) in [
         ("containers: [{volumeDevices: [{name: data}]}]".to_owned(), Code::BlockVolume),
-        (mounting(CLAIM, "subPath: a"), Code::VolumeSubPath),
-        (mounting(CLAIM, "subPathExpr: $(A)"), Code::VolumeSubPath),
-        (twice, Code::VolumeSubPath),
         (mounting(CLAIM, "mountPropagation: HostToContainer"), Code::MountPropagation),
     ] {
         assert_refused(&findings(&on_node(&spec, &direct)), code, "volume data");
@@ -118,9 +105,25 @@ fn mounts_that_a_vm_cannot_make_are_refused() {
 }
 
 #[test]
-fn what_fails_in_the_open_draws_a_warning() {
-    let group = format!("securityContext: {{fsGroup: 1}}, {}", mounting(CLAIM, ""));
-    assert_warned(&findings(&on_node(&group, &[published("pvc-1")])), Code::VolumeOwner, "data");
+fn a_sub_path_needs_to_know_which_disk_its_claim_is() {
+    let alone = on_node(&mounting(CLAIM, "subPath: a"), &[published("pvc-1")]);
+    assert_clean(&findings(&alone));
+    assert_eq!(alone.storage.luns, [("data".into(), 0)].into());
+
+    let disks = [published("pvc-1"), Volume { lun: 1, ..published("pvc-2") }];
+    let two = |mount: &str| {
+        let volumes = format!("volumes: [{{name: a, {CLAIM}}}, {{name: b, ephemeral: {{}}}}]");
+        let mounts = format!("containers: [{{volumeMounts: [{{name: a}}, {{name: b, {mount}}}]}}]");
+        on_node(&format!("{volumes}, {mounts}"), &disks)
+    };
+    assert_clean(&findings(&two("")));
+    let mut pod = two("subPathExpr: $(A)");
+    assert_refused(&findings(&pod), Code::VolumeSubPath, "claim web-b");
+    pod.storage.match_claim("b", Some(&disks[1]));
+    assert_clean(&findings(&pod));
+    assert_eq!(pod.storage.luns, [("b".into(), 1)].into());
+    pod.storage.match_claim("a", None);
+    assert_refused(&findings(&pod), Code::CopiedVolume, "volume a (");
 }
 
 #[test]

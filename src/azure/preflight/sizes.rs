@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::extras::is_for_size;
 use super::report::{Check, Finding, Verdict};
 use super::{Preflight, Unread, in_time};
-use crate::azure::agreement::{disagreement, is_nvme_only};
+use crate::azure::agreement::disagreement;
 use crate::azure::image::Traits;
 use crate::azure::sizes::Catalogue;
 use crate::azure::{Objection, Request, Size, Spot, api};
@@ -108,9 +108,6 @@ impl Preflight<'_> {
         }
         if size.confidential == Some(true) {
             shape += ", confidential";
-        }
-        if is_nvme_only(size) {
-            shape += "; NVMe only, so not for pods with volumes";
         }
         Finding::pass(shape)
     }

@@ -18,7 +18,6 @@ pub fn add(setup: &mut Setup, sandbox: &SandboxId, spec: &Spec) {
             target: container.target(mount),
             root: root(sandbox, volume),
             sub_path: mount.sub_path(),
-            storage: None,
         });
     }
 

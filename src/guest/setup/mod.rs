@@ -1,5 +1,6 @@
 //! What a pod's guest needs beyond its userData. Each step is one pure function.
 
+pub mod disks;
 mod empty_dirs;
 mod ipv6;
 mod nested;
@@ -21,6 +22,7 @@ pub struct Pod<'a> {
     /// `None` if there is no Pod to read.
     pub spec: Option<&'a Spec>,
     pub auth_json: Option<&'a Secret>,
+    pub disks: disks::Disks<'a>,
 }
 
 /// For a VM that has booted with the pod's network. A warm one needs the step [`network`] first.
@@ -33,5 +35,6 @@ pub fn build(pod: Pod<'_>) -> Setup {
         empty_dirs::add(&mut setup, pod.sandbox, spec);
         setup.nested_volumes = nested::volumes(spec);
     }
+    disks::add(&mut setup, pod.disks, pod.spec);
     setup
 }

@@ -8,10 +8,8 @@ mod tests;
 use std::collections::BTreeMap;
 
 use prost::Message;
-use serde::Serialize;
 
 use super::wire::{self, Malformed};
-use crate::pod::Volume;
 use crate::proto::agent::{self, CreateContainerRequest, Hook, Hooks, Mount, Storage};
 
 // The fields that are found in place, by their numbers in `proto/`.
@@ -29,12 +27,12 @@ const CDI: &str = "cdi.k8s.io/peer-pods";
 const ALL_GPUS: &str = "nvidia.com/gpu=all";
 
 /// Rewrites the ttrpc envelope of a CreateContainer. `None` means that it needs no change.
-pub fn create_container(envelope: &[u8], volumes: &[Volume]) -> Result<Option<Vec<u8>>, Malformed> {
+pub fn create_container(envelope: &[u8]) -> Result<Option<Vec<u8>>, Malformed> {
     let request = payload(envelope)?;
     let spec = Spec::read(request)?;
     log_storages(request)?;
 
-    let edits = spec.edits(volumes);
+    let edits = spec.edits();
     if edits.is_empty() {
         return Ok(None);
     }
@@ -43,7 +41,15 @@ pub fn create_container(envelope: &[u8], volumes: &[Volume]) -> Result<Option<Ve
 
 /// Adds a hook to the envelope of a CreateContainer.
 pub fn add_prestart_hook(envelope: &[u8], hook: Hook) -> Result<Vec<u8>, Malformed> {
-    let spec = agent::Spec { hooks: Some(Hooks { prestart: vec![hook] }), ..Default::default() };
+    add_hooks(envelope, Hooks { prestart: vec![hook], ..Hooks::default() })
+}
+
+pub fn add_poststop_hook(envelope: &[u8], hook: Hook) -> Result<Vec<u8>, Malformed> {
+    add_hooks(envelope, Hooks { poststop: vec![hook], ..Hooks::default() })
+}
+
+fn add_hooks(envelope: &[u8], hooks: Hooks) -> Result<Vec<u8>, Malformed> {
+    let spec = agent::Spec { hooks: Some(hooks), ..Default::default() };
     append(envelope, &CreateContainerRequest { oci: Some(spec), ..Default::default() })
 }
 
@@ -94,21 +100,7 @@ type Edits = BTreeMap<&'static str, Option<String>>;
 /// What the rules need of an OCI spec.
 #[derive(Default)]
 struct Spec<'a> {
-    mounts: Vec<Mount>,
     annotations: BTreeMap<&'a [u8], &'a [u8]>,
-}
-
-/// An entry of the `cloud_volumes` annotation.
-#[derive(Serialize)]
-struct CloudVolume<'a> {
-    mount_point: &'a str,
-    fs_type: &'a str,
-    lun: String,
-    disk_id: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    encrypt_type: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    key_id: Option<&'a str>,
 }
 
 impl<'a> Spec<'a> {
@@ -118,9 +110,7 @@ impl<'a> Spec<'a> {
         for field in wire::fields(request) {
             for field in wire::fields(field?.bytes(REQUEST_SPEC).unwrap_or_default()) {
                 let field = field?;
-                if let Some(mount) = field.bytes(SPEC_MOUNTS) {
-                    spec.mounts.push(Mount::decode(mount).map_err(|_| Malformed)?);
-                } else if let Some(entry) = field.bytes(SPEC_ANNOTATIONS) {
+                if let Some(entry) = field.bytes(SPEC_ANNOTATIONS) {
                     let [key, value] = wire::strings(entry, [1, 2])?;
                     spec.annotations.insert(key, value);
                 }
@@ -138,31 +128,9 @@ impl<'a> Spec<'a> {
         count.and_then(|count| count.trim().parse::<f64>().ok()).is_some_and(|count| count > 0.0)
     }
 
-    fn edits(&self, volumes: &[Volume]) -> Edits {
-        let (mut paths, mut entries) = (Vec::new(), BTreeMap::new());
-        for volume in volumes {
-            let path = volume.target_path.as_str();
-            let Some(mount) = self.mounts.iter().find(|mount| mount.source == path) else {
-                continue;
-            };
-            let entry = CloudVolume {
-                mount_point: &mount.destination,
-                fs_type: &volume.fs_type,
-                lun: volume.lun.to_string(),
-                disk_id: &volume.disk_id,
-                encrypt_type: volume.encrypt_type.as_deref(),
-                key_id: volume.key_id.as_deref(),
-            };
-            entries.insert(format!("vol-{}", volume.lun), entry);
-            paths.push(path);
-        }
-
-        // A pod's author can set any annotation, so ours are replaced or removed, never merged.
-        let mounted = !paths.is_empty();
-        let mut edits = Edits::from([
-            (CLOUD_VOLUMES, serde_json::to_string(&entries).ok().filter(|_| mounted)),
-            (TARGET_PATHS, mounted.then(|| paths.join(","))),
-        ]);
+    fn edits(&self) -> Edits {
+        // A pod's author can set any annotation. With these the forwarder formats and mounts disks.
+        let mut edits = Edits::from([(CLOUD_VOLUMES, None), (TARGET_PATHS, None)]);
         if self.wants_gpus() {
             edits.insert(CDI, Some(ALL_GPUS.to_owned()));
         }
@@ -220,7 +188,7 @@ fn replace(
 fn log_storages(request: &[u8]) -> Result<(), Malformed> {
     for field in wire::fields(request) {
         if let Some(storage) = field?.bytes(REQUEST_STORAGES) {
-            let Storage { driver, source, fstype, mount_point, .. } =
+            let Storage { driver, source, fstype, mount_point } =
                 Storage::decode(storage).map_err(|_| Malformed)?;
             let [driver, source, fstype, mount_point] =
                 [&driver, &source, &fstype, &mount_point].map(|it| it.as_bytes().escape_ascii());

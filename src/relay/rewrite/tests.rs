@@ -7,7 +7,6 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use prost::Message;
 use prost::encoding::{self, WireType};
-use serde_json::json;
 
 use super::*;
 
@@ -48,44 +47,15 @@ fn envelope(spec: &[Vec<u8>]) -> Vec<u8> {
     field(3, field(6, spec.concat()))
 }
 
-fn volumes() -> Vec<Volume> {
-    let volume = |lun| Volume {
-        lun,
-        target_path: format!("/csi/{lun}"),
-        disk_id: format!("/disks/d{lun}"),
-        fs_type: "ext4".into(),
-        encrypt_type: (lun == 2).then(|| "luks2".into()),
-        key_id: (lun == 2).then(|| "default/key/1".into()),
-    };
-    (0..3).map(volume).collect()
-}
-
 fn rewritten(spec: &[Vec<u8>]) -> Option<HashMap<String, String>> {
-    create_container(&envelope(spec), &volumes()).unwrap().map(|out| annotations(&out))
-}
-
-#[test]
-fn mounted_volumes_keep_their_luns_and_take_their_first_destination() {
-    let spec = [pair(5, "/b", "/csi/2"), pair(5, "/a", "/csi/1"), pair(5, "/again", "/csi/1")];
-    let annotations = rewritten(&spec).unwrap();
-    assert_eq!(annotations[TARGET_PATHS], "/csi/1,/csi/2");
-    assert_eq!(
-        annotations[CLOUD_VOLUMES].parse::<serde_json::Value>().unwrap(),
-        json!({
-            "vol-1": {"mount_point": "/a", "fs_type": "ext4", "lun": "1", "disk_id": "/disks/d1"},
-            "vol-2": {
-                "mount_point": "/b", "fs_type": "ext4", "lun": "2", "disk_id": "/disks/d2",
-                "encrypt_type": "luks2", "key_id": "default/key/1",
-            },
-        })
-    );
+    create_container(&envelope(spec)).unwrap().map(|out| annotations(&out))
 }
 
 #[test]
 fn an_authors_volume_annotations_are_removed_even_from_a_second_spec() {
     let forged = [pair(7, CLOUD_VOLUMES, "{}"), pair(7, TARGET_PATHS, "/x")].concat();
     let request = field(3, [field(6, &forged), field(6, pair(7, "a", "b"))].concat());
-    let out = create_container(&request, &[]).unwrap().unwrap();
+    let out = create_container(&request).unwrap().unwrap();
     assert_eq!(annotations(&out), [("a".into(), "b".into())].into());
 }
 
@@ -100,7 +70,7 @@ fn gpus_are_passed_only_when_some_are_asked_for() {
 #[test]
 fn a_request_that_needs_nothing_is_left_alone() {
     assert_eq!(rewritten(&[pair(5, "/etc/hosts", "/elsewhere"), pair(7, "a", "b")]), None);
-    assert_eq!(create_container(&field(3, field(1, "no-spec")), &volumes()), Ok(None));
+    assert_eq!(create_container(&field(3, field(1, "no-spec"))), Ok(None));
 }
 
 #[test]
@@ -108,9 +78,8 @@ fn damage_at_any_depth_is_an_error() {
     let cut = [0x0a, 0x05, b'x'];
     let requests =
         [cut.to_vec(), field(3, cut), field(3, field(5, cut)), envelope(&[cut.to_vec()])];
-    let specs = [field(5, cut), field(7, cut), field(5, field(1, [0xff]))];
-    for request in requests.into_iter().chain(specs.map(|spec| envelope(&[spec]))) {
-        assert_eq!(create_container(&request, &[]), Err(Malformed), "{request:x?}");
+    for request in requests.into_iter().chain([envelope(&[field(7, cut)])]) {
+        assert_eq!(create_container(&request), Err(Malformed), "{request:x?}");
     }
 }
 
@@ -163,15 +132,13 @@ proptest! {
             [&a[..], &field(3, request), &d].concat()
         };
         let input = wrap(fields.iter().flat_map(|(bytes, _)| bytes.clone()).collect());
-        let output = create_container(&input, &volumes()).unwrap().unwrap_or(input);
+        let output = create_container(&input).unwrap().unwrap_or(input);
 
         let ours = annotations(&output);
         prop_assert!(ours.iter().all(|(key, value)| key.len() < 6 || !value.starts_with("forged")));
         let kept = fields.iter().filter(|(_, forged)| !forged).map(|(bytes, _)| bytes.clone());
-        let added = [CDI, CLOUD_VOLUMES, TARGET_PATHS]
-            .into_iter()
-            .filter_map(|key| Some(pair(7, key, ours.get(key)?)));
+        let added = ours.get(CDI).map(|value| pair(7, CDI, value));
         prop_assert_eq!(&output, &wrap(kept.chain(added).flatten().collect()));
-        prop_assert_eq!(create_container(&output, &volumes()), Ok(None));
+        prop_assert_eq!(create_container(&output), Ok(None));
     }
 }

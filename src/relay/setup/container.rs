@@ -36,6 +36,10 @@ impl Container {
         })
     }
 
+    pub fn mounts(&self) -> &[Mount] {
+        &self.mounts
+    }
+
     pub fn owns(&self, target: &MountTarget) -> bool {
         self.name.as_ref() == Some(&target.container)
     }

@@ -1,17 +1,22 @@
 //! The sandbox's first container, whose creation runs the set-up's steps.
 
+use bytes::Bytes;
 use tokio::sync::watch;
 use tonic::{Code, Status};
 
 use super::container::Container;
 use super::hook::{self, Error};
 use crate::pod::{Step, StepName};
+use crate::proto::agent::Hook;
 use crate::relay::attachment::{Culprit, SetupState};
 use crate::relay::calls::Call;
 use crate::relay::errands::{Agent, Outcome};
+use crate::relay::rewrite;
 
 pub struct First {
     pub steps: Vec<Step>,
+    /// Runs when the container has stopped.
+    pub closing_hook: Option<Hook>,
     pub report: watch::Sender<Option<SetupState>>,
     /// Whether the shim has replaced the policy that the VM booted with.
     pub has_set_policy: bool,
@@ -19,7 +24,7 @@ pub struct First {
 
 impl First {
     pub async fn create(self, agent: Agent, container: Container, create: Call) -> Outcome {
-        let error = match hook::run(&agent, &container, &create, &self.steps).await {
+        let error = match self.run(&agent, &container, &create).await {
             Ok(created) => {
                 self.report.send_replace(Some(SetupState::Done));
                 return Outcome::Answer(Ok(created));
@@ -50,5 +55,16 @@ impl First {
         };
         self.report.send_replace(Some(SetupState::Failed { culprit, why: why.clone() }));
         Outcome::EndSandbox(Status::new(code, why))
+    }
+
+    async fn run(
+        &self,
+        agent: &Agent,
+        container: &Container,
+        create: &Call,
+    ) -> Result<Bytes, Error> {
+        let add = |hook| create.rewritten(|body| rewrite::add_poststop_hook(body, hook));
+        let closed = self.closing_hook.clone().map(add).transpose().map_err(Error::Create)?;
+        hook::run(agent, container, closed.as_ref().unwrap_or(create), &self.steps).await
     }
 }

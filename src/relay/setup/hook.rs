@@ -58,12 +58,7 @@ pub async fn run(
     let directory = format!("{SHARED}/peerpod-setup-{}", container.id);
     let path = format!("{directory}/script");
     let time_limit = steps.iter().map(|step| step.time_limit).sum::<Duration>();
-    let hook = Hook {
-        path: "/bin/sh".to_owned(),
-        args: vec!["/bin/sh".to_owned(), path.clone()],
-        env: vec!["PATH=/usr/sbin:/usr/bin:/sbin:/bin".to_owned()],
-        timeout: time_limit.as_secs().cast_signed(),
-    };
+    let hook = shell(&[&path], time_limit);
     let hooked = create.rewritten(|body| rewrite::add_prestart_hook(body, hook));
     let hooked = hooked.map_err(Error::Create)?;
 
@@ -86,6 +81,15 @@ pub async fn run(
         }
     }
     Err(Error::NoHook)
+}
+
+pub fn shell(arguments: &[&str], time_limit: Duration) -> Hook {
+    Hook {
+        path: "/bin/sh".to_owned(),
+        args: ["/bin/sh"].iter().chain(arguments).map(ToString::to_string).collect(),
+        env: vec!["PATH=/usr/sbin:/usr/bin:/sbin:/bin".to_owned()],
+        timeout: time_limit.as_secs().cast_signed(),
+    }
 }
 
 fn script(directory: &str, steps: &[Step]) -> String {

@@ -1,6 +1,7 @@
 //! Carries out a sandbox's [`Setup`], on the shim's calls as they pass.
 
 mod container;
+mod disks;
 mod files;
 mod first;
 mod hook;
@@ -17,6 +18,7 @@ use tokio::sync::watch;
 use tonic::Status;
 
 use self::container::Container;
+use self::disks::Disks;
 use self::first::First;
 use self::updates::Updates;
 use super::attachment::SetupState;
@@ -31,6 +33,7 @@ pub struct Editor {
     first: Option<First>,
     state: watch::Receiver<Option<SetupState>>,
     mounts: Vec<MountEdit>,
+    disks: Disks,
     updates: Updates,
     /// The containers that have `no_new_privs`, if their execs are to get it too.
     confined: Option<HashSet<String>>,
@@ -38,12 +41,20 @@ pub struct Editor {
 
 impl Editor {
     pub fn new(setup: Setup) -> Self {
-        let Setup { steps, mounts, nested_volumes, confines_execs } = setup;
+        let Setup { steps, mounts, disks, nested_volumes, confines_execs } = setup;
+        let disks = Disks::new(disks);
+        let closing_hook = disks.closing_hook();
         let (report, state) = watch::channel((!steps.is_empty()).then_some(SetupState::Pending));
         Self {
-            first: (!steps.is_empty()).then_some(First { steps, report, has_set_policy: false }),
+            first: (!steps.is_empty()).then_some(First {
+                steps,
+                closing_hook,
+                report,
+                has_set_policy: false,
+            }),
             state,
             mounts,
+            disks,
             updates: Updates::new(nested_volumes),
             confined: confines_execs.then(HashSet::new),
         }
@@ -79,6 +90,7 @@ impl Editor {
         if !matches!(*self.state.borrow(), None | Some(SetupState::Done)) {
             return Err(Status::unavailable("the pod's VM is still being set up"));
         }
+        let call = self.disks.edit(&container, call)?;
         let edited = mounts::edit(&self.mounts, &container, &call)?;
         self.updates.note_created(&container);
         if let Some(confined) = &mut self.confined {
@@ -90,6 +102,7 @@ impl Editor {
     }
 
     fn copy(&mut self, call: Call, errands: &mut Errands) -> Result<Option<Call>, Status> {
+        self.disks.note_copy(&call);
         let (call, follow_up) = self.updates.mend(call)?;
         let Some(follow_up) = follow_up else { return Ok(Some(call)) };
         errands.start(call.caller, |agent| async move {

@@ -6,9 +6,9 @@ use std::path::{Component, Path};
 use tonic::Status;
 
 use super::container::Container;
-use crate::pod::{MountEdit, Step, StepName, Storage, SubPath};
+use crate::pod::{MountEdit, Step, StepName, SubPath};
 use crate::printable::shorten;
-use crate::proto::agent::{self, CreateContainerRequest, FsGroupChangePolicy};
+use crate::proto::agent;
 use crate::relay::calls::Call;
 use crate::relay::rewrite;
 use crate::shell::quote;
@@ -28,7 +28,7 @@ pub fn edit(
     container: &Container,
     create: &Call,
 ) -> Result<Option<Edited>, Status> {
-    let (mut sources, mut volumes) = (BTreeMap::new(), BTreeMap::<_, Volume<'_>>::new());
+    let (mut sources, mut volumes) = (BTreeMap::new(), BTreeMap::<_, Volume>::new());
     for edit in edits.iter().filter(|edit| container.owns(&edit.target)) {
         let refusal = |why: &str| {
             let destination = shorten(&edit.target.destination, 200);
@@ -40,7 +40,6 @@ pub fn edit(
         let source = sub_path.map(|it| format!("{}/{it}", edit.root));
 
         let volume = volumes.entry(edit.root.as_str()).or_default();
-        volume.storage = volume.storage.or(edit.storage.as_ref());
         volume.mounts += 1;
         volume.sub_paths.extend(source.clone());
         sources.insert(mount.destination.as_str(), (&edit.root, source));
@@ -58,17 +57,13 @@ pub fn edit(
         let source = part.as_ref().unwrap_or(root).clone();
         Some(agent::Mount { source, r#type: "bind".to_owned(), ..mount })
     };
-    let storages = volumes.iter().filter_map(|(root, it)| Some(storage(root, it.storage?)));
-    let addition = CreateContainerRequest { storages: storages.collect(), ..Default::default() };
-    let create =
-        create.rewritten(|body| rewrite::append(&rewrite::mounts(body, change)?, &addition))?;
+    let create = create.rewritten(|body| rewrite::mounts(body, change))?;
     Ok(Some(Edited { create, check: check(container, &volumes) }))
 }
 
 /// One container's use of a volume.
 #[derive(Default)]
-struct Volume<'a> {
-    storage: Option<&'a Storage>,
+struct Volume {
     mounts: usize,
     sub_paths: Vec<String>,
 }
@@ -105,20 +100,7 @@ fn expand(mut rest: &str, container: &Container) -> Result<String, &'static str>
     Ok(path + rest)
 }
 
-fn storage(root: &str, storage: &Storage) -> agent::Storage {
-    let Storage { driver, source, fs_type, options, fs_group } = storage.clone();
-    let fs_group = fs_group.map(|group| {
-        let policy = match group.only_on_root_mismatch {
-            true => FsGroupChangePolicy::OnRootMismatch,
-            false => FsGroupChangePolicy::Always,
-        };
-        agent::FsGroup { group_id: group.id, group_change_policy: policy.into() }
-    });
-    let mount_point = root.to_owned();
-    agent::Storage { driver, source, fstype: fs_type, options, mount_point, fs_group }
-}
-
-fn check(container: &Container, volumes: &BTreeMap<&str, Volume<'_>>) -> Option<Step> {
+fn check(container: &Container, volumes: &BTreeMap<&str, Volume>) -> Option<Step> {
     let mut calls = String::new();
     for (root, volume) in volumes.iter().filter(|(_, it)| !it.sub_paths.is_empty()) {
         let root = quote(root);

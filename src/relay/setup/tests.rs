@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use tonic::Code;
 
 use super::*;
-use crate::pod::{Item, MountTarget, NestedVolume, Step, StepName, Storage, SubPath};
+use crate::pod::{DiskMount, Item, MountTarget, NestedVolume, Step, StepName, SubPath};
 use crate::proto::agent::{self, CopyFileRequest, CreateContainerRequest, Mount, Spec};
 use crate::relay::attachment::Culprit;
 use crate::relay::calls::{AGENT, Caller};
@@ -46,7 +46,7 @@ impl Bench {
         let (service, payload) = (AGENT.into(), message.encode_to_vec().into());
         let request = Request { service, method: method.into(), payload, timeout_nano: 0 };
         let frame = Frame::new(1, Kind::Request, request.encode_to_vec().into())?;
-        let call = Call::admit(Caller { shim: 1, stream: 1 }, frame, &[])?;
+        let call = Call::admit(Caller { shim: 1, stream: 1 }, frame)?;
         self.sent.clear();
         if let Some(call) = self.editor.edit(call, &mut self.errands)? {
             self.sent.push(call);
@@ -126,7 +126,7 @@ fn target(destination: &str) -> MountTarget {
 }
 
 fn editing(sub_path: SubPath) -> Bench {
-    let edit = MountEdit { target: target("data/"), root: "/v".into(), sub_path, storage: None };
+    let edit = MountEdit { target: target("data/"), root: "/v".into(), sub_path };
     Bench::new(Setup { mounts: vec![edit], ..Setup::default() })
 }
 
@@ -214,13 +214,11 @@ async fn a_sub_path_is_expanded_as_in_kubernetes_and_cannot_climb() {
 }
 
 #[tokio::test]
-async fn only_the_named_mount_changes_and_its_storage_is_added_once() {
-    let storage = Some(Storage { driver: "blk".into(), ..Storage::default() });
+async fn only_the_named_mount_changes() {
     let edit = |destination, sub_path| MountEdit {
         target: target(destination),
         root: "/v".into(),
         sub_path,
-        storage: storage.clone(),
     };
     let mounts = vec![edit("/a", SubPath::Whole), edit("/b", SubPath::Literal("b".into()))];
     let mut bench = Bench::new(Setup { mounts, ..Setup::default() });
@@ -229,8 +227,7 @@ async fn only_the_named_mount_changes_and_its_storage_is_added_once() {
     assert_eq!(bench.created(), other);
 
     bench.create(container("app", &["/a", "/b", "/c"]), |_| OK).await.unwrap();
-    let CreateContainerRequest { storages, oci, .. } = bench.created();
-    assert_eq!(Vec::from_iter(storages.iter().map(|it| &it.mount_point)), ["", "/v"]);
+    let oci = bench.created().oci;
     let describe = |it: Mount| format!("{} {} {}", it.source, it.r#type, it.options.join(","));
     assert_eq!(
         Vec::from_iter(oci.unwrap().mounts.into_iter().map(describe)),
@@ -246,6 +243,39 @@ async fn a_container_whose_sub_path_fails_its_check_is_removed() {
     bench.create(container("app", &["/data"]), stopped(None)).await.unwrap_err();
     assert_eq!(bench.sent.last().unwrap().method, Method::RemoveContainer);
     bench.create(container("app", &["/data"]), |_| OK).await.unwrap();
+}
+
+fn with_a_disk() -> Bench {
+    let disks = vec![DiskMount { node_path: "/copy/direct".into(), root: "/v".into() }];
+    Bench::new(Setup { steps: vec![Step::new(StepName::Disks, "true")], disks, ..Setup::default() })
+}
+
+#[tokio::test]
+async fn a_container_that_is_in_no_plan_gets_its_disk_or_fails() {
+    let mut bench = with_a_disk();
+    bench.create(pause(), |_| OK).await.unwrap();
+    bench.copy("/copy/ours/.peerpod-disk", "/copy/direct").await;
+    bench.copy("/copy/other/file", "/copy/direct").await;
+    bench.create(container("debugger", &["/direct", "/ours", "/other"]), |_| OK).await.unwrap();
+    let sources = bench.created().oci.unwrap().mounts.into_iter().map(|it| it.source);
+    assert_eq!(Vec::from_iter(sources), ["/v", "/v", "/copy/other"]);
+
+    let mut without_disks = Bench::new(Setup::default());
+    without_disks.copy("/copy/ours/.peerpod-disk", "/copy/direct").await;
+    let refusal = without_disks.create(container("app", &["/ours"]), |_| OK).await.unwrap_err();
+    assert!(refusal.message().contains("/ours: its disk is not attached"), "{refusal}");
+    assert!(without_disks.sent.is_empty());
+}
+
+#[tokio::test]
+async fn each_containers_end_flushes_the_disks_and_only_the_firsts_closes_them() {
+    let mut bench = with_a_disk();
+    for (request, closes) in [(pause(), true), (container("app", &["/direct"]), false)] {
+        bench.create(request, |_| OK).await.unwrap();
+        let script = bench.created().oci.unwrap().hooks.unwrap().poststop.remove(0).args.remove(2);
+        assert!(script.contains("in '/v'; do sync -f"), "{script}");
+        assert_eq!(script.contains("remount,ro"), closes);
+    }
 }
 
 #[tokio::test]

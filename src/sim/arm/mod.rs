@@ -51,12 +51,12 @@ pub struct Machine {
     pub user_data: String,
     /// How long the guest takes to boot, by the clock.
     pub listens_after: Duration,
-    #[expect(dead_code, reason = "no machine has block devices yet")]
     pub disks: Vec<DataDisk>,
+    /// Whether its size has no SCSI controller.
+    pub is_nvme: bool,
 }
 
 /// A data disk of a [`Machine`].
-#[expect(dead_code, reason = "no machine has block devices yet")]
 pub struct DataDisk {
     pub lun: u8,
     /// Names its contents, which are all zeros at first. No two disks ever have the same.
@@ -71,10 +71,8 @@ pub trait Machines: Send + Sync {
     fn power_off(&self, name: &str);
     /// The serial log so far.
     fn console(&self, name: &str) -> String;
-    /// A data disk has this size from now on. It may be attached, or never have been.
-    fn resize_disk(&self, _uid: &str, _gib: u32) {}
     /// A data disk has been deleted.
-    fn discard_disk(&self, _uid: &str) {}
+    fn discard_disk(&self, uid: &str);
 }
 
 /// One simulated tenant and subscription.

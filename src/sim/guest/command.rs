@@ -13,14 +13,24 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::unix::pipe;
 
 use super::Guest;
+use super::hardware::{self, Hardware};
 use crate::sim::isolate::{self, MARKER, Network, THIS_PROGRAM};
 use crate::sim::net::netns::{Netns, sysctl};
 
 /// The real `process-user-data` looks here first, and only then for a metadata service.
 const USER_DATA: &str = "/media/cidata/user-data";
+/// Holds `block` and `dev`, for a command that makes a `/sys` and a `/dev` of its own.
+const HARDWARE: &str = "/media/hardware";
+const HARDWARE_VARIABLE: &str = "PEERPOD_SIM_HARDWARE";
 
 /// Returns only if the command ends, which a guest should not.
-pub(super) async fn run(guest: &Guest, vm: &Netns, command: &str, user_data: &[u8]) -> Result<()> {
+pub(super) async fn run(
+    guest: &Guest,
+    vm: &Netns,
+    hardware: &Hardware,
+    command: &str,
+    user_data: &[u8],
+) -> Result<()> {
     let (console, output) = io::pipe()?;
     let mut child = vm.enter(|| {
         Ok(tokio::process::Command::new(THIS_PROGRAM)
@@ -28,6 +38,7 @@ pub(super) async fn run(guest: &Guest, vm: &Netns, command: &str, user_data: &[u
             .env_clear()
             .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
             .env("VM_NAME", &guest.name)
+            .env(HARDWARE_VARIABLE, serde_json::to_string(hardware)?)
             .stdin(Stdio::piped())
             .stdout(output.try_clone()?)
             .stderr(output)
@@ -56,9 +67,13 @@ pub fn boot(command: &str) -> Result<ExitCode> {
         // As in the image. The kernel may lack it.
         let _ = pod.enter(|| sysctl("ipv6/conf/default/disable_ipv6", "0"));
         pod.mount_at(Path::new("/run/netns/podns"))?;
+        let devices: Hardware = serde_json::from_str(&std::env::var(HARDWARE_VARIABLE)?)?;
+        devices.lay_out(Path::new(HARDWARE))?;
+        hardware::cover_sysfs(Path::new(HARDWARE))?;
         let error = std::process::Command::new("/bin/sh")
             .args(["-c", command])
             .env_remove(MARKER)
+            .env_remove(HARDWARE_VARIABLE)
             .env("USER_DATA", USER_DATA)
             .exec();
         Err(error).context("cannot run /bin/sh")

@@ -57,8 +57,8 @@ pub async fn create(guest: &Guest, request: Bytes) -> Result<(), Status> {
     // Tests of the relay send payloads that are no request at all.
     let Spec { hooks, annotations } =
         CreateContainer::decode(request.clone()).unwrap_or_default().spec;
-    if condition == Condition::WrongDisk {
-        return Err(Status::unknown("failed to mount cloud volume vol-0: /dev/sda is busy"));
+    if condition == Condition::FailingContainers {
+        return Err(Status::unknown("the container's program was not found"));
     }
     if condition == Condition::RefusesHooks && !hooks.prestart.is_empty() {
         return Err(blocked("CreateContainer"));

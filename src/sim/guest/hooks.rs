@@ -13,11 +13,13 @@ use prost::Message;
 use tempfile::TempDir;
 use tokio::io::AsyncWriteExt;
 
+use super::hardware::{self, Hardware};
 use super::ip;
 use crate::sim::isolate;
 use crate::sim::net::netns::Netns;
 
 const SHARED: &str = "kata-containers/shared/containers";
+const HARDWARE: &str = "hardware";
 pub const AUTH_JSON: &str = "/run/peerpod/auth.json";
 /// The agent's, for a hook that names none.
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -47,7 +49,7 @@ pub struct Hook {
 pub struct Run(TempDir);
 
 impl Run {
-    pub fn new(pod: &Netns) -> Result<Self> {
+    pub fn new(pod: &Netns, hardware: &Hardware) -> Result<Self> {
         let run = tempfile::tempdir_in("/run/sim")?;
         for directory in ["bin", "netns", "peerpod"] {
             fs::create_dir(run.path().join(directory))?;
@@ -58,6 +60,7 @@ impl Run {
             symlink(simulator.join("exe"), run.path().join(program))?;
         }
         symlink(simulator.join(format!("fd/{}", pod.as_raw_fd())), run.path().join("netns/podns"))?;
+        hardware.lay_out(&run.path().join(HARDWARE))?;
         Ok(Self(run))
     }
 
@@ -97,6 +100,8 @@ impl Run {
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
         let mut child = vm.enter(|| {
             unshare(CloneFlags::CLONE_NEWNS)?;
+            hardware::cover_sysfs(&self.0.path().join(HARDWARE))?;
+            hardware::cover_dev(&self.0.path().join(HARDWARE))?;
             isolate::bind(self.0.path(), Path::new("/run"))?;
             Ok(command.current_dir("/").kill_on_drop(true).spawn()?)
         })?;

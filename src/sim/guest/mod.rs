@@ -6,6 +6,7 @@ mod agent;
 pub mod command;
 mod container;
 mod forwarder;
+pub mod hardware;
 mod hooks;
 pub mod ip;
 pub mod iptables;
@@ -26,6 +27,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until};
 
 use self::agent::Agent;
+use self::hardware::Hardware;
 use self::user_data::ForwarderConfig;
 use super::net::netns::Netns;
 use super::net::vnet::Port;
@@ -60,8 +62,8 @@ pub enum Condition {
     SilentAgent,
     /// The agent fails every call, with a long text that is full of control characters.
     RudeAgent,
-    /// The forwarder takes the OS disk for LUN 0, and so fails each CreateContainer.
-    WrongDisk,
+    /// The agent fails each CreateContainer, as for a fault of the pod's own.
+    FailingContainers,
     /// The forwarder reads nothing, though the VM's kernel acknowledges what it has room for.
     NotReading,
     /// The forwarder sends empty responses on a stream that nobody opened, as fast as it can.
@@ -150,18 +152,30 @@ impl Guest {
     }
 
     /// Runs until dropped. A guest that fails says why on its console and leaves its port closed.
-    pub async fn run(self: &Arc<Self>, vm: &Netns, user_data: &str, booted: Instant) {
-        if let Err(error) = self.boot(vm, user_data, booted).await {
+    pub async fn run(
+        self: &Arc<Self>,
+        vm: &Netns,
+        hardware: &Hardware,
+        user_data: &str,
+        booted: Instant,
+    ) {
+        if let Err(error) = self.boot(vm, hardware, user_data, booted).await {
             self.log(&format!("[FAILED] {error:#}"));
         }
         std::future::pending().await
     }
 
-    async fn boot(self: &Arc<Self>, vm: &Netns, user_data: &str, booted: Instant) -> Result<()> {
+    async fn boot(
+        self: &Arc<Self>,
+        vm: &Netns,
+        hardware: &Hardware,
+        user_data: &str,
+        booted: Instant,
+    ) -> Result<()> {
         let user_data = BASE64_STANDARD.decode(user_data).context("userData is not base64")?;
         if let Some(command) = &self.image.command {
             sleep_until(booted).await;
-            return command::run(self, vm, command, &user_data).await;
+            return command::run(self, vm, hardware, command, &user_data).await;
         }
 
         let files = user_data::files(&user_data, |path| self.log(&format!("Skipping {path}")))?;
@@ -170,7 +184,7 @@ impl Guest {
         let tls = tls::acceptor(&config, &self.image)?;
         let pod = pod_network::build(vm, &config.pod_network)?;
         let pod = self.pod.get_or_init(|| pod);
-        let _ = self.system.set((vm.try_clone()?, hooks::Run::new(pod)?));
+        let _ = self.system.set((vm.try_clone()?, hooks::Run::new(pod, hardware)?));
         *self.pod_name.lock() = format!("{}/{}", config.pod_namespace, config.pod_name);
         let workload = workload::start(pod, self.pod_name.clone(), self.name.clone())?;
         sleep_until(booted).await;

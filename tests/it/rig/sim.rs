@@ -86,7 +86,7 @@ pub enum Condition {
     /// Holds every call until the condition changes.
     SilentAgent,
     RudeAgent,
-    WrongDisk,
+    FailingContainers,
     NotReading,
     Flooding,
     RefusesFiles,

@@ -11,7 +11,6 @@ use super::messages::{CreateContainer, Mount, Spec};
 use super::{Agent, Pod, Sim};
 
 pub const DIRECT_VOLUMES: &str = "/run/kata-containers/shared/direct-volumes";
-const CLOUD_VOLUMES: &str = "io.confidentialcontainers.org.cloud_volumes";
 
 /// A pod whose sandbox is named as CRI-O does it, which tells its UID without Kubernetes.
 pub async fn pod_with_uid(sim: &Sim, name: &str) -> Pod {
@@ -37,21 +36,18 @@ pub fn publish(pod: &Pod, volume: &str, disk_id: &str) -> (String, PathBuf) {
 
 /// A pod with a disk of the same name, the mount's source, and the disk's id.
 pub async fn pod_with_disk(sim: &Sim, name: &str) -> (Pod, String, String) {
-    let (pod, id) = (pod_with_uid(sim, name).await, disk(sim, json!({"name": name})).await);
+    let (pod, id) =
+        (pod_with_uid(sim, name).await, disk(sim, json!({"name": name, "gib": 1})).await);
     let (source, _) = publish(&pod, "data", &id);
     (pod, source, id)
 }
 
-/// Creates a container whose author names a volume of their own, and returns what the guest is told.
-pub async fn cloud_volumes(pod: &Pod, agent: &Agent, mounts: &[(&str, &str)]) -> Value {
-    let mount = |&(to, from): &(&str, &str)| Mount { destination: to.into(), source: from.into() };
-    let spec = Spec {
-        mounts: mounts.iter().map(mount).collect(),
-        annotations: [(CLOUD_VOLUMES.into(), r#"{"vol-9": {"lun": "9"}}"#.into())].into(),
-    };
+/// Creates a container with a mount from each of these sources, and returns what the guest gets.
+pub async fn arriving_spec(pod: &Pod, agent: &Agent, sources: &[&str]) -> Spec {
+    let mount = |source: &&str| Mount { destination: "/data".into(), source: source.to_string() };
+    let spec = Spec { mounts: sources.iter().map(mount).collect(), ..Spec::default() };
     let request = CreateContainer { spec, ..Default::default() };
     agent.create_container(request.encode_to_vec()).await.unwrap();
     let arrived = pod.guest().await.containers().pop().unwrap();
-    let annotations = CreateContainer::decode(&arrived[..]).unwrap().spec.annotations;
-    annotations.get(CLOUD_VOLUMES).map_or(Value::Null, |json| json.parse().unwrap())
+    CreateContainer::decode(&arrived[..]).unwrap().spec
 }

@@ -130,7 +130,7 @@ fn repeated_refusals_switch_the_pool_off_and_pods_own_faults_do_not() {
         let serve = serve(&sim, 3).env("TIME_SCALE", 15);
         let daemon = serve.env("KUBECONFIG", &cluster.kubeconfig).start().await;
         let mut number = 0;
-        for condition in [Condition::WrongDisk, Condition::RefusesHooks] {
+        for condition in [Condition::FailingContainers, Condition::RefusesHooks] {
             daemon.wait_for_pool(3).await;
             sim.set_condition("warm", condition).await;
             for _ in 0..3 {

@@ -216,10 +216,7 @@ impl State {
         self.after(self.scenario.timing.network, move |state| {
             match state.disks.get_mut(&id) {
                 Some(disk) if failure.is_some() => (disk.phase, disk.gib) = if_failed,
-                Some(disk) => {
-                    disk.phase = Phase::Succeeded;
-                    state.machines.resize_disk(&disk.uid, disk.gib);
-                }
+                Some(disk) => disk.phase = Phase::Succeeded,
                 None => {}
             }
             state.end(&operation, failure);

@@ -148,6 +148,7 @@ impl State {
                 user_data: vm.plan.user_data.clone(),
                 listens_after,
                 disks: disks.collect(),
+                is_nvme: vm.plan.placement.size.nvme_only,
             });
         }
     }
