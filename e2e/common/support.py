@@ -57,6 +57,7 @@ def fetch(
     body: Json = None,
     headers: Mapping[str, str] | None = None,
     tls: ssl.SSLContext | None = None,
+    timeout: float = 30,
 ) -> str:
     request = urllib.request.Request(
         url,
@@ -64,7 +65,7 @@ def fetch(
         headers={"Content-Type": "application/json", **(headers or {})},
         method=method,
     )
-    with urllib.request.urlopen(request, timeout=30, context=tls) as response:
+    with urllib.request.urlopen(request, timeout=timeout, context=tls) as response:
         return str(response.read().decode())
 
 
