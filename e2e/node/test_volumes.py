@@ -55,7 +55,7 @@ def kill_the_daemon() -> None:
 
 class VolumeCase(Case):
     def setUp(self) -> None:
-        self.addCleanup(self.delete_claims)
+        self.addCleanup(self.delete_claims, set(storage.disks()))
         super().setUp()
 
     def claim(self, name: str = "data", *storage_class: str, **fields: Json) -> str:
@@ -69,9 +69,9 @@ class VolumeCase(Case):
         self.api.create(classes, self.namespace, provisioner=storage.DRIVER, **fields)
         return self.namespace
 
-    def delete_claims(self) -> None:
+    def delete_claims(self, earlier_disks: set[str]) -> None:
         self.kubectl("delete", "pvc", "--all", f"--timeout={TIMEOUT}s")
-        until("Azure holds no disk", lambda: not storage.disks())
+        until("the claims' disks are gone", lambda: set(storage.disks()) == earlier_disks)
 
     def await_words(self, reason: str, words: str) -> None:
         until(f"{reason} says {words!r}", lambda: words in " ".join(self.events(reason)))

@@ -44,8 +44,13 @@ pub fn add_prestart_hook(envelope: &[u8], hook: Hook) -> Result<Vec<u8>, Malform
     add_hooks(envelope, Hooks { prestart: vec![hook], ..Hooks::default() })
 }
 
-pub fn add_poststop_hook(envelope: &[u8], hook: Hook) -> Result<Vec<u8>, Malformed> {
-    add_hooks(envelope, Hooks { poststop: vec![hook], ..Hooks::default() })
+/// The hook runs after the container's start, and again after its end. Kata's agent fills its list of
+/// poststop hooks from the request's poststart hooks, so there is no asking for the end alone.
+pub fn add_start_and_stop_hook(envelope: &[u8], hook: Hook) -> Result<Vec<u8>, Malformed> {
+    add_hooks(
+        envelope,
+        Hooks { poststart: vec![hook.clone()], poststop: vec![hook], ..Hooks::default() },
+    )
 }
 
 fn add_hooks(envelope: &[u8], hooks: Hooks) -> Result<Vec<u8>, Malformed> {

@@ -24,6 +24,9 @@ const COPIED: [u32; 2] = [1, 8];
 const MAX_COPIES: usize = 1024;
 /// Within the 60 s that the shim waits for a container's removal.
 const FLUSH_LIMIT: Duration = Duration::from_secs(50);
+const FLUSH: &str = "sync -f \"$root\"";
+/// In the directory of the step that mounts the disks.
+const STARTED: &str = "/run/peerpod/disks/started";
 
 pub struct Disks {
     all: Vec<DiskMount>,
@@ -60,23 +63,27 @@ impl Disks {
             roots.extend(disk.map(|disk| (source, &disk.root)));
         }
         // The VM may be deleted as soon as its last container is, and with it what is unwritten.
-        let Some(flush) = self.hook("sync -f \"$root\"") else { return Ok(create) };
+        let Some(flush) = self.hook("", FLUSH) else { return Ok(create) };
         let change = |mount: Mount| {
             let (_, root) = roots.iter().find(|(source, _)| **source == mount.source)?;
             Some(Mount { source: root.to_string(), r#type: "bind".to_owned(), ..mount })
         };
-        create.rewritten(|body| rewrite::add_poststop_hook(&rewrite::mounts(body, change)?, flush))
+        create.rewritten(|body| {
+            rewrite::add_start_and_stop_hook(&rewrite::mounts(body, change)?, flush)
+        })
     }
 
     /// For the first container, whose end is the pod's. It leaves no journal to replay.
     pub fn closing_hook(&self) -> Option<Hook> {
-        self.hook("sync -f \"$root\"; mount -o remount,ro \"$root\"")
+        let skip_the_start = format!("[ -e {STARTED} ] || exec touch {STARTED};");
+        self.hook(&skip_the_start, &format!("{FLUSH}; mount -o remount,ro \"$root\""))
     }
 
-    fn hook(&self, for_each_root: &str) -> Option<Hook> {
+    fn hook(&self, first: &str, for_each_root: &str) -> Option<Hook> {
         let roots = Vec::from_iter(self.all.iter().map(|disk| quote(&disk.root))).join(" ");
         // The agent writes the container's state to the input.
-        let script = format!("cat >/dev/null; for root in {roots}; do {for_each_root}; done");
+        let script =
+            format!("cat >/dev/null; {first} for root in {roots}; do {for_each_root}; done");
         (!self.all.is_empty()).then(|| hook::shell(&["-c", &script], FLUSH_LIMIT))
     }
 }

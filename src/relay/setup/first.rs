@@ -15,7 +15,6 @@ use crate::relay::rewrite;
 
 pub struct First {
     pub steps: Vec<Step>,
-    /// Runs when the container has stopped.
     pub closing_hook: Option<Hook>,
     pub report: watch::Sender<Option<SetupState>>,
     /// Whether the shim has replaced the policy that the VM booted with.
@@ -63,7 +62,7 @@ impl First {
         container: &Container,
         create: &Call,
     ) -> Result<Bytes, Error> {
-        let add = |hook| create.rewritten(|body| rewrite::add_poststop_hook(body, hook));
+        let add = |hook| create.rewritten(|body| rewrite::add_start_and_stop_hook(body, hook));
         let closed = self.closing_hook.clone().map(add).transpose().map_err(Error::Create)?;
         hook::run(agent, container, closed.as_ref().unwrap_or(create), &self.steps).await
     }

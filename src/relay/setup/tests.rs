@@ -272,7 +272,9 @@ async fn each_containers_end_flushes_the_disks_and_only_the_firsts_closes_them()
     let mut bench = with_a_disk();
     for (request, closes) in [(pause(), true), (container("app", &["/direct"]), false)] {
         bench.create(request, |_| OK).await.unwrap();
-        let script = bench.created().oci.unwrap().hooks.unwrap().poststop.remove(0).args.remove(2);
+        let hooks = bench.created().oci.unwrap().hooks.unwrap();
+        assert_eq!(hooks.poststart, hooks.poststop);
+        let script = &hooks.poststop[0].args[2];
         assert!(script.contains("in '/v'; do sync -f"), "{script}");
         assert_eq!(script.contains("remount,ro"), closes);
     }
