@@ -1,6 +1,6 @@
-"""Validates requests for VMs or disks against Microsoft's JSON Schema for Compute.
+"""Validates requests for VMs, disks or images against Microsoft's JSON Schema for Compute.
 
-Usage: validate_requests.py SCHEMA_DIR API_VERSION virtualMachines|disks < requests.json
+Usage: validate_requests.py SCHEMA_DIR API_VERSION virtualMachines|disks|images < requests.json
 
 The input maps a label to a request body. Each problem is printed, and makes the exit status 1.
 """
@@ -22,6 +22,7 @@ MEMBERS: dict[str, dict[str, str | None]] = {
         "identity": "definitions/VirtualMachineIdentity",
         **dict.fromkeys(["location", "plan", "tags", "zones"]),
     },
+    "images": {"properties": "definitions/ImageProperties", "location": None, "tags": None},
     "disks": {
         member: f"resourceDefinitions/disks/properties/{member}"
         for member in ["location", "properties", "sku", "tags", "zones"]

@@ -155,6 +155,17 @@ impl Arm {
         self.shared.http.get(url)
     }
 
+    /// Sends a request to such a URL, again after transient faults.
+    pub(super) async fn send_signed(
+        &self,
+        call: &str,
+        request: impl Fn(&reqwest::Client) -> reqwest::RequestBuilder,
+    ) -> Result<Response, Error> {
+        let once =
+            || async { exchange(call, request(&self.shared.http)).await?.error_for_status() };
+        retry(true, once).await
+    }
+
     /// Every URL that gets the token comes from here.
     fn url(&self, request: &Request) -> Result<Url, Error> {
         match &request.target {

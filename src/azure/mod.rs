@@ -39,7 +39,7 @@ pub use disk::{Disk, DiskSpec, DiskStatus, Zone};
 pub use error::Error;
 pub use fit::{Demand, Fit, NoFit, Offer, Placement};
 pub use id::{Reference, ResourceId};
-pub use image::{Image, Objection};
+pub use image::{Image, Objection, import};
 pub use operation::{Operation, POLL_INTERVAL};
 pub use options::{Account, Login, Options, Plan, Spot};
 pub use region::same_region;

@@ -11,7 +11,8 @@ use crate::cluster::{self, Cluster};
 use crate::{config, csi, socket, telemetry};
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:
+#[command(after_help = "Examples:
+  peerpod-azure csi-controller
   peerpod-azure csi-controller --endpoint /run/csi/csi.sock --disk-resource-group volumes
 
 The chart runs it beside Kubernetes' csi-provisioner and csi-resizer, which call it.")]

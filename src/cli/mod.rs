@@ -8,6 +8,7 @@ mod csi_controller;
 #[cfg(feature = "sim")]
 mod demo;
 mod flags;
+mod image;
 mod network;
 mod output;
 mod probe;
@@ -71,6 +72,9 @@ enum Command {
     /// Prepare Azure's network for pod VMs
     #[command(subcommand)]
     Network(network::Command),
+    /// Bring a pod VM image into Azure
+    #[command(subcommand)]
+    Image(image::Command),
     /// List, inspect and delete the pod VMs that exist in Azure
     #[command(subcommand)]
     Vm(vm::Command),
@@ -102,6 +106,7 @@ impl Command {
             Self::Bundle(args) => block_on(bundle::run(args)),
             Self::Withdraw(args) => block_on(withdraw::run(args)),
             Self::Network(command) => block_on(network::run(command)),
+            Self::Image(command) => block_on(image::run(command)),
             Self::Vm(command) => block_on(vm::run(command)),
             #[cfg(feature = "sim")]
             Self::Demo(args) => demo::run(&args),

@@ -168,6 +168,39 @@ impl Config for Volumes {
     }
 }
 
+/// `image import`.
+pub struct Images {
+    pub account: Account,
+    pub resource_group: ResourceId,
+    pub region: String,
+    pub tags: BTreeMap<String, String>,
+    pub process: Process,
+}
+
+impl Config for Images {
+    const GROUPS: &[Group] = &[
+        Group {
+            heading: "Where the gallery is",
+            settings: &[SUBSCRIPTION_ID, RESOURCE_GROUP, REGION, TAGS],
+        },
+        LOGIN,
+        PROCESS,
+    ];
+    const IS_PERSONS: bool = true;
+
+    fn read(r: &mut Reader) -> Option<Self> {
+        let account = account(r, Runner::Person);
+        let region = r.required(&REGION, text::region);
+        Some(Self {
+            tags: r.value(&TAGS, tags),
+            process: process(r),
+            resource_group: vms::resource_group(r)?,
+            region: region?,
+            account: account?,
+        })
+    }
+}
+
 /// `probe`.
 pub struct Probe {
     pub socket: PathBuf,

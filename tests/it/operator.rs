@@ -4,6 +4,7 @@ mod check;
 mod cluster;
 mod command_line;
 mod failed_boot;
+mod image;
 mod login;
 mod network;
 mod outbound;

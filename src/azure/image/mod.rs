@@ -1,6 +1,7 @@
 //! The pod VM image, in the three kinds of gallery.
 
 mod description;
+pub mod import;
 mod traits;
 
 use std::fmt;

@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::{id, options, reference};
 use crate::azure::disk::resize_request;
+use crate::azure::import::body::Bodies;
 use crate::azure::vm::request_body;
 use crate::azure::{Disk, Image, Options, Owner, Placement, Plan, Request, Size, Spot, VmSpec};
 use crate::azure::{DiskSpec, api};
@@ -165,4 +166,14 @@ fn every_request_for_a_disk_is_valid() {
     bodies["plain"]["properties"]["diskSizeGb"] = json!(8);
     bodies["grown"]["zone"] = json!("1");
     assert_eq!(problems_of("disks", api::DISKS, bodies).lines().count(), 2);
+}
+
+#[test]
+#[ignore = "needs Microsoft's schemas in $AZURE_REFERENCE/schemas, and Python's jsonschema"]
+fn the_disk_and_the_managed_image_of_an_import_are_valid() {
+    let bodies = Bodies { region: "eastus2", tags: &options().tags };
+    let one = |body| Map::from_iter([("import".to_owned(), body)]);
+    assert_eq!(problems_of("disks", api::DISKS, one(bodies.disk(20 << 20))), "");
+    let image = bodies.managed_image(&id("Microsoft.Compute/disks/d"));
+    assert_eq!(problems_of("images", SCHEMA, one(image)), "");
 }

@@ -10,7 +10,7 @@ use super::names::SUBSCRIPTION;
 use super::route::{Arm, Route, Target};
 use super::state::State;
 use super::wire::{Answer, Refusal, Reply, Request, require};
-use super::{entra, sizes};
+use super::{entra, galleries, sizes};
 
 impl State {
     /// Lets the request take effect. An operation that it starts ends in `failure`, if there is one.
@@ -20,6 +20,7 @@ impl State {
             Target::OpenId { tenant } => return entra::openid_configuration(request, tenant),
             Target::Discovery => return entra::instance_discovery(request),
             Target::SerialLog { vm } => return self.serial_log(request, vm),
+            Target::Upload { disk } => return self.serve_upload(request, disk),
             Target::Arm(target) => target,
         };
         if let Err(refusal) = self.admit(request, route) {
@@ -126,6 +127,11 @@ impl State {
             }
             (&Method::PATCH, Arm::Resource(id)) if id.is_a("disks") => {
                 self.patch_disk(request, id, failure)
+            }
+            (&Method::POST, Arm::BeginAccess(id)) => self.begin_access(request, id, failure),
+            (&Method::POST, Arm::EndAccess(id)) => self.end_access(request, id, failure),
+            (&Method::PUT, Arm::Resource(id)) if galleries::is_image_or_gallery(id) => {
+                self.put_image(request, id, failure)
             }
             (&Method::PUT, Arm::Resource(id)) => self.put_network_resource(request, id, failure),
             (&Method::DELETE, Arm::Resource(id)) => self.delete_resource(request, id, failure),

@@ -13,6 +13,7 @@ mod dispatch;
 mod document;
 mod entra;
 mod faults;
+mod galleries;
 mod gateway;
 mod id;
 mod images;
@@ -36,6 +37,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::extract::DefaultBodyLimit;
 use parking_lot::{Mutex, MutexGuard};
 
 pub use self::scenario::{Scenario, WayOut};
@@ -88,7 +90,9 @@ impl Cloud {
 
     /// Entra and ARM, to be served over TLS and HTTP/1.1 under any host name.
     pub fn router(&self) -> Router {
-        Router::new().fallback(gateway::handle).with_state(self.clone())
+        // Blob storage takes 4 MiB at a time.
+        let limit = DefaultBodyLimit::max(8 << 20);
+        Router::new().fallback(gateway::handle).layer(limit).with_state(self.clone())
     }
 
     /// The control API.

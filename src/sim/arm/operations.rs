@@ -1,7 +1,7 @@
 //! Long-running operations: their signed URLs, their polls and their `Retry-After` hints.
 
 use jiff::Timestamp;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::faults::Failure;
 use super::names::{REGION, SIGNATURE, SUBSCRIPTION};
@@ -22,6 +22,8 @@ pub struct Operation {
     started: Timestamp,
     polls: u32,
     ended: Option<(Timestamp, Option<Failure>)>,
+    /// What its `Location` answers once it has succeeded.
+    output: Option<Value>,
 }
 
 /// Stands for the certificate that makes Azure's operation URLs 3 KB long.
@@ -33,9 +35,16 @@ impl State {
     /// Returns the new operation's id.
     pub fn begin(&mut self, kind: Kind) -> String {
         let id = self.guid();
-        let operation = Operation { kind, started: Timestamp::now(), polls: 0, ended: None };
+        let operation =
+            Operation { kind, started: Timestamp::now(), polls: 0, ended: None, output: None };
         self.operations.insert(id.clone(), operation);
         id
+    }
+
+    pub fn set_output(&mut self, id: &str, output: Value) {
+        if let Some(operation) = self.operations.get_mut(id) {
+            operation.output = Some(output);
+        }
     }
 
     /// Ends an operation, unless it has been preempted.
@@ -103,7 +112,10 @@ impl State {
         if request.param("monitor") == Some("true") {
             return match failure {
                 None => Ok(Reply::empty(202).retry_after(hint)),
-                Some(None) => Ok(Reply::empty(200)),
+                Some(None) => Ok(operation
+                    .output
+                    .as_ref()
+                    .map_or(Reply::empty(200), |it| Reply::json(200, it))),
                 Some(Some(failure)) => Err(failure.refusal()),
             };
         }

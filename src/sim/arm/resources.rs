@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::faults::Failure;
 use super::id::Id;
+use super::operations::Kind;
 use super::state::State;
 use super::wire::{Answer, Refusal, Reply, Request};
 
@@ -63,6 +64,9 @@ impl State {
             self.delete_public_ip(id, failure)?
         } else if self.disks.contains_key(id) {
             self.delete_disk(id, failure)?
+        } else if self.store.created.contains(id) && id.is_a("images") {
+            let id = id.clone();
+            self.briefly(Kind::Compute, failure, move |state| drop(state.store.remove(&id)))
         } else if self.store.created.contains(id) {
             self.delete_network_resource(id, failure)?
         } else {

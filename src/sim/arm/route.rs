@@ -9,6 +9,7 @@ pub enum Target {
     OpenId { tenant: String },
     Discovery,
     SerialLog { vm: String },
+    Upload { disk: String },
     Arm(Arm),
 }
 
@@ -40,6 +41,8 @@ pub enum Arm {
     Vm(Id),
     InstanceView(Id),
     BootDiagnostics(Id),
+    BeginAccess(Id),
+    EndAccess(Id),
     NetworkUsages(Id),
     Collection(Id),
     Resource(Id),
@@ -113,6 +116,10 @@ impl Route {
             ["common", "discovery", "instance"] => open(Target::Discovery, "discovery"),
             ["bootdiagnostics", vm, "serialconsole.log"] => {
                 open(Target::SerialLog { vm: vm.to_owned() }, "serial_log")
+            }
+            ["uploads", disk, "abcd"] => {
+                let operation = if method == Method::PUT { "pages.put" } else { "pages.list" };
+                open(Target::Upload { disk: disk.to_owned() }, operation)
             }
             ["subscriptions", .., "providers", "microsoft.authorization", "permissions"] => {
                 let action = "Microsoft.Authorization/permissions/read";
@@ -190,6 +197,14 @@ impl Route {
             ["virtualmachines", _, "retrievebootdiagnosticsdata"] => {
                 let action = format!("{VM}/retrieveBootDiagnosticsData/action");
                 return Self::arm(Arm::BootDiagnostics(id.collection()), "vm.console", &action);
+            }
+            ["disks", _, "begingetaccess"] => {
+                let action = "Microsoft.Compute/disks/beginGetAccess/action";
+                return Self::arm(Arm::BeginAccess(id.collection()), "disk.open", action);
+            }
+            ["disks", _, "endgetaccess"] => {
+                let action = "Microsoft.Compute/disks/endGetAccess/action";
+                return Self::arm(Arm::EndAccess(id.collection()), "disk.close", action);
             }
             ["virtualnetworks", _, "usages"] => {
                 let action = "Microsoft.Network/virtualNetworks/usages/read";

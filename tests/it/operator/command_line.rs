@@ -14,7 +14,8 @@ fn stdout(args: &[&str]) -> String {
 #[test]
 fn every_commands_help_has_examples() {
     let commands = "serve,relay,check,network setup,vm list,vm show,vm console,vm delete,vm sweep,\
-                    selftest,status,bundle,withdraw,network teardown,demo,simulate,completions,";
+                    selftest,status,bundle,withdraw,network teardown,demo,simulate,completions,\
+                    csi-controller,image import,";
     for command in commands.split(',') {
         let args: Vec<_> = command.split_whitespace().chain(["--help"]).collect();
         let help = stdout(&args);

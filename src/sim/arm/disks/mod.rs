@@ -1,11 +1,13 @@
 //! Managed disks: the OS disks that VMs bring, and the data disks that they borrow.
 
+mod upload;
 mod write;
 
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
+pub use self::upload::Upload;
 use super::document::merge;
 use super::faults::Failure;
 use super::id::Id;
@@ -25,6 +27,7 @@ pub struct Disk {
     pub gib: u32,
     pub tags: BTreeMap<String, String>,
     pub holder: Option<Id>,
+    pub upload: Option<Upload>,
     phase: Phase,
     /// The members of its properties that its PUT gave, and that are only echoed.
     requested: Value,
@@ -43,7 +46,7 @@ pub enum Origin {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
     Creating,
-    Resizing,
+    Updating,
     Succeeded,
     Failed,
 }
@@ -61,6 +64,7 @@ impl Disk {
             gib: 30,
             tags: BTreeMap::new(),
             holder: None,
+            upload: None,
             phase: Phase::Succeeded,
             requested: json!({}),
         }
@@ -73,13 +77,13 @@ impl Disk {
     pub fn state(&self) -> &'static str {
         match self.holder {
             Some(_) => "Attached",
-            None => "Unattached",
+            None => self.upload.as_ref().and_then(Upload::state).unwrap_or("Unattached"),
         }
     }
 
     pub fn document(&self) -> Value {
         let provisioning_state = match self.phase {
-            Phase::Creating | Phase::Resizing => "Updating",
+            Phase::Creating | Phase::Updating => "Updating",
             Phase::Succeeded => "Succeeded",
             Phase::Failed => "Failed",
         };
@@ -161,6 +165,12 @@ impl State {
                 id.name()
             )));
         }
+        require(self.disks.get(id).is_none_or(|disk| disk.state() != "ActiveUpload"), || {
+            Refusal::not_allowed(format!(
+                "Disk {} has an active shared access signature.",
+                id.name()
+            ))
+        })?;
         let id = id.clone();
         Ok(self.briefly(Kind::Disk, failure, move |state| state.remove_free_disk(&id, Origin::Put)))
     }

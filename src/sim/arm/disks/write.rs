@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Disk, Origin, Phase};
+use super::{Disk, Origin, Phase, Upload};
 use crate::sim::arm::faults::Failure;
 use crate::sim::arm::id::Id;
 use crate::sim::arm::names::is_our_region;
@@ -49,7 +49,10 @@ struct Sku {
 struct Properties {
     creation_data: CreationData,
     #[serde(rename = "diskSizeGB")]
-    gib: u32,
+    gib: Option<u32>,
+    os_type: Option<String>,
+    #[serde(rename = "hyperVGeneration")]
+    generation: Option<String>,
     encryption: Option<Encryption>,
     network_access_policy: Option<String>,
     public_network_access: Option<String>,
@@ -59,6 +62,10 @@ struct Properties {
 #[serde(deny_unknown_fields, tag = "createOption")]
 enum CreationData {
     Empty {},
+    Upload {
+        #[serde(rename = "uploadSizeBytes")]
+        bytes: u64,
+    },
 }
 
 #[derive(Deserialize)]
@@ -124,14 +131,19 @@ impl State {
         self.check_change(disk, gib)?;
         let before = (disk.phase, disk.gib);
         if let Some(disk) = self.disks.get_mut(id) {
-            (disk.phase, disk.gib) = (Phase::Resizing, gib);
+            (disk.phase, disk.gib) = (Phase::Updating, gib);
         }
         Ok(self.work_on_disk(request, id, failure, before))
     }
 
     fn plan_disk(&self, id: &Id, put: Put) -> Result<Disk, Refusal> {
         let Put { location, sku, mut zones, tags, properties } = put;
-        let Properties { creation_data: CreationData::Empty {}, gib, .. } = properties;
+        let (gib, upload) = match properties.creation_data {
+            CreationData::Empty {} => (properties.gib.unwrap_or(0), None),
+            CreationData::Upload { bytes } => {
+                ((bytes >> 20).div_ceil(1024) as u32, Some(Upload::new(bytes)?))
+            }
+        };
         rules::disk_name("disk.name", id.name())?;
         rules::tags(&tags)?;
         self.check_policy(id, |name| tags.keys().any(|tag| tag.eq_ignore_ascii_case(name)))?;
@@ -156,6 +168,9 @@ impl State {
         })?;
 
         let requested = json!({
+            "creationData": { "createOption": if upload.is_some() { "Upload" } else { "Empty" } },
+            "osType": properties.os_type,
+            "hyperVGeneration": properties.generation,
             "networkAccessPolicy": one_of(
                 "networkAccessPolicy",
                 properties.network_access_policy.as_deref(),
@@ -169,7 +184,7 @@ impl State {
             "encryption": self.plan_encryption(properties.encryption)?,
         });
         let phase = Phase::Creating;
-        Ok(Disk { zone, sku, gib, tags, phase, requested, ..Disk::new(id, Origin::Put) })
+        Ok(Disk { zone, sku, gib, tags, upload, phase, requested, ..Disk::new(id, Origin::Put) })
     }
 
     fn plan_encryption(&self, encryption: Option<Encryption>) -> Result<Value, Refusal> {
