@@ -4,6 +4,8 @@
 
 mod layers;
 pub mod pod;
+pub mod volume;
+mod volume_rules;
 
 use std::cell::{Cell, RefCell};
 use std::fmt::Display;

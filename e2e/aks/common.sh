@@ -5,6 +5,7 @@
 top=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
 name=${E2E_NAME:?set it to a name of lower-case letters and digits for the Azure resources}
 vm_group=$name-vms
+disk_group=$name-disks
 node_group=$name-nodes
 system=peerpod-azure
 

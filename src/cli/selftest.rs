@@ -1,4 +1,4 @@
-//! `selftest`: one real VM's life with today's settings, or one real pod's.
+//! `selftest`: one real VM's life with today's settings, or one real pod's, or one real volume's.
 
 use std::process::ExitCode;
 
@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::steps::Steps;
 use super::{Flags, Usage, output};
 use crate::profile::{DEFAULT, Profiles};
-use crate::selftest::{Selftest, pod};
+use crate::selftest::{Selftest, pod, volume};
 use crate::vms::ClusterId;
 use crate::{cluster, config};
 
@@ -17,23 +17,30 @@ const BUSYBOX: &str = "registry.k8s.io/e2e-test-images/busybox:1.36.1-1";
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   peerpod-azure selftest --pod
+  peerpod-azure selftest --volume
   kubectl -n peerpod-azure exec ds/peerpod-azure -- peerpod-azure selftest --yes
   peerpod-azure selftest --from-cluster --profile payments
   peerpod-azure simulate -- peerpod-azure selftest --yes
 
-With --pod it needs only a kubeconfig. Without, it dials the VM, so run it inside the virtual network.")]
+With --pod or --volume it needs only a kubeconfig. Without, it dials the VM, so run it inside the virtual network.")]
 pub struct Args {
     /// Use this profile's settings
     #[arg(long, value_name = "NAME", default_value = DEFAULT)]
     profile: String,
     /// Run a real pod through kubelet, Kata and a VM, and name the layer that fails
-    #[arg(long)]
+    #[arg(long, group = "in_cluster")]
     pod: bool,
+    /// Write to a new volume in one pod, grow it, and read it in the next
+    #[arg(long, group = "in_cluster")]
+    volume: bool,
+    /// That volume's StorageClass
+    #[arg(long, value_name = "NAME", requires = "volume", default_value = "peerpod-disk")]
+    storage_class: String,
     /// The pod's namespace, if not the context's
-    #[arg(long, value_name = "NAME", requires = "pod")]
+    #[arg(long, value_name = "NAME", requires = "in_cluster")]
     namespace: Option<String>,
     /// The pod's image: a busybox that needs no login
-    #[arg(long, value_name = "IMAGE", requires = "pod", default_value = BUSYBOX)]
+    #[arg(long, value_name = "IMAGE", requires = "in_cluster", default_value = BUSYBOX)]
     image: String,
     /// Do not ask before making the VM
     #[arg(short, long)]
@@ -43,8 +50,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    if args.pod {
-        return run_pod(&args).await;
+    if args.pod || args.volume {
+        return run_in_cluster(&args).await;
     }
     super::warn_of_ignored_settings();
     let config::Check(config) = args.flags.load().await?;
@@ -71,7 +78,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     to_its_end(async |interrupted| Ok(test.run(interrupted).await?)).await
 }
 
-async fn run_pod(args: &Args) -> Result<ExitCode> {
+async fn run_in_cluster(args: &Args) -> Result<ExitCode> {
     let cluster = args.flags.kubeconfig.cluster().await?;
     let plan = pod::Plan {
         namespace: args.namespace.as_deref().map(config::clean),
@@ -79,10 +86,18 @@ async fn run_pod(args: &Args) -> Result<ExitCode> {
         profile: Some(config::clean(&args.profile)).filter(|name| *name != DEFAULT),
     };
     if !args.yes {
-        output::confirm("Run a peer pod, and pay for a few minutes of its VM?", "no pod was made")?;
+        let question = match args.volume {
+            true => "Run two peer pods with a disk, and pay for a few minutes of those?",
+            false => "Run a peer pod, and pay for a few minutes of its VM?",
+        };
+        output::confirm(question, "no pod was made")?;
     }
-    to_its_end(async |interrupted| pod::run(&cluster, &plan, &mut Steps::new(), interrupted).await)
-        .await
+    let (class, steps) = (config::clean(&args.storage_class), &mut Steps::new());
+    to_its_end(async |interrupted| match args.volume {
+        true => volume::run(&cluster, &plan, class, steps, interrupted).await,
+        false => pod::run(&cluster, &plan, steps, interrupted).await,
+    })
+    .await
 }
 
 /// Runs `test`, which is told of a first Ctrl-C so that it can clean up. A second one ends it.

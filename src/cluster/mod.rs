@@ -36,6 +36,7 @@ mod status;
 #[cfg(test)]
 mod tests;
 mod trial;
+mod trial_claim;
 mod view;
 mod withdraw;
 
@@ -54,3 +55,4 @@ pub use pod_object::Listing;
 pub use relay_report::RelayReport;
 pub use status::Status;
 pub use trial::{Sighting, TrialPod};
+pub use trial_claim::{ClaimSighting, TrialClaim};

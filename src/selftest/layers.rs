@@ -33,7 +33,7 @@ pub struct Layer {
     rule: fn(&Sighting) -> State,
 }
 
-const fn layer(name: &'static str, seconds: u64, rule: fn(&Sighting) -> State) -> Layer {
+pub const fn layer(name: &'static str, seconds: u64, rule: fn(&Sighting) -> State) -> Layer {
     Layer { name, limit: Duration::from_secs(seconds), rule }
 }
 

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::layers::{self, DELETION, LAYERS, Layer, State};
 use super::{Failed, Progress};
-use crate::cluster::{Cluster, TrialPod};
+use crate::cluster::{self, Cluster, TrialPod};
 use crate::pod::VM_RESOURCE;
 use crate::profile;
 
@@ -58,7 +58,7 @@ pub async fn run(
     Ok(lived.and(deleted)?)
 }
 
-async fn delete(pod: &TrialPod, progress: &mut impl Progress) -> Result<(), Failed> {
+pub(super) async fn delete(pod: &TrialPod, progress: &mut impl Progress) -> Result<(), Failed> {
     let gone = async {
         pod.delete().await.map_err(|error| error.to_string())?;
         pass(pod, &DELETION).await
@@ -71,7 +71,7 @@ async fn delete(pod: &TrialPod, progress: &mut impl Progress) -> Result<(), Fail
     Ok(())
 }
 
-fn report<T>(
+pub(super) fn report<T>(
     progress: &mut impl Progress,
     step: &'static str,
     outcome: Result<T, String>,
@@ -82,7 +82,7 @@ fn report<T>(
     })
 }
 
-async fn runtime_class(cluster: &Cluster) -> Result<String, String> {
+pub(super) async fn runtime_class(cluster: &Cluster) -> Result<String, String> {
     match cluster.remote_runtime_classes().await {
         Ok(names) if !names.iter().any(|name| name == RUNTIME_CLASS) => {
             let none = "no RuntimeClass has the handler kata-remote; install Kata and the chart";
@@ -94,11 +94,19 @@ async fn runtime_class(cluster: &Cluster) -> Result<String, String> {
 }
 
 /// Waits until the pod has passed `layer`, or cannot.
-async fn pass(pod: &TrialPod, layer: &Layer) -> Result<String, String> {
+pub(super) async fn pass(pod: &TrialPod, layer: &Layer) -> Result<String, String> {
+    wait(layer.limit, async || Ok(layer.judge(&pod.look().await?))).await
+}
+
+/// Looks until a step has passed, has failed, or has had its time.
+pub(super) async fn wait(
+    limit: Duration,
+    look: impl AsyncFn() -> Result<State, cluster::Error>,
+) -> Result<String, String> {
     let (began, mut failing_since) = (Instant::now(), None);
     loop {
-        let state = match pod.look().await {
-            Ok(sighting) => layer.judge(&sighting),
+        let state = match look().await {
+            Ok(state) => state,
             Err(error) if error.is_transient() => State::Waiting(error.to_string()),
             Err(error) => return Err(error.to_string()),
         };
@@ -109,8 +117,8 @@ async fn pass(pod: &TrialPod, layer: &Layer) -> Result<String, String> {
                     return Err(why);
                 }
             }
-            State::Waiting(why) if began.elapsed() >= layer.limit => {
-                return Err(format!("after {:?}, {why}", layer.limit));
+            State::Waiting(why) if began.elapsed() >= limit => {
+                return Err(format!("after {limit:?}, {why}"));
             }
             State::Waiting(_) => failing_since = None,
         }
@@ -119,7 +127,7 @@ async fn pass(pod: &TrialPod, layer: &Layer) -> Result<String, String> {
 }
 
 /// It meets Pod Security's `restricted` level, and a quota that demands limits.
-fn manifest(plan: &Plan<'_>, class: &str) -> Value {
+pub(super) fn manifest(plan: &Plan<'_>, class: &str) -> Value {
     let mut limits = json!({"cpu": "100m", "memory": "64Mi"});
     if class != RUNTIME_CLASS {
         limits[VM_RESOURCE] = 1.into();
