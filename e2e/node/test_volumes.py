@@ -4,12 +4,14 @@ import json
 import os
 import signal
 import statistics
+import subprocess
 import time
 from pathlib import Path
 
 import node
 import storage
-from case import Case, container, mounts, peer_pod
+from case import BUSYBOX, Case, container, mounts, peer_pod
+from common import stage
 from common.support import TIMEOUT, Json, run, simulator, until
 
 import cluster
@@ -252,6 +254,41 @@ class Mounts(VolumeCase):
         self.await_words("ProvisioningFailed", "volumeMode: Filesystem")
         self.assertEqual(self.events("Started"), [])
         self.kubectl("delete", "pods", "--all")
+
+
+class Controller(VolumeCase):
+    def selftest(self, *flags: str) -> subprocess.CompletedProcess[str]:
+        command = [stage.program("peerpod-azure"), "selftest", "--volume", "--yes", *flags]
+        command += [f"--namespace={self.namespace}", f"--image={BUSYBOX}"]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        self.assertEqual(self.kubectl("get", "pods,pvc", "--output=name"), "", done)
+        self.assertEqual(storage.disks(), {}, done)
+        return done
+
+    def test_selftest_passes_and_names_what_fails(self) -> None:
+        self.kubectl(
+            "label", "namespace", self.namespace, "pod-security.kubernetes.io/enforce=restricted"
+        )
+        done = self.selftest()
+        self.assertEqual(done.returncode, 0, done)
+        steps = " ".join(line.split()[2] for line in done.stdout.splitlines())
+        self.assertEqual(steps, "Kubernetes Claim VM Write Grow Delete VM Read Delete Nothing")
+
+        bad_class = self.storage_class(parameters={"sku": "Premium_LRS"})
+        done = self.selftest(f"--storage-class={bad_class}")
+        self.assertEqual(done.returncode, 1, done)
+        self.assertRegex(done.stdout, "Claim +FAILED: .*there are skuName")
+
+    def test_a_claim_that_is_deleted_while_its_disk_is_in_doubt_leaves_none(self) -> None:
+        self.addCleanup(simulator, "/faults", "DELETE")
+        refusal = {"do": "status", "status": 403, "skip": 1, "times": 0}
+        simulator("/faults", "POST", {"operation": "disk.get", **refusal})
+        self.apply("PersistentVolumeClaim", "data", spec=storage.claim_spec())
+        self.await_words("ProvisioningFailed", "grant the controller's identity")
+        self.kubectl("delete", "pvc", "data")
+        self.assertEqual(len(storage.disks()), 1)
+        simulator("/faults", "DELETE")
+        until("the disk is deleted", lambda: not storage.disks())
 
 
 class StartTimes(VolumeCase):
