@@ -16,6 +16,8 @@ pub(super) struct Access<'a> {
     pub mount: &'a MountVolume,
     /// Whether the access mode forbids writing. A request may forbid it too.
     pub is_read_only: bool,
+    /// Whether it may be published at only one path, as for ReadWriteOncePod.
+    pub is_exclusive: bool,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -48,7 +50,8 @@ pub(super) fn accept(capability: &VolumeCapability) -> Result<Access<'_>, Unsupp
         Some(AccessType::Block(_)) => return Err(Unsupported::Block),
         None => return Err(Unsupported::Incomplete),
     };
-    let is_read_only = match capability.access_mode.unwrap_or_default().mode() {
+    let mode = capability.access_mode.unwrap_or_default().mode();
+    let is_read_only = match mode {
         Mode::SingleNodeReaderOnly => true,
         Mode::SingleNodeWriter | Mode::SingleNodeSingleWriter | Mode::SingleNodeMultiWriter => {
             false
@@ -62,7 +65,7 @@ pub(super) fn accept(capability: &VolumeCapability) -> Result<Access<'_>, Unsupp
     if !fs_type.is_empty() && !fs_type.eq_ignore_ascii_case(FILE_SYSTEM) {
         return Err(Unsupported::FileSystem(shorten(fs_type, 40)));
     }
-    Ok(Access { mount, is_read_only })
+    Ok(Access { mount, is_read_only, is_exclusive: mode == Mode::SingleNodeSingleWriter })
 }
 
 #[cfg(test)]

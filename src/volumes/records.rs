@@ -40,6 +40,16 @@ impl Records {
         files::read_json(&self.file(target)).ok()
     }
 
+    /// Another path at which the record's disk is published. One that kubelet has removed is none.
+    pub fn other_path(&self, record: &Record) -> Option<String> {
+        let pods = files::entries(&self.0).ok()?;
+        let all = pods.iter().flat_map(|dir| files::entries(dir).unwrap_or_default());
+        all.filter_map(|file| files::read_json::<Record>(&file).ok())
+            .filter(|other| other.disk_id.eq_ignore_ascii_case(&record.disk_id))
+            .map(|other| other.target_path)
+            .find(|path| *path != record.target_path && Path::new(path).exists())
+    }
+
     /// Writes the record, and then makes the directory that kubelet takes for the volume.
     pub fn publish(&self, target: &Target, record: &Record) -> io::Result<()> {
         let dir = self.0.join(&target.pod_uid);

@@ -156,3 +156,16 @@ fn a_pod_may_have_as_many_volumes_as_there_are_luns() {
     node.publish("u", "extra");
     assert!(matches!(node.find(Some("u")), Err(Error::TooMany(65))));
 }
+
+#[test]
+fn a_disk_counts_as_published_elsewhere_only_while_that_path_exists() {
+    let node = Node::new();
+    let records = Records::under(node.0.path());
+    let own = records.get(&node.publish("u1", "a")).unwrap();
+    node.publish("u2", "b");
+    assert_eq!(records.other_path(&own), None);
+    let other = node.publish("u2", "a");
+    assert_eq!(records.other_path(&own).as_ref(), Some(&other.path));
+    fs::remove_dir_all(&other.path).unwrap();
+    assert_eq!(records.other_path(&own), None);
+}

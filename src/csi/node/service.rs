@@ -168,7 +168,17 @@ impl node_server::Node for Node {
             }
         }
         info!("publishing the volume {} for the pod with UID {}", target.volume, target.pod_uid);
-        self.with_records(target, move |records, target| records.publish(target, &record)).await?;
+        let is_exclusive = access.is_exclusive;
+        let publish = move |records: &Records, target: &Target| match is_exclusive
+            .then(|| records.other_path(&record))
+            .flatten()
+        {
+            Some(other) => Ok(Err(Status::failed_precondition(format!(
+                "the volume is for one pod at a time, and is still published at {other}"
+            )))),
+            None => records.publish(target, &record).map(Ok),
+        };
+        self.with_records(target, publish).await??;
         Ok(Response::new(csi::NodePublishVolumeResponse {}))
     }
 
