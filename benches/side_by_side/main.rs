@@ -16,6 +16,7 @@ mod report;
 #[allow(dead_code, unused_imports)]
 #[path = "../../tests/it/rig/mod.rs"]
 mod rig;
+mod setup;
 mod stats;
 mod warm;
 
@@ -64,6 +65,8 @@ fn program(path: &str) -> std::io::Result<PathBuf> {
 enum Rows {
     /// From CreateVM to a pod that answers, with a pool
     Warm,
+    /// What the guest's set-up adds to a cold start
+    Setup,
     /// Start and stop times, ARM requests and CPU time
     Life,
     /// Memory, and CPU time with 10, 100 and 200 pods
@@ -81,6 +84,7 @@ enum Rows {
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 enum Trial {
     Warm,
+    Setup,
     Life(Guest),
     Crowd(usize),
     Burst,
@@ -97,6 +101,7 @@ impl Trial {
     fn rows(self) -> Rows {
         match self {
             Self::Warm => Rows::Warm,
+            Self::Setup => Rows::Setup,
             Self::Life(_) => Rows::Life,
             Self::Crowd(_) => Rows::Crowd,
             Self::Burst => Rows::Burst,
@@ -110,6 +115,7 @@ impl Trial {
         let sim = rig::Sim::new();
         match self {
             Self::Warm => warm::run(&sim, contender).await,
+            Self::Setup => setup::run(&sim, contender).await,
             Self::Life(guest) => life::run(&sim, contender, guest).await,
             Self::Crowd(pods) => crowd::on_one_daemon(&sim, contender, pods).await,
             Self::Burst => crowd::burst(&sim, contender).await,
@@ -132,6 +138,7 @@ fn rounds() -> Vec<Vec<(Trial, Who)>> {
         [&lives.concat()[..], &both(Trial::Warm)].concat(),
         [&crowds.concat()[..], &[generating]].concat(),
         both(Trial::Burst).to_vec(),
+        vec![(Trial::Setup, Who::Ours)],
     ];
     rounds[1].extend([false, true].map(|is_sweeper| (Trial::Hour { is_sweeper }, Who::Ours)));
     let alone = (1..=LATENCY_RUNS).map(Trial::Latency).chain([Trial::Throughput]).flat_map(both);

@@ -15,6 +15,8 @@ fn rows() -> Vec<Row> {
         ("The same: p99, s", Trial::Warm, "p99"),
         ("Ten at once on a pool of ten: median, s", Trial::Warm, "together median"),
         ("The same: slowest, s", Trial::Warm, "together slowest"),
+        ("The guest's set-up, added to a cold start: median, ms", Trial::Setup, "median"),
+        ("The same: slowest, ms", Trial::Setup, "slowest"),
         ("Guest listening to StartVM returning, early guest: median, s", early, "ready median"),
         ("The same: p99, s", early, "ready p99"),
         ("Guest listening to StartVM returning, late guest: median, s", late, "ready median"),
