@@ -37,26 +37,34 @@ class Policies(Case):
     def apply_pod(self, name: str, spec: Json, annotations: Json) -> None:
         self.apply("Pod", name, metadata={"name": name, "annotations": annotations}, spec=spec)
 
-    def assert_serves_with_its_logins_erased(self, name: str, page: str) -> None:
+    def assert_serves_and_refuses_exec(self, name: str, page: str) -> str:
+        """Returns its event."""
         address = self.await_ready(name)["podIP"]
-        vm = vms()[self.vms_of(name)[0]]
-        self.assertEqual(base64.b64decode(vm["user_data"]), b"#cloud-config\n")
         until("it serves", lambda: fetch(f"http://{address}/") == page)
         self.assertRaisesRegex(AssertionError, "blocked by policy", self.execute, name, "true")
-        (ready,) = [it for it in self.events("PeerPodVMReady") if vm["name"] in it]
-        self.assertRegex(ready, 'leaves out .*"pull secrets"')
+        (ready,) = [it for it in self.events("PeerPodVMReady") if self.vms_of(name)[0] in it]
+        return ready
+
+    def assert_serves_with_its_logins_erased(self, name: str, page: str) -> None:
+        ready = self.assert_serves_and_refuses_exec(name, page)
+        self.assertRegex(ready, 'leaves out "pull secrets".*"tunnel guard"')
+        user_data = vms()[self.vms_of(name)[0]]["user_data"]
+        self.assertEqual(base64.b64decode(user_data), b"#cloud-config\n")
 
     def test_a_policy_that_only_forbids_exec(self) -> None:
         default = Path(stage.program(stage.POLICY)).read_text()
         policy = default.replace("ExecProcessRequest := true", "ExecProcessRequest := false")
         initdata = gzip.compress(f'{INITDATA}"policy.rego" = {json.dumps(policy)}'.encode())
-        spec = with_sub_path(image=self.image) | {"imagePullSecrets": [{"name": "login"}]}
-        for name, key, value in (
-            ("annotated", f"{KATA}.agent.policy", policy.encode()),
-            ("attested", f"{KATA}.hypervisor.cc_init_data", initdata),
-        ):
-            self.apply_pod(name, spec, {key: base64.b64encode(value).decode()})
-            self.assert_serves_with_its_logins_erased(name, "prepared\n")
+        login = {"imagePullSecrets": [{"name": "login"}]}
+
+        attested = {f"{KATA}.hypervisor.cc_init_data": base64.b64encode(initdata).decode()}
+        self.apply_pod("plain", peer_pod(container(image=self.image)) | login, attested)
+        self.assert_serves_with_its_logins_erased("plain", "plain\n")
+
+        # The sub-path needs the hook, and so the pod gets every step.
+        annotated = {f"{KATA}.agent.policy": base64.b64encode(policy.encode()).decode()}
+        self.apply_pod("part", with_sub_path(image=self.image) | login, annotated)
+        self.assertNotIn("leaves out", self.assert_serves_and_refuses_exec("part", "prepared\n"))
 
     def test_a_generated_policy_runs_a_plain_pod(self) -> None:
         spec = peer_pod(container(image=self.image), imagePullSecrets=[{"name": "login"}])
@@ -71,7 +79,9 @@ class Policies(Case):
         # genpolicy takes no subPath. The pause container, which has the hook, is any pod's.
         self.apply_pod("web", with_sub_path(), self.generated_policy("web", peer_pod()))
         until("its next sandbox is refused", lambda: failures("refused an earlier sandbox's"))
-        self.assertIn('refused the steps "sub-paths"', str(self.events("FailedCreatePodSandBox")))
+        self.assertRegex(
+            self.events("FailedCreatePodSandBox")[0], 'refused the steps .*"sub-paths"'
+        )
         self.assertEqual(codes(failures("")), {"PolicyRefusesSetup"})
         self.assertEqual(self.vms_used(), 1)
         self.kubectl("delete", "pod", "web")

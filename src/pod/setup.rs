@@ -88,10 +88,16 @@ pub struct Item {
 }
 
 impl Setup {
-    /// What is left for a guest whose agent has a policy, which may refuse any hook.
-    pub fn under_policy(mut self) -> Self {
-        self.steps.retain(|step| step.name.is_tried_under_policy());
-        Self { confines_execs: false, ..self }
+    /// The steps without which the pod would not work.
+    pub fn essential_steps(&self) -> Vec<StepName> {
+        self.steps.iter().map(|step| step.name).filter(|name| name.is_essential()).collect()
+    }
+
+    /// What is left for a guest whose agent has a policy, which may refuse any hook. One that takes
+    /// the hook for an essential step takes the others with it.
+    pub fn under_policy(self) -> Self {
+        let steps = if self.essential_steps().is_empty() { Vec::new() } else { self.steps };
+        Self { steps, confines_execs: false, ..self }
     }
 }
 
@@ -102,8 +108,7 @@ impl Step {
 }
 
 impl StepName {
-    /// If not, a pod with an agent policy goes without it, and is told so.
-    pub fn is_tried_under_policy(self) -> bool {
+    fn is_essential(self) -> bool {
         match self {
             Self::Network | Self::Ipv6 | Self::SubPaths | Self::Disks => true,
             Self::TunnelGuard | Self::PullSecrets | Self::SizeLimits => false,

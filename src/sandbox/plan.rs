@@ -43,7 +43,7 @@ pub(super) struct Plan {
     pub setup: Setup,
     pub policy: Policy,
     /// Whether that is any other than the stock image's, which allows all of a set-up.
-    pub has_policy: bool,
+    has_policy: bool,
     /// The one that a cold start would ask for first.
     size: Option<String>,
     has_annotated_policy: bool,
@@ -136,7 +136,7 @@ impl Planner<'_> {
         };
         plan.order.erase_user_data |= plan.logins_in_user_data().is_some();
         if refuses_setup {
-            facts.refused_steps = plan.cold_setup().steps.iter().map(|it| it.name).collect();
+            facts.refused_steps = plan.setup.essential_steps();
         }
         // A trial, to find too much userData now.
         let Owner { holder, sandbox, .. } = &*plan.order.owner;
@@ -193,9 +193,14 @@ impl Plan {
         if self.has_policy { self.setup.clone().under_policy() } else { self.setup.clone() }
     }
 
+    /// Whether [`Self::cold_setup`] leaves them out, for the sake of a policy.
+    pub fn goes_without_steps(&self) -> bool {
+        self.has_policy && self.setup.essential_steps().is_empty()
+    }
+
     /// The pull secrets, if a VM that boots for this pod cannot get them by its set-up.
     pub fn logins_in_user_data(&self) -> Option<&Secret> {
-        self.auth_json.as_ref().filter(|_| self.has_policy)
+        self.auth_json.as_ref().filter(|_| self.goes_without_steps())
     }
 
     pub fn pool_request(&self) -> PoolRequest<'_> {

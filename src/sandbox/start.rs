@@ -138,8 +138,8 @@ impl Start<'_> {
 
     /// The end of a sentence about a cold start.
     fn left_out(&self) -> String {
-        let steps = self.plan.setup.steps.iter().filter(|_| self.plan.has_policy);
-        let steps = steps.filter(|it| !it.name.is_tried_under_policy()).map(|it| match it.name {
+        let steps = self.plan.setup.steps.iter().filter(|_| self.plan.goes_without_steps());
+        let steps = steps.map(|it| match it.name {
             StepName::PullSecrets => {
                 "\"pull secrets\" (userData brought them, and is erased)".into()
             }

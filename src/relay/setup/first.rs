@@ -39,7 +39,9 @@ impl First {
                 let plain = agent.pass_within(hook::CREATE_LIMIT, create).await;
                 if plain.is_ok() { policy } else { Culprit::Other }
             }
-            Error::NoHook | Error::Step { name: StepName::Network, .. } => Culprit::Image,
+            Error::NoHook | Error::Step { name: StepName::Network | StepName::TunnelGuard, .. } => {
+                Culprit::Image
+            }
             _ => Culprit::Other,
         };
         let why = if culprit == policy {
