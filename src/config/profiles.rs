@@ -49,6 +49,7 @@ pub fn own(r: &mut Reader, runner: Runner) -> Option<Options> {
         namespaces: Vec::new(),
         warm_vms,
         warm_vms_max,
+        warm_images: r.list(&WARM_IMAGES, container_image),
         warm_idle: r.value(&WARM_IDLE, text::duration),
         erase_user_data: r.switch(&ERASE_USER_DATA),
         guest,
@@ -82,6 +83,11 @@ fn warm_vms(r: &mut Reader, guest: &guest::Options) -> (usize, usize) {
         r.reject(setting, "0 with EXTERNAL_NETWORK_VIA_PODVM, whose routes are made only at boot");
     }
     (least.into(), most.into())
+}
+
+fn container_image(text: &str) -> Result<String, &'static str> {
+    let image = text::name(text, "-_./:@", 512).filter(|_| !text.contains("://"));
+    image.ok_or("images as a pod names them, such as example.azurecr.io/shop/app:1")
 }
 
 fn allowable_code(text: &str) -> Parsed<Code> {

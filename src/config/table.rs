@@ -121,6 +121,8 @@ table! {
         WARM_VMS: Value("COUNT"), Profile, env "WARM_VMS", flag "warm-vms", default "0";
         /// Up to how many the pool grows with demand, all sizes and images together [default: WARM_VMS]
         WARM_VMS_MAX: Value("COUNT"), Profile, env "WARM_VMS_MAX", flag "warm-vms-max";
+        /// Container images that a warm VM pulls while it waits
+        WARM_IMAGES: Value("LIST"), Profile, env "WARM_IMAGES", flag "warm-images";
         /// Empty the pool after this long with no new pod; 0 is never
         WARM_IDLE: Value("DURATION"), Profile, env "WARM_IDLE", flag "warm-idle", default "0";
     }

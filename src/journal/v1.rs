@@ -131,6 +131,7 @@ pub struct Warm {
     pub has_other_size: bool,
     pub other_image: Option<String>,
     pub own_initdata: Option<String>,
+    pub is_for_logins: bool,
     pub replace_at: Timestamp,
     pub private_address: Ipv4Addr,
     pub public_address: Option<Ipv4Addr>,

@@ -3,10 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::bail;
 use futures_util::FutureExt;
 use ipnet::Ipv4Net;
 use jiff::Timestamp;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
 
 use super::shape::Shape;
 use super::vm::{Guest, WarmVm};
@@ -14,6 +17,7 @@ use crate::azure::{Addresses, Holder, Parts, Placement, ResourceId};
 use crate::cluster::Reporter;
 use crate::pod::ClientTls;
 use crate::profile::Profile;
+use crate::relay::PullError;
 use crate::secret::Secret;
 use crate::tunnel::{Reserved, Tunnels};
 use crate::vms::{self, Answer, Booted, Progress, Vms};
@@ -35,12 +39,13 @@ pub(super) async fn boot(
     profile: &Profile,
     shape: &Shape,
     progress: &Progress,
+    taken: &CancellationToken,
 ) -> anyhow::Result<WarmVm> {
     let record = vms.open_warm_record(vms.cluster_id().await?)?;
     let order = shape.order(record.owner.clone(), profile);
     // Not in the background: a pod that wants the same answer would wait for this call.
     let offer = Arc::new(profile.azure.offer(&order.image).await);
-    let warming = Warming { tunnels, profile, shape, node_end: tunnels.node_end().await? };
+    let warming = Warming { tunnels, profile, shape, taken, node_end: tunnels.node_end().await? };
 
     let reporter = Reporter::default();
     let Booted { id, size, addresses, keys: (vni, tls), late_failure, .. } = tokio::select! {
@@ -59,12 +64,35 @@ struct Warming<'a> {
     tunnels: &'a Tunnels,
     profile: &'a Profile,
     shape: &'a Shape,
+    /// Fires when a pod has begun to wait for the VM.
+    taken: &'a CancellationToken,
     node_end: (Ipv4Net, u16),
 }
 
 impl Warming<'_> {
     fn guest(&self, addresses: Addresses, tls: Option<ClientTls>) -> Guest {
         Guest { addresses, tls, node_end: self.node_end, port: self.profile.options.forwarder_port }
+    }
+
+    /// An image that cannot be pulled costs its pods only the time to pull it themselves.
+    async fn pull_images(&self, guest: &Guest) -> anyhow::Result<()> {
+        for image in &self.profile.options.warm_images {
+            // The pod that waits may need none of the rest.
+            if self.shape.is_for_logins || self.taken.is_cancelled() {
+                break;
+            }
+            let began = Instant::now();
+            match Box::pin(guest.pull(image)).await {
+                Ok(()) => info!("a warm VM has pulled {image} in {:.1?}", began.elapsed()),
+                Err(PullError::Refused(why)) => warn!(
+                    "a warm VM goes without {image}: {why}; WARM_IMAGES must name images that need no pull secret"
+                ),
+                Err(PullError::Unanswered(why)) => {
+                    bail!("it did not finish pulling {image}: {why}")
+                }
+            }
+        }
+        Ok(())
     }
 }
 
@@ -96,10 +124,12 @@ impl vms::Guest for Warming<'_> {
         (_, tls): &Self::Keys,
         limit: Duration,
     ) -> anyhow::Result<Answer> {
-        if let Err(error) = self.guest(addresses, tls.clone()).greet(limit).await {
+        let guest = self.guest(addresses, tls.clone());
+        if let Err(error) = guest.greet(limit).await {
             return Ok(Answer::Silence(error.to_string()));
         }
         clock::sleep(SETTLE).await;
+        self.pull_images(&guest).await?;
         Ok(Answer::Ready)
     }
 

@@ -15,6 +15,10 @@ pub enum Miss {
     Image,
     #[error("the pod needs another size, for which WARM_VMS_MAX leaves no room")]
     Size,
+    #[error(
+        "the pod has pull secrets, which a VM that has pulled WARM_IMAGES cannot take, and WARM_VMS_MAX leaves no room for others"
+    )]
+    Logins,
     #[error("the pod's network can only be set up at boot")]
     Network,
     #[error("the pod's last sandbox could not claim a VM of the pool")]
@@ -42,6 +46,7 @@ impl Miss {
             Self::Volumes => "volumes",
             Self::Image => "image",
             Self::Size => "size",
+            Self::Logins => "logins",
             Self::Network => "network",
             Self::FailedClaim => "failed_claim",
             Self::Empty => "empty",

@@ -17,6 +17,9 @@ pub struct Shape {
     pub size: Option<String>,
     pub image: Option<Image>,
     pub initdata: Option<Initdata>,
+    /// It leaves out `WARM_IMAGES`. The data hub reads its logins once, at its first pull, so a VM
+    /// that has pulled can be given none.
+    pub is_for_logins: bool,
 }
 
 impl Shape {
@@ -24,7 +27,8 @@ impl Shape {
     pub fn difference(&self) -> Option<Miss> {
         let initdata = self.initdata.as_ref().map(|_| Miss::Initdata);
         let image = self.image.as_ref().map(|_| Miss::Image);
-        initdata.or(image).or(self.size.as_ref().map(|_| Miss::Size))
+        let size = self.size.as_ref().map(|_| Miss::Size);
+        initdata.or(image).or(size).or(self.is_for_logins.then_some(Miss::Logins))
     }
 
     pub fn order(&self, owner: Arc<Owner>, profile: &Profile) -> Order {
@@ -62,6 +66,7 @@ pub fn settings_digest(profile: &Profile) -> String {
     let initdata = guest.initdata.as_ref().map(Initdata::encoded);
     // A pod's set-up starts from this, so a release that changes it needs VMs of its own.
     let network = guest::placeholder_network(Default::default(), 0);
-    let text = format!("{:?}", (azure, guest, initdata, port, network));
+    let text =
+        format!("{:?}", (azure, guest, initdata, port, network, &profile.options.warm_images));
     BASE64_STANDARD.encode(digest(&SHA256, text.as_bytes()))
 }

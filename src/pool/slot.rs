@@ -6,6 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, error_span, info, warn};
 
@@ -49,6 +50,7 @@ pub struct Slot {
     /// Empty while the VM boots.
     vm: watch::Sender<Option<WarmVm>>,
     progress: Arc<Progress>,
+    taken: CancellationToken,
     task: AbortOnDropHandle<()>,
 }
 
@@ -58,6 +60,7 @@ struct Life {
     shape: Arc<Shape>,
     vm: watch::Sender<Option<WarmVm>>,
     progress: Arc<Progress>,
+    taken: CancellationToken,
 }
 
 impl Slot {
@@ -94,15 +97,17 @@ impl Slot {
         F: Future<Output = ()> + Send + 'static,
     {
         let (vm, progress) = (watch::Sender::new(None), Arc::<Progress>::default());
+        let taken = CancellationToken::new();
         let life = Life {
             keeper: keeper.clone(),
             shape: shape.clone(),
             vm: vm.clone(),
             progress: progress.clone(),
+            taken: taken.clone(),
         };
         let span = error_span!(parent: None, "pool", profile = keeper.profile.name());
         let task = AbortOnDropHandle::new(tokio::spawn(live(life).instrument(span)));
-        Self { shape, vm, progress, task }
+        Self { shape, vm, progress, taken, task }
     }
 
     pub fn stage(&self) -> Stage {
@@ -122,6 +127,7 @@ impl Slot {
 
     /// Waits for the VM to be ready. `None` if it fails first.
     pub async fn into_vm(mut self) -> Option<WarmVm> {
+        self.taken.cancel();
         let mut changes = self.vm.subscribe();
         tokio::select! {
             biased;
@@ -142,7 +148,7 @@ impl Slot {
 impl Life {
     async fn boot(&self) -> Option<WarmVm> {
         let (Keeper { vms, tunnels, profile, policy }, began) = (&*self.keeper, Instant::now());
-        match boot(vms, tunnels, profile, &self.shape, &self.progress).await {
+        match boot(vms, tunnels, profile, &self.shape, &self.progress, &self.taken).await {
             Ok(vm) => {
                 policy.lock().note_ready(&self.shape, began.elapsed());
                 stored::write(&vm, profile, &self.shape).inspect(|it| vm.record.save(it));

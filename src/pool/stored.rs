@@ -27,6 +27,7 @@ pub fn write(vm: &WarmVm, profile: &Profile, shape: &Shape) -> Option<v1::Warm> 
         has_other_size: shape.size.is_some(),
         other_image: shape.image.as_ref().map(ToString::to_string),
         own_initdata: shape.initdata.as_ref().map(|it| it.encoded().to_owned()),
+        is_for_logins: shape.is_for_logins,
         replace_at: vm.replace_at,
         private_address: addresses.private,
         public_address: addresses.public,
@@ -49,6 +50,7 @@ pub fn shape(stored: &v1::Warm, profile: &Profile) -> Result<Shape> {
         size: stored.has_other_size.then(|| stored.size.clone()),
         image: stored.other_image.as_deref().map(str::parse).transpose()?,
         initdata: stored.own_initdata.as_deref().map(str::parse).transpose()?,
+        is_for_logins: stored.is_for_logins,
     };
     ensure!(shape.is_allowed_by(profile), "pods may no longer bring its image or its initdata");
     Ok(shape)

@@ -266,7 +266,7 @@ impl State {
         };
         // First, so that only pods which could take a VM keep the pool filled.
         plan::obstacle(&facts).map_or(Ok(()), Err)?;
-        let shape = pod.shape();
+        let shape = pod.shape(&stock.keeper.profile);
         let aim = stock.aim(&self.node, &shape);
         let mut least = Stage::Ready;
         if attempt == Attempt::First {

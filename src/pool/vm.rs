@@ -20,6 +20,7 @@ use crate::{clock, relay};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(30);
 const CHECK_LIMIT: Duration = Duration::from_secs(20);
+const PULL_LIMIT: Duration = Duration::from_mins(10);
 
 /// Dropping it deletes the VM, unless it has been claimed.
 pub struct WarmVm {
@@ -68,6 +69,10 @@ impl Guest {
     pub(super) async fn greet(&self, limit: Duration) -> Result<(), relay::AttachError> {
         let (forwarder, other) = self.forwarder();
         relay::greet(forwarder, other, self.tls.as_ref(), limit).await
+    }
+
+    pub(super) async fn pull(&self, image: &str) -> Result<(), relay::PullError> {
+        relay::pull(self.forwarder(), self.tls.as_ref(), image, clock::limit(PULL_LIMIT)).await
     }
 
     /// Whether its forwarder's port takes a connection. The two kernels see to that, however busy

@@ -23,6 +23,8 @@ pub struct Options {
     /// How many booted VMs each node keeps ready at least, and at most.
     pub warm_vms: usize,
     pub warm_vms_max: usize,
+    /// The container images that a warm VM pulls.
+    pub warm_images: Vec<String>,
     /// After this long with no new pod, it keeps none. Zero is never.
     pub warm_idle: Duration,
     pub erase_user_data: bool,

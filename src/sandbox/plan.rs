@@ -211,6 +211,7 @@ impl Plan {
             size: self.size.as_deref(),
             initdata: self.initdata.as_ref(),
             has_annotated_policy: self.has_annotated_policy,
+            has_logins: self.auth_json.is_some(),
             is_static: self.pod_object.as_ref().is_some_and(cluster::Pod::is_static),
         }
     }

@@ -57,6 +57,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Client<S> {
         }
     }
 
+    /// The reverse of [`Self::into_parts`].
+    pub fn from_parts(connection: Connection<S>, next_stream: u32) -> Self {
+        Self { connection, next_stream }
+    }
+
     /// The connection, and the next stream id that it may use.
     pub fn into_parts(self) -> (Connection<S>, u32) {
         (self.connection, self.next_stream)

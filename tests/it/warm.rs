@@ -140,7 +140,7 @@ fn a_warm_guest_gets_the_pull_secrets_that_a_cold_one_does() {
         });
         cluster.answer_for_pod("web", 200, json!({"metadata": {"uid": "u"}, "spec": spec}));
         let serve = serve(&sim, 1).env("KUBECONFIG", &cluster.kubeconfig).env("RUST_LOG", "trace");
-        let daemon = with_pool(&serve, 1).await;
+        let mut daemon = with_pool(&serve, 1).await;
 
         let (_agent, vm) = sim.pod("web").await.run_with_pause().await;
         let arrived = &sim.guest(&vm).await.files["/run/peerpod/auth.json"];
@@ -148,6 +148,25 @@ fn a_warm_guest_gets_the_pull_secrets_that_a_cold_one_does() {
         assert_contains(&cluster.event("PeerPodVMReady", &vm).await, "a warm start");
         assert_eq!(cluster.bodies(&http::Method::POST, "/peerpods")[0]["metadata"]["name"], vm);
         assert!(!daemon.log().contains(&BASE64_STANDARD.encode("a:'$b")));
+
+        // A VM that has pulled an image can take no logins, so such pods get one that has not.
+        daemon.kill().await;
+        let serve =
+            serve.env("WARM_IMAGES", "registry.test/base:1, busybox").env("WARM_VMS_MAX", 2);
+        let daemon = serve.envs(&[("TIME_SCALE", "10"), ("RUST_LOG", "info")]).start().await;
+        daemon.wait_for_log("has pulled busybox").await;
+        let pulls = async |vm: &str| {
+            let requests = sim.guest(vm).await.containers().concat();
+            String::from_utf8_lossy(&requests).matches("registry.test/base:1").count()
+        };
+        cluster.put_pod("public", "p", json!({}));
+        assert!(!is_warm(&sim.pod("web").await.run_with_pause().await.1));
+        daemon.wait_for_pool(2).await;
+        let (_agent, with_logins) = sim.pod("web").await.run_with_pause().await;
+        let (_agent, without) = sim.pod("public").await.run_with_pause().await;
+        assert!(
+            is_warm(&with_logins) && pulls(&with_logins).await == 0 && pulls(&without).await > 0
+        );
     });
 }
 
