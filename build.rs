@@ -7,7 +7,7 @@ use std::{env, fs};
 
 use prost::Message;
 
-const LINK_ORDER: &str = "src/link-order.ld";
+const LINK_ORDER: &str = "benches/link-order.ld";
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");

@@ -1,4 +1,4 @@
-//! Writes `src/link-order.ld`, from the functions that a daemon and its relay run under Valgrind.
+//! Writes `benches/link-order.ld`, from the functions that a daemon and its relay run under Valgrind.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -11,7 +11,7 @@ use crate::rig::{Sim, eventually};
 use crate::stats::figures;
 use crate::{Figures, crowd, hour};
 
-const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/link-order.ld");
+const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/link-order.ld");
 const PROFILES: &str = "/run/profiles";
 /// Of a mangled name. Longer ones gain little, and go out of date sooner.
 const PREFIX: usize = 128;

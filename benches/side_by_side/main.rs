@@ -77,7 +77,7 @@ enum Rows {
     Relay,
     /// An hour of one node's requests in a cluster of 500
     Hour,
-    /// No rows, and only when named: writes src/link-order.ld anew. It needs Valgrind
+    /// No rows, and only when named: writes benches/link-order.ld anew. It needs Valgrind
     LinkOrder,
 }
 
