@@ -14,7 +14,7 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::oneshot;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tonic::Status;
 
 use super::calls::{AGENT, Call, Caller};
@@ -95,8 +95,11 @@ impl Errands {
 }
 
 impl Agent {
-    /// Sends a shim's call, whose time limit is the shim's to keep.
+    /// Sends a shim's call, unless the shim has given up on it, and waits with no limit.
     pub async fn pass(&self, call: Call) -> Result<Bytes, Status> {
+        if call.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            return Err(Status::deadline_exceeded("the call expired before its turn"));
+        }
         let (sender, answer) = oneshot::channel();
         {
             let mut mailbox = self.0.lock();

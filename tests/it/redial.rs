@@ -59,7 +59,7 @@ fn during_a_redial_each_call_is_failed_answered_or_held_as_is_safe() {
         let relay = sim.start_relay_at_scale(1).await;
         let _daemon = sim.serve().with_relay().start().await;
         let pod = sim.pod("web").await;
-        let agent = pod.run().await;
+        let (agent, _) = pod.run_with_pause().await;
         let waiting = pending_wait(&pod, &agent).await;
 
         // A call that changes state, an unknown one and a health check are in flight at the break.
@@ -87,7 +87,7 @@ fn during_a_redial_each_call_is_failed_answered_or_held_as_is_safe() {
         assert_eq!(held.unwrap(), b"held");
         let calls = pod.guest().await.calls;
         assert_eq!([calls["SignalProcess"], calls["Echo"], calls["WaitProcess"]], [1, 2, 2]);
-        assert!(!calls.contains_key("CreateContainer"));
+        assert_eq!(calls["CreateContainer"], 1, "only the pause container");
         assert_ends_normally(&sim, &pod, &agent, waiting).await;
     });
 }

@@ -10,7 +10,7 @@ use crate::relay::errands::Agent;
 /// The agent copies files only to below this.
 pub const SHARED: &str = "/run/kata-containers/shared/containers";
 /// It takes milliseconds.
-const TIME_LIMIT: Duration = Duration::from_secs(10);
+const TIME_LIMIT: Duration = Duration::from_secs(20);
 
 /// Makes a file that only root can read, in place of whatever is there.
 pub async fn write(agent: &Agent, path: &str, content: &str) -> Result<(), Status> {

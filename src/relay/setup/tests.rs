@@ -152,14 +152,23 @@ fn stopped(cause: Reply) -> impl Fn(&Call) -> Reply {
 
 #[tokio::test(start_paused = true)]
 async fn a_guest_that_falls_silent_at_any_call_fails_within_the_limits() {
-    for (silent, seconds) in [(0, 10), (1, 20), (2, 10)] {
+    for silent in 1..=3 {
         let (mut bench, began) = (Bench::with_steps(&[StepName::Network]), Instant::now());
-        let guest = |call: &Call| OK.filter(|_| call.caller.stream != silent + 1);
+        let guest = |call: &Call| OK.filter(|_| call.caller.stream != silent);
         let status = bench.create(pause(), guest).await.unwrap_err();
         assert_eq!(status.code(), Code::DeadlineExceeded);
-        assert_eq!(began.elapsed(), Duration::from_secs(seconds));
+        assert_eq!(began.elapsed(), Duration::from_secs(20));
         assert_eq!(bench.culprit(), Some(Culprit::Other));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_has_expired_during_its_errand_is_not_sent() {
+    let frame = Frame::new(1, Kind::Request, Bytes::new()).unwrap();
+    let call = Call::admit(Caller { shim: 1, stream: 1 }, frame).unwrap();
+    let late = Call { deadline: Some(Instant::now()), ..call };
+    let status = crate::relay::errands::Agent::default().pass(late).await.unwrap_err();
+    assert_eq!(status.code(), Code::DeadlineExceeded);
 }
 
 #[tokio::test(start_paused = true)]
