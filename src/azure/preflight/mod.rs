@@ -94,16 +94,18 @@ impl Reads {
 impl Preflight<'_> {
     async fn checks(&self) -> Vec<Check> {
         let Azure { arm, images, .. } = self.azure;
-        let describe = async { Arc::new(images.describe(arm, self.options, time_limit()).await) };
+        let describe =
+            async { Arc::new(Box::pin(images.describe(arm, self.options, time_limit())).await) };
+        // Boxed, or each copy of this future would take tens of kilobytes of stack.
         let (group, roles, network, security_group, pools, extras, image, sizes) = tokio::join!(
-            self.resource_group(),
-            self.roles(),
-            self.network(),
-            self.security_group(),
-            self.pools(),
-            self.extras(),
-            self.reads.images.get(self.options.image.id().as_str(), describe),
-            self.read_sizes(),
+            Box::pin(self.resource_group()),
+            Box::pin(self.roles()),
+            Box::pin(self.network()),
+            Box::pin(self.security_group()),
+            Box::pin(self.pools()),
+            Box::pin(self.extras()),
+            Box::pin(self.reads.images.get(self.options.image.id().as_str(), describe)),
+            Box::pin(self.read_sizes()),
         );
         let traits = image.traits(&self.options.region);
         let mut checks = vec![group.named("resource group")];
@@ -192,7 +194,7 @@ fn time_limit() -> Duration {
     clock::scaled(Duration::from_secs(90)).max(Duration::from_secs(20))
 }
 
-/// Boxed at once: the checks together would otherwise take a third of a megabyte of stack.
+/// Boxed at once, so that no wrapper holds room for the call again.
 fn in_time<T>(
     call: &str,
     answer: impl Future<Output = Result<T, Error>>,
