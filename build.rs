@@ -3,11 +3,14 @@
 
 use std::error::Error;
 use std::path::PathBuf;
+use std::process::Command;
 use std::{env, fs};
 
 use prost::Message;
 
 const LINK_ORDER: &str = "benches/link-order.ld";
+/// The first glibc that loads them.
+const PACKED_RELOCATIONS: (u32, u32) = (2, 36);
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
@@ -40,6 +43,18 @@ fn order_functions() -> Result<(), Box<dyn Error>> {
     if env::var("PROFILE")? == "release" && !has_other_linker {
         let script = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?).join(LINK_ORDER);
         println!("cargo::rustc-link-arg-bins=-T{}", script.display());
+        // The loader reads all relocations into memory. Packed, they are 20 KiB and not 750.
+        if env::var("HOST")? == env::var("TARGET")? && glibc() >= Some(PACKED_RELOCATIONS) {
+            println!("cargo::rustc-link-arg-bins=-Wl,-z,pack-relative-relocs");
+        }
     }
     Ok(())
+}
+
+/// The version on this machine, unless it has another C library.
+fn glibc() -> Option<(u32, u32)> {
+    let output = Command::new("getconf").arg("GNU_LIBC_VERSION").output().ok()?;
+    let text = String::from_utf8(output.stdout).ok()?;
+    let mut numbers = text.trim().strip_prefix("glibc ")?.split('.').map(str::parse);
+    Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
 }
