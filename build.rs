@@ -11,6 +11,8 @@ use prost::Message;
 const LINK_ORDER: &str = "benches/link-order.ld";
 /// The first glibc that loads them.
 const PACKED_RELOCATIONS: (u32, u32) = (2, 36);
+/// Set for a binary that must run on an older glibc than that of its build.
+const PORTABLE: &str = "PEERPOD_PORTABLE";
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
@@ -43,8 +45,10 @@ fn order_functions() -> Result<(), Box<dyn Error>> {
     if env::var("PROFILE")? == "release" && !has_other_linker {
         let script = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?).join(LINK_ORDER);
         println!("cargo::rustc-link-arg-bins=-T{}", script.display());
-        // The loader reads all relocations into memory. Packed, they are 20 KiB and not 750.
-        if env::var("HOST")? == env::var("TARGET")? && glibc() >= Some(PACKED_RELOCATIONS) {
+        // The loader reads all relocations into memory. Packed, they are 14 KiB and not 750.
+        println!("cargo::rerun-if-env-changed={PORTABLE}");
+        let is_for_here = env::var("HOST")? == env::var("TARGET")? && env::var(PORTABLE).is_err();
+        if is_for_here && glibc() >= Some(PACKED_RELOCATIONS) {
             println!("cargo::rustc-link-arg-bins=-Wl,-z,pack-relative-relocs");
         }
     }
