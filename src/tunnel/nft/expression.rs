@@ -41,6 +41,7 @@ impl Field {
         vec![self.load(), compare(Operator::Equal, value)]
     }
 
+    #[cfg(feature = "sim")]
     pub fn is_not(self, value: &[u8]) -> Phrase {
         vec![self.load(), compare(Operator::NotEqual, value)]
     }

@@ -83,6 +83,7 @@ impl Transaction {
         self.push(NfTablesMessage::NewChain(ChainMessage { attributes }), NLM_F_CREATE);
     }
 
+    #[cfg(feature = "sim")]
     pub fn prepend_rule(&mut self, chain: &str, rule: Vec<Expression>) {
         self.push(NfTablesMessage::NewRule(self.rule(chain, Some(rule))), NLM_F_CREATE);
     }
