@@ -21,6 +21,8 @@ class Registry:
         self.delays: dict[str, float] = {}
         # Each such client, and the part.
         self.delayed: set[tuple[str, str]] = set()
+        # While it is set, any other address is told that there is no such image.
+        self.serves_only: str | None = None
         registry = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -29,7 +31,7 @@ class Registry:
                 part = registry.parts.get(self.path)
                 if login and self.headers["authorization"] != login:
                     status, part = 401, b'{"errors": [{"code": "UNAUTHORIZED"}]}'
-                elif part is None:
+                elif part is None or registry.serves_only not in (None, self.client_address[0]):
                     status, part = 404, b'{"errors": [{"code": "NAME_UNKNOWN"}]}'
                 else:
                     status = 200

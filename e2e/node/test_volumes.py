@@ -181,6 +181,8 @@ class Mounts(VolumeCase):
             mount("/part", subPath="a/b"),
             mount("/named", subPathExpr="$(PART)"),
             mount("/file", subPath="file"),
+            mount("/data/file", subPath="file", readOnly=True),
+            mount("/part/inner", subPath="inner"),
         ]
         reader = container(IDLE, "reader", volumeMounts=[mount("/seen", subPath="a")])
         stray = container(IDLE, "stray", volumeMounts=[mount("/out", subPath="out")])
@@ -199,7 +201,8 @@ class Mounts(VolumeCase):
             self.execute("web", "touch /more/own; ls /more /data/a").split(),
             ["/data/a:", "b", "/more:", "own"],
         )
-        self.assertIn("Read-only", self.execute("web", "touch /again/x 2>&1 || :"))
+        for path in ("/again/x", "/data/file"):
+            self.assertIn("Read-only", self.execute("web", f"touch {path} 2>&1 || :"))
         self.assertEqual(self.execute("web", "stat -c %g:%a /data /part"), "2000:2775\n" * 2)
         self.assertIn("noatime", self.execute("web", "grep ' /data ext4' /proc/mounts"))
         self.wait("jsonpath={.status.containerStatuses[1].ready}=true", "pod/web")
@@ -243,6 +246,15 @@ class Mounts(VolumeCase):
         self.run_pod("reader", reader)
         self.assertEqual(self.execute("reader", "cat /data/note"), "last words\n")
         self.assertIn("Read-only", self.execute("reader", "touch /data/x 2>&1 || :"))
+
+        self.kubectl("delete", "pod", "reader")
+        over = {"name": "settings", "mountPath": "/data/note", "subPath": "note"}
+        coverer = with_claim(app=container(IDLE, volumeMounts=[mount("/data"), over]))
+        coverer["volumes"].append({"name": "settings", "configMap": {"name": "settings"}})
+        self.kubectl("create", "configmap", "settings", "--from-literal=note=other")
+        self.apply("Pod", "coverer", spec=coverer)
+        self.await_words("PeerPodVMFailed", "has data in note, which a mount over")
+        self.kubectl("delete", "pod", "coverer")
 
     def test_what_cannot_work_says_why(self) -> None:
         self.claim("data", self.storage_class(mountOptions=["no-such-option"]))

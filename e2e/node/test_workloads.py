@@ -7,6 +7,7 @@ from subprocess import PIPE
 
 import node
 from case import Case, container, peer_pod
+from common import images
 from common.support import TIMEOUT, Json, fetch, simulator, until, vms
 
 import cluster
@@ -101,6 +102,25 @@ class Workloads(Case):
         self.assertIn("the volume work is a link that leads out of it", self.await_event("Failed"))
         self.wait('jsonpath={.status.containerStatuses[?(@.name=="inside")].ready}=true', "pod/web")
         until("the other reads", lambda: self.kubectl("logs", "web", "-c", "inside") == "here\n")
+
+    def test_a_new_sub_path_is_writable_after_a_failed_pull(self) -> None:
+        mounts = [{"name": "work", "mountPath": "/part", "subPath": "a/b"}]
+        app = container(
+            "touch /part/mine && exec sleep 1d",
+            image=f"registry.test/{self.namespace}:1",
+            volumeMounts=mounts,
+            securityContext={"runAsUser": 1000},
+        )
+        # The node finds the image, and the VM at first does not.
+        cluster.registry.push(f"{self.namespace}:1", images.busybox(Labels={"for": self.namespace}))
+        cluster.registry.serves_only = node.ADDRESS
+        self.addCleanup(setattr, cluster.registry, "serves_only", None)
+        spec = peer_pod(app, volumes=[{"name": "work", "emptyDir": {}}])
+        self.apply("Pod", "web", spec=spec | {"terminationGracePeriodSeconds": 1})
+        self.await_event("Failed")
+        cluster.registry.serves_only = None
+        until("it runs", lambda: self.can_execute("web"))
+        self.assertEqual(self.execute("web", "ls /part"), "mine\n")
 
     def test_a_crash_looping_container_keeps_its_vm(self) -> None:
         self.apply("Pod", "crash", spec=peer_pod(container("echo crashing; sleep 1; exit 7")))

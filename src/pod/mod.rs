@@ -11,7 +11,7 @@ mod volume;
 
 pub use code::{Code, Effect};
 pub use id::{InvalidSandboxId, PodName, SandboxId};
-pub use manifest::{Manifest, Metadata, PodVolume, Reference, Source, Spec, VM_RESOURCE};
+pub use manifest::{Manifest, Metadata, Mount, PodVolume, Reference, Source, Spec, VM_RESOURCE};
 pub use network::{Ipv6Network, Ipv6Route, Mac, Neighbour, PORT_FORWARD_CLIENT, PodNetwork, Route};
 pub use quantity::Quantity;
 pub use setup::{

@@ -8,6 +8,7 @@ use tracing::{info, warn};
 
 use super::error::Error;
 use super::start::Start;
+use crate::pod::Setup;
 use crate::pool::{Attempt, Miss, WarmVm};
 use crate::relay::{AttachError, Attachment};
 use crate::telemetry::metrics;
@@ -108,7 +109,8 @@ impl Start<'_> {
         let attachment =
             self.attachment(vm.guest.addresses, vm.guest.tls.clone(), clock::limit(DIAL_LIMIT));
         // Every step, under a policy too: one that takes a hook at all takes them all.
-        let mut setup = plan.setup.clone();
+        let confines_execs = attachment.setup.confines_execs;
+        let mut setup = Setup { confines_execs, ..plan.setup.clone() };
         setup.steps.insert(0, network);
         let attach = async {
             tokio::select! {

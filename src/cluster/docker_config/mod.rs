@@ -94,7 +94,7 @@ impl Credentials {
         if unusable.is_empty() { Ok(()) } else { Err(Problem::NoLogin(unusable)) }
     }
 
-    /// Gives each of `images` the login that kubelet would try first, under a key that the guest
+    /// Gives each of `images` the best login that kubelet would try, under a key that the guest
     /// will find. No other login goes with them.
     pub fn resolve(&self, images: &[String], max_bytes: usize) -> Resolved {
         let general = self.0.iter().filter(|login| suits_the_guest(&login.key));

@@ -32,6 +32,13 @@ mount_disk() {
     fi
 }
 
+# Usage: keep_file PATH, after mount_disk. The agent empties a file before it mounts another over it.
+keep_file() {
+    [ ! -f "$root/$1" ] || [ ! -s "$root/$1" ] ||
+        refuse "has data in $1, which a mount over that file would erase. Mount the other file" \
+            "elsewhere, or remove this one"
+}
+
 refuse() {
     printf 'the disk %s %s\n' "$name" "$*" >&2
     exit 1

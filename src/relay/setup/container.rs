@@ -15,7 +15,7 @@ const NAME_ANNOTATIONS: [&str; 2] =
 pub struct Container {
     pub id: String,
     /// As in the Pod. The pause container has none.
-    name: Option<String>,
+    pub name: Option<String>,
     mounts: Vec<Mount>,
     pub process: Process,
     /// The pod VM image has the pause container's already.

@@ -55,7 +55,8 @@ pub async fn run(
     create: &Call,
     steps: &[Step],
 ) -> Result<Bytes, Error> {
-    let directory = format!("{SHARED}/peerpod-setup-{}", container.id);
+    let name = container.name.as_deref().unwrap_or_default();
+    let directory = format!("{SHARED}/peerpod-setup-{name}.{}", container.id);
     let path = format!("{directory}/script");
     let time_limit = steps.iter().map(|step| step.time_limit).sum::<Duration>();
     let hook = shell(&[&path], time_limit);

@@ -28,7 +28,7 @@ pub fn edit(
     container: &Container,
     create: &Call,
 ) -> Result<Option<Edited>, Status> {
-    let (mut sources, mut volumes) = (BTreeMap::new(), BTreeMap::<_, Volume>::new());
+    let (mut sources, mut volumes) = (BTreeMap::<&Path, _>::new(), BTreeMap::<_, Volume>::new());
     for edit in edits.iter().filter(|edit| container.owns(&edit.target)) {
         let refusal = |why: &str| {
             let destination = shorten(&edit.target.destination, 200);
@@ -42,20 +42,30 @@ pub fn edit(
         let volume = volumes.entry(edit.root.as_str()).or_default();
         volume.mounts += 1;
         volume.sub_paths.extend(source.clone());
-        sources.insert(mount.destination.as_str(), (&edit.root, source));
+        sources.insert(Path::new(&mount.destination), (&edit.root, source));
     }
     if sources.is_empty() {
         return Ok(None);
     }
 
     let change = |mut mount: agent::Mount| {
-        let (root, part) = sources.get(mount.destination.as_str())?;
+        let (root, part) = sources.get(Path::new(&mount.destination))?;
         // With no mounts below it, so that `stays_inside` can count.
         let bind = if part.is_some() { "bind" } else { "rbind" };
         mount.options.retain(|option| !matches!(option.as_str(), "bind" | "rbind"));
         mount.options.insert(0, bind.to_owned());
         let source = part.as_ref().unwrap_or(root).clone();
-        Some(agent::Mount { source, r#type: "bind".to_owned(), ..mount })
+        // Under the type `bind` the agent empties the file that a mount covers. Under any other it
+        // goes by the options.
+        let covers_itself = Path::new(&mount.destination).ancestors().skip(1).any(|above| {
+            let outer = sources.get(above);
+            let rest = Path::new(&mount.destination).strip_prefix(above).ok();
+            outer.zip(rest).is_some_and(|((root, part), rest)| {
+                Path::new(part.as_ref().unwrap_or(root)).join(rest) == Path::new(&source)
+            })
+        });
+        let r#type = if covers_itself { "rbind" } else { "bind" }.to_owned();
+        Some(agent::Mount { source, r#type, ..mount })
     };
     let create = create.rewritten(|body| rewrite::mounts(body, change))?;
     Ok(Some(Edited { create, check: check(container, &volumes) }))

@@ -26,9 +26,14 @@ stays_inside() {
 open_if_new() {
     [ -d "$2" ] || return 0
     cd -P "$2" || exit
-    case $PWD in "$1"/*) ;; *) return 0 ;; esac
-    if [ -n "$(find . -prune -empty -user 0 -perm -755)" ] &&
-        [ -z "$(find "$directory/script" -newer .)" ]; then
-        chmod "$(stat -c %a "$1")" .
-    fi
+    # A try that failed before its hook, as in the pull, has made the path and left its script.
+    first_try=$(find "${directory%.*}".*/script -prune -type f -exec stat -c %.9Y {} + | sort -n)
+    first_try=$(echo "$first_try" | head -n 1 | tr -d .)
+    while [ "${PWD#"$1"/}" != "$PWD" ]; do
+        if [ -n "$(find . -prune -user 0 -perm -755)" ] &&
+            [ "$(stat -c %.9W . | tr -d .)" -ge "$first_try" ]; then
+            chmod "$(stat -c %a "$1")" .
+        fi
+        cd -P .. || exit
+    done
 }

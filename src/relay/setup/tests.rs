@@ -246,6 +246,22 @@ async fn only_the_named_mount_changes() {
     assert!(bench.sent.is_empty());
 }
 
+#[tokio::test]
+async fn a_file_that_is_mounted_over_itself_is_not_emptied() {
+    let part = |destination, sub_path| MountEdit {
+        target: target(destination),
+        root: "/v".into(),
+        sub_path,
+    };
+    let file = || SubPath::Literal("a/file".into());
+    let mounts =
+        vec![part("/data", SubPath::Whole), part("/data/a/file", file()), part("/data/b", file())];
+    let mut bench = Bench::new(Setup { mounts, ..Setup::default() });
+    bench.create(container("app", &["/data/", "/data/a/file", "/data/b"]), |_| OK).await.unwrap();
+    let types = bench.created().oci.unwrap().mounts.into_iter().map(|it| it.r#type);
+    assert_eq!(Vec::from_iter(types), ["bind", "rbind", "bind"]);
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_container_whose_sub_path_fails_its_check_is_removed() {
     let mut bench = editing(SubPath::Literal("link".into()));
