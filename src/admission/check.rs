@@ -50,6 +50,7 @@ fn rule(code: Code, pod: &Facts, choice: &Choice) -> Option<Objection> {
         Code::VolumeSubPath => volumes::sub_path(pod),
         Code::MountPropagation => volumes::propagation(pod),
         Code::NestedItems => volumes::nested_items(pod),
+        Code::CoveredFile => volumes::covered_file(pod),
 
         Code::HostNamespace => node::host_namespace(pod),
         Code::NodeDevice => node::node_device(pod),

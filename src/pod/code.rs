@@ -54,6 +54,7 @@ codes! {
     VolumeSubPath: Refuses,
     MountPropagation: RefusesByDefault,
     NestedItems: RefusesByDefault,
+    CoveredFile: RefusesByDefault,
 
     HostNamespace: RefusesByDefault,
     NodeDevice: RefusesByDefault,

@@ -1,6 +1,7 @@
 //! The plain data that every layer uses to speak of a pod.
 
 mod code;
+mod cover;
 mod id;
 mod manifest;
 mod network;
@@ -11,7 +12,7 @@ mod volume;
 
 pub use code::{Code, Effect};
 pub use id::{InvalidSandboxId, PodName, SandboxId};
-pub use manifest::{Manifest, Metadata, Mount, PodVolume, Reference, Source, Spec, VM_RESOURCE};
+pub use manifest::{Manifest, Metadata, PodVolume, Reference, Source, Spec, VM_RESOURCE};
 pub use network::{Ipv6Network, Ipv6Route, Mac, Neighbour, PORT_FORWARD_CLIENT, PodNetwork, Route};
 pub use quantity::Quantity;
 pub use setup::{

@@ -1,7 +1,8 @@
 //! Rules about a pod's volumes. A VM shares no file system with its node, so the shim copies into
 //! the VM's memory every volume that is not a disk of the VM.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::Path;
 
 use crate::admission::facts::Facts;
 use crate::admission::finding::{Objection, named, objection};
@@ -99,5 +100,36 @@ pub fn nested_items(pod: &Facts) -> Option<Objection> {
              from the others, so it would vanish at the volume's first update"
         ),
         "list every file under `items`, each with a last name of its own, or split the volume",
+    )
+}
+
+/// What such a file holds when the VM starts, the guest's set-up looks after.
+pub fn covered_file(pod: &Facts) -> Option<Objection> {
+    let (spec, disks) = (pod.spec()?, &pod.storage.direct);
+    let mut writers = HashMap::<_, HashSet<_>>::new();
+    let mut files = HashSet::new();
+    for (container, mount, volume) in spec.mounts() {
+        if disks.contains(&volume.name) {
+            let part = writers.entry((&volume.name, Path::new(&mount.sub_path))).or_default();
+            part.extend((!mount.read_only).then_some(&container.name));
+        } else if mount.has_sub_path() || volume.kind() == "hostPath" {
+            files.insert((&container.name, &mount.mount_path));
+        }
+    }
+    let covers = spec.covers();
+    let hidden =
+        HashSet::<_>::from_iter(covers.iter().map(|it| (&it.container.name, it.volume, &it.path)));
+    let lost = covers.iter().filter(|cover| {
+        let parts = cover.path.ancestors().filter_map(|part| writers.get(&(cover.volume, part)));
+        files.contains(&(&cover.container.name, &cover.mount.mount_path))
+            && parts.flatten().any(|writer| !hidden.contains(&(*writer, cover.volume, &cover.path)))
+    });
+    let paths = named(lost.map(|it| &it.mount.mount_path))?;
+    objection(
+        format!(
+            "{paths} is mounted over a file on a disk that another container can write to, and the \
+             VM's agent would empty that file"
+        ),
+        "mount it outside the disk's path, or at that place in the other containers too",
     )
 }

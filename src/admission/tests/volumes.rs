@@ -134,3 +134,23 @@ fn nested_files_are_refused_only_where_an_update_would_mix_them_up() {
         assert_clean(&findings(&on_node(&mounting(source, mount), &[])));
     }
 }
+
+#[test]
+fn a_file_over_a_disk_is_refused_if_another_container_can_write_beneath_it() {
+    let (disk, file) = ("{name: data, mountPath: /d}", "{name: c, mountPath: /d/a/f, subPath: f}");
+    let with_init = |mounts: &str| {
+        let spec = format!(
+            "volumes: [{{name: data, {CLAIM}}}, {{name: c, configMap: {{}}}}],
+             initContainers: [{{name: init, volumeMounts: [{mounts}]}}],
+             containers: [{{name: app, volumeMounts: [{disk}, {file}, {{name: c, mountPath: /d/c}}]}}]"
+        );
+        findings(&on_node(&spec, &[published("pvc-1")]))
+    };
+    for writer in [disk, "{name: data, subPath: a}", "{name: data, subPathExpr: $(A)}"] {
+        assert_refused(&with_init(writer), Code::CoveredFile, "/d/a/f is mounted over");
+    }
+    let alike = format!("{disk}, {file}");
+    for harmless in ["", "{name: data, readOnly: true}", "{name: data, subPath: b}", &alike] {
+        assert_clean(&with_init(harmless));
+    }
+}

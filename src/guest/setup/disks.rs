@@ -2,11 +2,10 @@
 //!
 //! The agent could mount them, but only while a container runs. A sub-path has to be made before.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::pod::{DiskMount, Mount, MountEdit, Setup, Spec, Step, StepName, Volume};
+use crate::pod::{DiskMount, MountEdit, Setup, Spec, Step, StepName, Volume};
 use crate::shell::quote;
 
 /// With the other steps, this is within the 60 s that the shim gives a container.
@@ -32,6 +31,7 @@ pub fn add(setup: &mut Setup, Disks { volumes, luns }: Disks<'_>, spec: Option<&
     }
     let security = spec.map(|it| it.security_context.clone()).unwrap_or_default();
     let group = security.fs_group.map(|id| id.to_string()).unwrap_or_default();
+    let covers = spec.map(Spec::covers).unwrap_or_default();
     let mut script = include_str!("disks.sh").to_owned();
     for volume in volumes {
         let is_its = |name: &String| luns.get(name) == Some(&volume.lun);
@@ -55,33 +55,11 @@ pub fn add(setup: &mut Setup, Disks { volumes, luns }: Disks<'_>, spec: Option<&
             [&root(volume), access, &options.join(","), &group, &security.fs_group_change_policy];
         script +=
             &format!("mount_disk {lun} {name} \"$bytes_{lun}\" {}\n", rest.map(quote).join(" "));
-        for path in spec.into_iter().flat_map(|spec| covered_paths(spec, is_its)) {
-            script += &format!("keep_file {}\n", quote(&path.to_string_lossy()));
+        for cover in covers.iter().filter(|it| is_its(it.volume)) {
+            script += &format!("keep_file {}\n", quote(&cover.path.to_string_lossy()));
         }
     }
     setup.steps.push(Step { time_limit: TIME_LIMIT, ..Step::new(StepName::Disks, script) });
-}
-
-/// The paths on a disk that a container covers with what may be another file.
-fn covered_paths(spec: &Spec, is_the_disk: impl Fn(&String) -> bool) -> BTreeSet<PathBuf> {
-    let mut covered = BTreeSet::new();
-    for container in spec.all_containers() {
-        let place = |mount: &Mount| Path::new("/").join(&mount.mount_path);
-        let mounts = BTreeMap::from_iter(container.volume_mounts.iter().map(|it| (place(it), it)));
-        for (place, mount) in &mounts {
-            let outer = place.ancestors().skip(1).find_map(|it| mounts.get_key_value(it));
-            let Some((above, outer)) = outer.filter(|(_, it)| is_the_disk(&it.name)) else {
-                continue;
-            };
-            let path = Path::new(&outer.sub_path).join(place.strip_prefix(above).unwrap_or(place));
-            // The relay sees to a file that covers itself.
-            let is_itself = is_the_disk(&mount.name) && path == Path::new(&mount.sub_path);
-            if outer.sub_path_expr.is_empty() && !is_itself {
-                covered.insert(path);
-            }
-        }
-    }
-    covered
 }
 
 /// In bytes, by LUN. A disk can grow while its pod waits for it, so they are known only late.
@@ -155,16 +133,6 @@ mod tests {
         );
         assert_eq!(setup.clone().under_policy(), setup);
         assert_eq!(setup_of(&[], "{}"), Setup::default());
-    }
-
-    #[test]
-    fn only_paths_that_another_mount_covers_are_checked() {
-        let spec = "containers: [{volumeMounts: [
-            {name: a, mountPath: /data/, subPath: app}, {name: config, mountPath: /data/app.conf},
-            {name: a, mountPath: /data/own, subPath: app/own}, {name: config, mountPath: /database},
-            {name: scratch, mountPath: /data/tmp}, {name: config, mountPath: /data/tmp/x}]}]";
-        let covered = covered_paths(&serde_saphyr::from_str(spec).unwrap(), |name| name == "a");
-        assert_eq!(covered, ["app/app.conf", "app/tmp"].map(PathBuf::from).into());
     }
 
     #[test]
