@@ -203,13 +203,14 @@ impl Daemon {
     async fn drain(self) {
         self.health.set_unready("shutting down");
         let deadline = Instant::now() + clock::limit(SHUTDOWN_LIMIT);
-        tokio::join!(self.pool.close(), self.sandboxes.drain());
+        let (warm_vms, ()) = tokio::join!(self.pool.close(), self.sandboxes.drain());
         let report = async {
             if let Some(cluster) = &self.cluster {
                 cluster.file_last_report(&self.monitor.report()).await;
             }
         };
         tokio::join!(self.server.finish(deadline), report);
+        self.pool.hand_over(warm_vms).await;
     }
 }
 

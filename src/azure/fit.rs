@@ -103,6 +103,17 @@ impl Offer {
         }
     }
 
+    /// Whether a VM of this size still suits the demand. Without the list of sizes, any does that
+    /// the settings name.
+    pub fn may_ask_for(&self, options: &Options, demand: &Demand, size: &str) -> bool {
+        match self.catalogue {
+            Ok(_) => {
+                self.first_size(options, demand).is_some_and(|it| it.eq_ignore_ascii_case(size))
+            }
+            Err(_) => options.named_sizes().any(|it| it.eq_ignore_ascii_case(size)),
+        }
+    }
+
     /// The size that a pod would ask for first. `None` if none fits, or that cannot be told.
     pub fn first_size(&self, options: &Options, demand: &Demand) -> Option<String> {
         Some(self.fit(options, demand).ok()?.placements.into_iter().next()?.size.name)

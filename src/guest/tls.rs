@@ -96,6 +96,12 @@ impl Tls {
         !self.disabled && !self.skip_verify
     }
 
+    /// From `CERT_FILE` and `CERT_KEY`. It opens every VM.
+    pub fn shared_client(&self) -> Option<ClientIdentity> {
+        let Identity { certificate, key } = self.client.clone()?.identity;
+        Some(ClientIdentity { certificate, key })
+    }
+
     /// What start-up should say about settings that weaken the link.
     pub fn warning(&self) -> Option<&'static str> {
         if self.disabled {

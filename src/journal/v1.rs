@@ -141,7 +141,8 @@ pub struct Warm {
     pub server_name: String,
     pub authority: String,
     pub certificate: String,
-    pub key: String,
+    /// Absent where the settings have it.
+    pub key: Option<String>,
     pub tls13_only: bool,
     pub cipher_suites: Vec<String>,
 }

@@ -1,5 +1,6 @@
 //! Boots one warm VM.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,7 +21,7 @@ use crate::profile::Profile;
 use crate::relay::PullError;
 use crate::secret::Secret;
 use crate::tunnel::{Reserved, Tunnels};
-use crate::vms::{self, Answer, Booted, Progress, Vms};
+use crate::vms::{self, Answer, Booted, Progress, Vms, Wait};
 use crate::{clock, guest};
 
 /// The image sets up its route to the metadata service just after its forwarder listens, and a
@@ -45,12 +46,19 @@ pub(super) async fn boot(
     let order = shape.order(record.owner.clone(), profile);
     // Not in the background: a pod that wants the same answer would wait for this call.
     let offer = Arc::new(profile.azure.offer(&order.image).await);
-    let warming = Warming { tunnels, profile, shape, taken, node_end: tunnels.node_end().await? };
+    let warming =
+        Warming { tunnels, profile, shape, progress, taken, node_end: tunnels.node_end().await? };
 
     let reporter = Reporter::default();
+    let promise = async {
+        taken.cancelled().await;
+        record.promise();
+        std::future::pending::<Infallible>().await
+    };
     let Booted { id, size, addresses, keys: (vni, tls), late_failure, .. } = tokio::select! {
         biased;
         () = record.gave_way() => return Err(GaveWay.into()),
+        never = promise => match never {},
         booted = vms.supply().boot(&order, &warming, &reporter, progress) => booted?,
     };
     let guest = warming.guest(addresses, tls);
@@ -64,6 +72,7 @@ struct Warming<'a> {
     tunnels: &'a Tunnels,
     profile: &'a Profile,
     shape: &'a Shape,
+    progress: &'a Progress,
     /// Fires when a pod has begun to wait for the VM.
     taken: &'a CancellationToken,
     node_end: (Ipv4Net, u16),
@@ -76,11 +85,12 @@ impl Warming<'_> {
 
     /// An image that cannot be pulled costs its pods only the time to pull it themselves.
     async fn pull_images(&self, guest: &Guest) -> anyhow::Result<()> {
+        // A pod that is waiting for the VM may need none of them.
+        if self.shape.is_for_logins || self.taken.is_cancelled() {
+            return Ok(());
+        }
         for image in &self.profile.options.warm_images {
-            // The pod that waits may need none of the rest.
-            if self.shape.is_for_logins || self.taken.is_cancelled() {
-                break;
-            }
+            self.progress.wait_for(Wait::Images);
             let began = Instant::now();
             match Box::pin(guest.pull(image)).await {
                 Ok(()) => info!("a warm VM has pulled {image} in {:.1?}", began.elapsed()),

@@ -1,6 +1,7 @@
 //! How many warm VMs of each shape a profile should have. No I/O.
 
 use std::cmp::Reverse;
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,6 +24,7 @@ const FIRST_TIME_OFF: Duration = Duration::from_mins(15);
 const LONGEST_TIME_OFF: Duration = Duration::from_hours(8);
 /// Pods' authors can bring any number.
 const MAX_SHAPES: usize = 32;
+const MAX_KNOWN_PODS: usize = 256;
 
 /// `WARM_VMS`, `WARM_VMS_MAX` and `WARM_IDLE`.
 #[derive(Clone, Copy)]
@@ -46,6 +48,8 @@ pub struct Policy {
     boot: Duration,
     /// The plain shape comes first, and stays.
     shapes: Vec<History>,
+    /// The UIDs of the latest pods.
+    known_pods: VecDeque<String>,
 }
 
 /// Each shape has its own, so that what one pod brings cannot harm the VMs of others.
@@ -64,7 +68,13 @@ struct History {
 impl Policy {
     pub fn new(limits: Limits) -> Self {
         let shapes = vec![History::new(Shape::default())];
-        Self { limits, last_pod: Instant::now(), boot: clock::scaled(USUAL_BOOT), shapes }
+        Self {
+            limits,
+            last_pod: Instant::now(),
+            boot: clock::scaled(USUAL_BOOT),
+            shapes,
+            known_pods: VecDeque::new(),
+        }
     }
 
     pub fn targets(&self) -> Vec<(Arc<Shape>, Target)> {
@@ -115,6 +125,20 @@ impl Policy {
         let shape = history.shape.clone();
         self.last_pod = Instant::now();
         Ok(shape)
+    }
+
+    /// [`Self::note_pod`], but kubelet's retries of one pod are no burst: they want one VM.
+    pub fn note_sandbox(&mut self, uid: Option<&str>, shape: Shape) -> Result<(), Miss> {
+        if self.known_pods.iter().any(|known| Some(known.as_str()) == uid) {
+            self.admit(shape)?.arrivals.note_peak(1);
+            self.last_pod = Instant::now();
+            return Ok(());
+        }
+        if let Some(uid) = uid {
+            self.known_pods.push_front(uid.to_owned());
+            self.known_pods.truncate(MAX_KNOWN_PODS);
+        }
+        self.note_pod(shape).map(drop)
     }
 
     /// For a VM that the last daemon has left, which stands for the demand that it saw.

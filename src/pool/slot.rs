@@ -36,6 +36,8 @@ pub struct Keeper {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
     Ready,
+    /// A pod would wait for images that it may not need, for longer than a boot takes.
+    Pulling,
     /// Azure has accepted it, so it is ahead of any VM that a pod could ask for.
     Booting,
     /// It has been silent for longer than any boot takes.
@@ -115,6 +117,7 @@ impl Slot {
             _ if self.task.is_finished() => Stage::Ended,
             _ if self.vm.borrow().is_some() => Stage::Ready,
             _ if self.progress.overdue_vm().is_some() => Stage::Overdue,
+            Wait::Images => Stage::Pulling,
             Wait::Address | Wait::Guest => Stage::Booting,
             _ => Stage::Unanswered,
         }
@@ -213,8 +216,7 @@ impl Life {
         }
         let order = self.shape.order(owner.clone(), profile);
         let offer = profile.azure.offer(&order.image).await;
-        let wanted = offer.first_size(&profile.azure.options, &order.demand);
-        let is_wanted = wanted.is_some_and(|wanted| wanted.eq_ignore_ascii_case(size));
+        let is_wanted = offer.may_ask_for(&profile.azure.options, &order.demand, size);
         (!is_wanted).then_some("its pods would no longer get its size")
     }
 }

@@ -122,18 +122,18 @@ impl Stock {
         self.slots.iter().filter(has_image).find_map(|slot| slot.inspect(fits)?)
     }
 
-    /// Takes out the best VM of the pod's shape that has got as far as `least`.
+    /// Takes out the best VM of the pod's shape that is in one of `stages`.
     pub fn take(
         &mut self,
         pod: &PoolRequest<'_>,
         shape: &Shape,
-        least: Stage,
+        stages: &[Stage],
     ) -> Result<Slot, Miss> {
         let mut miss = Miss::Empty;
         for place in self.places(shape) {
             match self.slots[place].inspect(|vm| vm.misfit(pod)).flatten() {
                 Some(misfit) => miss = misfit,
-                None if self.slots[place].stage() <= least => {
+                None if stages.contains(&self.slots[place].stage()) => {
                     let slot = self.slots.remove(place);
                     self.publish();
                     return Ok(slot);

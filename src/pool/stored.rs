@@ -19,6 +19,7 @@ pub fn write(vm: &WarmVm, profile: &Profile, shape: &Shape) -> Option<v1::Warm> 
     let Guest { addresses, tls, node_end: (node_address, tunnel_port), .. } = vm.guest.clone();
     let ClientTls { server_name, trust, identity, tls13_only, cipher_suites } = tls?;
     let ServerTrust::ThisVm(authority) = trust else { return None };
+    let is_key_its_own = profile.options.guest.tls.shared_client().is_none();
     Some(v1::Warm {
         vm: vm.id.to_string(),
         profile: profile.name().to_owned(),
@@ -37,7 +38,7 @@ pub fn write(vm: &WarmVm, profile: &Profile, shape: &Shape) -> Option<v1::Warm> 
         server_name,
         authority,
         certificate: identity.certificate,
-        key: identity.key.expose().to_owned(),
+        key: is_key_its_own.then(|| identity.key.expose().to_owned()),
         tls13_only,
         cipher_suites,
     })
@@ -63,10 +64,13 @@ pub async fn read(
 ) -> Result<WarmVm> {
     let order = shape.order(record.owner.clone(), profile);
     let offer = Arc::new(profile.azure.offer(&order.image).await);
+    let own =
+        stored.key.map(|key| ClientIdentity { certificate: stored.certificate, key: key.into() });
+    let identity = own.or_else(|| profile.options.guest.tls.shared_client());
     let tls = ClientTls {
         server_name: stored.server_name,
         trust: ServerTrust::ThisVm(stored.authority),
-        identity: ClientIdentity { certificate: stored.certificate, key: stored.key.into() },
+        identity: identity.context("its key is missing")?,
         tls13_only: stored.tls13_only,
         cipher_suites: stored.cipher_suites,
     };

@@ -10,8 +10,8 @@ use super::slot::{Slot, Stage};
 use super::vm::WarmVm;
 use crate::clock;
 
-/// A boot that is not over by then is no longer ahead of a new one.
-const BOOT_LIMIT: Duration = Duration::from_secs(90);
+/// No healthy boot takes longer.
+const BOOT_LIMIT: Duration = Duration::from_secs(120);
 
 /// Dropping it gives the VM up.
 pub struct Taken(pub(super) Slot);

@@ -19,6 +19,7 @@ use super::shape::Shape;
 use super::slot::{Keeper, Slot, Stage};
 use super::stock::Stock;
 use super::taken::Taken;
+use super::vm::WarmVm;
 use crate::azure::Offer;
 use crate::cluster::Cluster;
 use crate::journal::Journal;
@@ -163,9 +164,9 @@ impl Pool {
         stocks.iter().for_each(Stock::publish);
     }
 
-    /// Leaves the ready VMs to a daemon that is waiting to take over, or else gives them up: with no
-    /// daemon they would stay on the bill. [`Self::maintain`] must have been stopped.
-    pub async fn close(&self) {
+    /// Returns the ready VMs for [`Self::hand_over`] if a daemon is waiting to take over. Otherwise it
+    /// gives them up: they would stay on the bill. [`Self::maintain`] must have been stopped.
+    pub async fn close(&self) -> Vec<WarmVm> {
         let slots = {
             let State { stocks, node, .. } = &mut *self.state.lock();
             *node = Node::Unhealthy;
@@ -175,14 +176,31 @@ impl Pool {
         let ended = join_all(slots.into_iter().map(Slot::end)).await;
         let ready = Vec::from_iter(ended.into_iter().flatten());
         if !ready.is_empty() && self.has_successor().await {
+            return ready;
+        }
+        if has_vms {
+            self.give_up(ready).await;
+        }
+        Vec::new()
+    }
+
+    /// For the end of the drain, by when the next daemon may have been stopped too.
+    pub async fn hand_over(&self, ready: Vec<WarmVm>) {
+        if ready.is_empty() {
+            return;
+        }
+        if self.services.journal.is_awaited() {
             info!("leaving {} warm VMs to the next daemon", ready.len());
             ready.into_iter().for_each(|vm| vm.record.leave());
-        } else if has_vms {
-            drop(ready);
-            let tried = self.services.vms.until_all_tried();
-            // The next daemon, or the cluster's sweep, deletes what is left.
-            let _ = timeout(clock::limit(DELETION_LIMIT), tried).await;
+        } else {
+            self.give_up(ready).await;
         }
+    }
+
+    /// The next daemon, or the cluster's sweep, deletes those that Azure does not take in time.
+    async fn give_up(&self, vms: Vec<WarmVm>) {
+        drop(vms);
+        let _ = timeout(clock::limit(DELETION_LIMIT), self.services.vms.until_all_tried()).await;
     }
 
     async fn has_successor(&self) -> bool {
@@ -268,16 +286,16 @@ impl State {
         plan::obstacle(&facts).map_or(Ok(()), Err)?;
         let shape = pod.shape(&stock.keeper.profile);
         let aim = stock.aim(&self.node, &shape);
-        let mut least = Stage::Ready;
-        if attempt == Attempt::First {
-            stock.keeper.policy.lock().note_pod(shape.clone())?;
-            least = Stage::Booting;
+        let is_first = attempt == Attempt::First;
+        if is_first {
+            stock.keeper.policy.lock().note_sandbox(pod.uid, shape.clone())?;
         }
+        let stages = if is_first { &[Stage::Ready, Stage::Booting][..] } else { &[Stage::Ready] };
         let slot = match aim {
             Aim::Empty(miss) => Err(miss),
-            Aim::Fill(_) => stock.take(pod, &shape, least),
+            Aim::Fill(_) => stock.take(pod, &shape, stages),
             Aim::Hold(_, why) => stock
-                .take(pod, &shape, least)
+                .take(pod, &shape, stages)
                 .map_err(|it| if it == Miss::Empty { why } else { it }),
         }?;
         self.claims.push_front((owner.sandbox.clone(), stock.keeper.clone(), slot.shape.clone()));

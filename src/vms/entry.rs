@@ -27,6 +27,8 @@ pub struct Entry {
     pub origin: Origin,
     pub machine: Machine,
     pub peer_pod: PeerPod,
+    /// It is still the pool's, but a pod has taken it and waits for its boot.
+    pub is_promised: bool,
 }
 
 /// How a VM came to be its owner's.
@@ -69,7 +71,14 @@ pub enum PeerPod {
 impl Entry {
     pub fn new(key: Key, state: State, has_data_disks: bool) -> Self {
         let machine = Machine { has_data_disks, ..Machine::default() };
-        Self { key, state, origin: Origin::Ordered, machine, peer_pod: PeerPod::MayExist }
+        Self {
+            key,
+            state,
+            origin: Origin::Ordered,
+            machine,
+            peer_pod: PeerPod::MayExist,
+            is_promised: false,
+        }
     }
 
     /// The VMs of a record that an earlier daemon left.
@@ -128,6 +137,6 @@ impl Entry {
 
     /// Whether it is in the pool, or on its way there.
     pub fn is_unclaimed(&self) -> bool {
-        *self.holder() == Holder::Pool && self.state.is_wanted()
+        *self.holder() == Holder::Pool && self.state.is_wanted() && !self.is_promised
     }
 }

@@ -30,6 +30,8 @@ pub enum Wait {
     Address,
     #[error("the guest to answer")]
     Guest,
+    #[error("the guest to pull WARM_IMAGES")]
+    Images,
     #[error("Azure to erase the pull secrets from the VM's userData")]
     Erasure,
 }

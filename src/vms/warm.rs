@@ -46,6 +46,13 @@ impl WarmRecord {
         self.gave_way.clone().cancelled_owned()
     }
 
+    /// A pod waits for the VM's boot, so from now on it gives way to no other.
+    pub fn promise(&self) {
+        for entry in self.ledger.of(&self.owner.sandbox) {
+            self.ledger.note(&entry.key, |entry| entry.is_promised = true);
+        }
+    }
+
     /// Lets a later daemon keep the VM. If that fails, it will delete it.
     pub fn save(&self, warm: &v1::Warm) {
         log(self.journal.write_warm(&self.owner.sandbox, warm));

@@ -148,3 +148,17 @@ async fn the_refusals_of_a_shape_that_a_pod_brought_leave_the_others_on() {
     arrive(&mut policy, 1, &sized("b"));
     assert_eq!(counts(&policy), [1, 0, 1]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_retries_of_one_pod_are_no_burst() {
+    let mut policy = between(0, 8);
+    for _ in 0..200 {
+        policy.note_sandbox(Some("failing"), plain()).unwrap();
+        advance(10 * SECOND).await;
+    }
+    assert_eq!(counts(&policy), [1]);
+    for uid in [Some("a"), None, None] {
+        policy.note_sandbox(uid, plain()).unwrap();
+    }
+    assert_eq!(counts(&policy), [3]);
+}

@@ -197,7 +197,9 @@ async fn after_one_wait_only_warm_vms_are_worth_another() {
 #[tokio::test(start_paused = true)]
 async fn no_vm_gives_way_in_vain() {
     let unrequested = vm("w", "a2/1", Holder::Pool, State::Named);
+    let promised = Entry { is_promised: true, ..warm("w", "a2/1") };
     for (fit, shortage, vm, why) in [
+        ("a2/1 b2/1", Shortage::FamilyQuota, promised, "another pod waits for it"),
         ("a2/1 b2/1", Shortage::FamilyQuota, warm("w", "c2/1"), "it is of another family"),
         ("a2/1 b1/1", Shortage::RegionalQuota, warm("w", "a2/1*"), "Spot has its own quota"),
         ("a2/1 b2/1", Shortage::FamilyQuota, unrequested, "it holds no quota"),
