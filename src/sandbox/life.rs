@@ -11,7 +11,7 @@
 
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use backon::Retryable;
@@ -247,7 +247,6 @@ impl Life {
                 policies: &self.services.policies,
                 policy: self.policy,
                 pooled_by: self.services.vms.pool_of(&self.sandbox.id),
-                settled: OnceLock::new(),
             },
             relay: &self.relay,
             reporter: &self.reporter,

@@ -1,7 +1,5 @@
 //! What a running sandbox does about the outcome of its guest's set-up.
 
-use std::sync::OnceLock;
-
 use super::error::Error;
 use super::handle::Sandbox;
 use super::policies::{Policies, Policy};
@@ -23,14 +21,12 @@ pub(super) struct Outcome<'a> {
     pub policy: Option<Policy>,
     /// The profile whose pool the VM came from, if it came from one.
     pub pooled_by: Option<String>,
-    pub settled: OnceLock<Option<SetupState>>,
 }
 
 impl Outcome<'_> {
-    /// Returns once no step is left to run, and never if one has failed.
+    /// For a warm VM. Returns once no step is left to run, and never if one has failed.
     pub async fn done(&self) {
-        let state = self.relay.setup_settled(&self.sandbox.id).await;
-        match self.settled.get_or_init(|| state) {
+        match self.relay.setup_settled(&self.sandbox.id).await {
             None => {}
             Some(SetupState::Done) => self.pool.note_claim(&self.sandbox.id),
             Some(_) => std::future::pending().await,
@@ -39,10 +35,7 @@ impl Outcome<'_> {
 
     /// Asked when the sandbox ends, whatever ends it: the shim's StopVM can outrun the relay's word.
     pub async fn failure(&self, reporter: &Reporter) -> Option<Error> {
-        let state = match self.settled.get() {
-            Some(state) => state.clone(),
-            None => self.relay.setup_state(&self.sandbox.id).await,
-        };
+        let state = self.relay.setup_state(&self.sandbox.id).await;
         let SetupState::Failed { culprit, why } = state? else { return None };
         self.policy.inspect(|policy| self.policies.note_failure(*policy, culprit));
         let code = match culprit {

@@ -66,14 +66,11 @@ impl Watch<'_> {
         };
         let is_warm = self.setup.pooled_by.is_some();
         let check_tunnel = async {
-            let (set_up, check) = (Box::pin(self.setup.done()), Box::pin(self.check_tunnel()));
             if is_warm {
                 // Only its set-up gives a warm VM the pod's network.
-                set_up.await;
-                check.await;
-            } else {
-                tokio::join!(set_up, check);
+                Box::pin(self.setup.done()).await;
             }
+            Box::pin(self.check_tunnel()).await;
         };
         let update = async {
             if is_warm {
