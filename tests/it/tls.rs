@@ -107,6 +107,25 @@ fn an_own_client_certificate_guards_even_the_first_vm() {
 }
 
 #[test]
+fn an_own_client_key_is_not_stored_with_a_warm_vm_and_the_next_daemon_still_reaches_it() {
+    rig::run(async |sim| {
+        let client = Authority::new().issue("node");
+        let serve = with_client(sim.serve(), &client).env("WARM_VMS", 1);
+        let mut daemon = serve.start().await;
+        daemon.wait_for_pool(1).await;
+        daemon.kill().await;
+        let records = std::fs::read_dir(rig::PODS_DIR).unwrap().flatten();
+        let mut stored =
+            records.flat_map(|it| std::fs::read_to_string(it.path().join("warm.json")));
+        assert!(!stored.next().unwrap().contains("PRIVATE KEY"));
+
+        let daemon = serve.start().await;
+        daemon.wait_for_pool(1).await;
+        assert_eq!(sim.requests("vm.put").await.len(), 1);
+    });
+}
+
+#[test]
 fn an_image_with_its_own_certificates_is_sent_no_key_and_keeps_its_own_client_ca() {
     rig::run(async |sim| {
         let ours = Authority::new();

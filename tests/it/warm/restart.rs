@@ -2,8 +2,11 @@
 
 use std::os::unix::fs::PermissionsExt;
 
+use nix::sys::signal::Signal;
+use serde_json::json;
+
 use super::{SIZES, assert_nothing_left_after, is_warm, serve, tagged_warm, with_pool};
-use crate::rig::{self, Daemon, Launch, PODS_DIR, eventually};
+use crate::rig::{self, Condition, Daemon, Launch, PODS_DIR, eventually};
 
 /// As the chart does it: the old daemon is stopped once the new one is ready.
 async fn roll_out(mut old: Daemon, serve: &Launch) -> Daemon {
@@ -65,5 +68,40 @@ fn a_vm_that_todays_settings_would_not_ask_for_is_replaced() {
             daemon.wait_for_pool(1).await;
         }
         assert_nothing_left_after(&sim, daemon, &serve).await;
+    });
+}
+
+#[test]
+fn it_is_kept_while_the_sizes_cannot_be_read() {
+    rig::run(async |sim| {
+        let serve = serve(&sim, 1);
+        with_pool(&serve, 1).await.kill().await;
+        sim.fault(json!({"path": "/skus", "do": "status", "status": 400, "times": 0})).await;
+        let _daemon = with_pool(&serve, 1).await;
+        assert_eq!(sim.requests("vm.put").await.len(), 1);
+    });
+}
+
+#[test]
+fn it_is_deleted_if_the_next_daemon_goes_before_the_last_has_drained() {
+    rig::run(async |sim| {
+        // So slow that the drain outwaits the pod's start on a busy machine.
+        let serve = serve(&sim, 1).envs(&[SIZES, ("TIME_SCALE", "3")]);
+        let mut old = with_pool(&serve, 1).await;
+        sim.set_condition("slow", Condition::PortClosed).await;
+        let pod = sim.pod("slow").await.annotate("default_vcpus", "4");
+        let abandon_rollout = async {
+            eventually("the pod has a VM", async || sim.requests("vm.put").await.len() == 2).await;
+            let mut new = serve.spawn();
+            new.wait_for_log("waiting for the journal's lock").await;
+            old.signal(Signal::SIGTERM);
+            old.wait_for_log("shutting down").await;
+            new.kill().await;
+            sim.set_condition("slow", Condition::Healthy).await;
+        };
+        pod.create().await.unwrap();
+        tokio::join!(pod.start(), abandon_rollout).0.unwrap();
+        assert!(old.wait().await.success());
+        assert_eq!(tagged_warm(&sim).await, [""; 0]);
     });
 }
