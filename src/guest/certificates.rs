@@ -5,7 +5,7 @@
 
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType,
-    ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose,
+    ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256,
 };
 use time::{Duration, OffsetDateTime};
 
@@ -48,13 +48,13 @@ fn issue(
     let mut authority = named(CertificateParams::default(), "peerpod-azure authority");
     authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+    let authority = CertifiedIssuer::self_signed(authority, new_key()?)?;
 
     let mut leaf = named(leaf, name);
     leaf.is_ca = IsCa::ExplicitNoCa;
     leaf.key_usages = vec![KeyUsagePurpose::DigitalSignature];
     leaf.extended_key_usages = vec![purpose];
-    let key = KeyPair::generate()?;
+    let key = new_key()?;
     Ok(Issued {
         identity: Identity {
             certificate: leaf.signed_by(&key, &authority)?.pem(),
@@ -62,6 +62,11 @@ fn issue(
         },
         authority: authority.pem(),
     })
+}
+
+/// The library's default, P-384, takes several times as long to make and to check.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)
 }
 
 fn named(mut params: CertificateParams, name: &str) -> CertificateParams {

@@ -17,7 +17,7 @@ use futures_util::future::{BoxFuture, select_all};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
-use tokio::time::{self, MissedTickBehavior};
+use tokio::time;
 
 use super::budget::{Budget, Metered};
 use super::calls::{CHECK, HEALTH};
@@ -31,7 +31,7 @@ use crate::pod::ClientTls;
 use crate::printable::shorten;
 use crate::ttrpc::{CallError, Client, Connection};
 
-/// On average the guest waits half of this. Each tick costs a wake-up and a socket.
+/// On average the guest waits half of this. Each tick costs a socket.
 const TICK: Duration = Duration::from_millis(200);
 const SHORTEST_TICK: Duration = Duration::from_millis(20);
 const OPEN_ATTEMPTS: usize = 5;
@@ -200,8 +200,7 @@ struct Connects {
 
 impl Connects {
     fn new(forwarder: SocketAddr) -> Self {
-        let mut ticks = time::interval(clock::scaled(TICK).max(SHORTEST_TICK));
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let ticks = clock::shared_ticks(clock::scaled(TICK).max(SHORTEST_TICK));
         Self { forwarder, ticks, open: VecDeque::new() }
     }
 
