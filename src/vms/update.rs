@@ -60,7 +60,7 @@ impl Vms {
 async fn attempt(arm: &Arm, entry: &Entry, update: &Update) -> Result<Updated, azure::Error> {
     let mut waits = clock::backoff(POLL_INTERVAL, Duration::from_secs(60));
     loop {
-        let vm = arm.find_vm(&entry.key.id).await?;
+        let vm = Box::pin(arm.find_vm(&entry.key.id)).await?;
         let is_ours = |vm: &azure::Vm| vm.owner().is_some_and(|it| entry.owners().contains(&it));
         let Some(vm) = vm.filter(|vm| is_ours(vm) && !vm.is_deleting()) else {
             warn!("VM {} is gone or no longer ours, so it is not changed", entry.key.id.name());
@@ -76,6 +76,7 @@ async fn attempt(arm: &Arm, entry: &Entry, update: &Update) -> Result<Updated, a
             );
             return Ok(Updated::Yes);
         }
+        drop(vm);
         sleep(waits.next().unwrap_or_default()).await;
     }
 }

@@ -27,7 +27,9 @@ impl Arm {
         });
         let patch = Request::patch("update_vm", &vm.id, api::COMPUTE, body);
         let patch = patch.only_if_unchanged(vm.etag.clone()).at_most_once();
-        match self.send(patch).await?.operation() {
+        // Neither the request nor its answer is held while the operation runs.
+        let operation = Box::pin(self.send(patch)).await?.operation();
+        match operation {
             // A role that cannot read the operation has Azure's acceptance to go by.
             Some(operation) => self.follow(&operation, POLL_INTERVAL).await.unwrap_or(Ok(())),
             None => Ok(()),
