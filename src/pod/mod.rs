@@ -16,7 +16,8 @@ pub use manifest::{Manifest, Metadata, PodVolume, Reference, Source, Spec, VM_RE
 pub use network::{Ipv6Network, Ipv6Route, Mac, Neighbour, PORT_FORWARD_CLIENT, PodNetwork, Route};
 pub use quantity::Quantity;
 pub use setup::{
-    DiskMount, Item, MountEdit, MountTarget, NestedVolume, Setup, Step, StepName, SubPath,
+    DiskMount, IMAGE_COVER, IMAGE_STORE, Item, MountEdit, MountTarget, NestedVolume, Setup, Step,
+    StepName, SubPath,
 };
 pub use tls::{ClientIdentity, ClientTls, ServerTrust};
 pub use volume::{DISK_DRIVER, DISK_MARKER, Volume};

@@ -7,6 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::secret::{self, Secret};
 
+/// Where the guest's data hub keeps the images that it has pulled.
+pub const IMAGE_STORE: &str = "/run/kata-containers/image";
+/// The name of the tmpfs that hides them in a warm VM.
+pub const IMAGE_COVER: &str = "peerpod-cover";
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Setup {
     /// They run in order, when the pod's first container is created. A failure ends the sandbox.
@@ -30,6 +35,7 @@ pub struct Step {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum StepName {
     Network,
+    Images,
     TunnelGuard,
     Ipv6,
     PullSecrets,
@@ -110,7 +116,7 @@ impl Step {
 impl StepName {
     fn is_essential(self) -> bool {
         match self {
-            Self::Network | Self::Ipv6 | Self::SubPaths | Self::Disks => true,
+            Self::Network | Self::Images | Self::Ipv6 | Self::SubPaths | Self::Disks => true,
             Self::TunnelGuard | Self::PullSecrets | Self::SizeLimits => false,
         }
     }
@@ -120,6 +126,7 @@ impl fmt::Display for StepName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Network => "network",
+            Self::Images => "images",
             Self::TunnelGuard => "tunnel guard",
             Self::Ipv6 => "IPv6",
             Self::PullSecrets => "pull secrets",

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::bail;
+use anyhow::{Context, bail};
 use futures_util::FutureExt;
 use ipnet::Ipv4Net;
 use jiff::Timestamp;
@@ -85,12 +85,13 @@ impl Warming<'_> {
 
     /// An image that cannot be pulled costs its pods only the time to pull it themselves.
     async fn pull_images(&self, guest: &Guest) -> anyhow::Result<()> {
+        let images = &self.profile.options.warm_images;
         // A pod that is waiting for the VM may need none of them.
-        if self.shape.is_for_logins || self.taken.is_cancelled() {
+        if images.is_empty() || self.shape.is_for_logins || self.taken.is_cancelled() {
             return Ok(());
         }
-        for image in &self.profile.options.warm_images {
-            self.progress.wait_for(Wait::Images);
+        self.progress.wait_for(Wait::Images);
+        for image in images {
             let began = Instant::now();
             match Box::pin(guest.pull(image)).await {
                 Ok(()) => info!("a warm VM has pulled {image} in {:.1?}", began.elapsed()),
@@ -102,7 +103,7 @@ impl Warming<'_> {
                 }
             }
         }
-        Ok(())
+        Box::pin(guest.cover_images()).await.context("it cannot keep its WARM_IMAGES")
     }
 }
 

@@ -75,6 +75,10 @@ impl Guest {
         relay::pull(self.forwarder(), self.tls.as_ref(), image, clock::limit(PULL_LIMIT)).await
     }
 
+    pub(super) async fn cover_images(&self) -> Result<(), relay::PullError> {
+        relay::cover_images(self.forwarder(), self.tls.as_ref(), clock::limit(CHECK_LIMIT)).await
+    }
+
     /// Whether its forwarder's port takes a connection. The two kernels see to that, however busy
     /// the node or the guest is.
     pub async fn listens_within(&self, limit: Duration) -> bool {

@@ -38,5 +38,5 @@ pub use control::{Control, OnStop};
 pub use dial::greet;
 pub use error::{AttachError, Error};
 pub use handle::Relay;
-pub use pull::{PullError, pull};
+pub use pull::{PullError, cover_images, pull};
 pub use survey::Summary;

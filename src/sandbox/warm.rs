@@ -112,6 +112,9 @@ impl Start<'_> {
         let confines_execs = attachment.setup.confines_execs;
         let mut setup = Setup { confines_execs, ..plan.setup.clone() };
         setup.steps.insert(0, network);
+        setup
+            .steps
+            .extend((!plan.profile.options.warm_images.is_empty()).then(guest::setup::images));
         let attach = async {
             tokio::select! {
                 biased;

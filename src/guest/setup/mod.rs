@@ -2,12 +2,14 @@
 
 pub mod disks;
 mod empty_dirs;
+mod images;
 mod ipv6;
 mod nested;
 mod network;
 mod pull_secrets;
 mod tunnel_guard;
 
+pub use images::step as images;
 pub use nested::has_ambiguous_items;
 pub use network::{placeholder_network, step as network};
 

@@ -39,9 +39,11 @@ impl First {
                 let plain = agent.pass_within(hook::CREATE_LIMIT, create).await;
                 if plain.is_ok() { policy } else { Culprit::Other }
             }
-            Error::NoHook | Error::Step { name: StepName::Network | StepName::TunnelGuard, .. } => {
-                Culprit::Image
-            }
+            Error::NoHook
+            | Error::Step {
+                name: StepName::Network | StepName::Images | StepName::TunnelGuard,
+                ..
+            } => Culprit::Image,
             _ => Culprit::Other,
         };
         let why = if culprit == policy {
