@@ -54,6 +54,7 @@ def run(
     programs: Sequence[str],
     checks: Callable[[], None],
     optional: Sequence[str] = (),
+    time_scale: int = 10,
 ) -> NoReturn:
     """The script's entry point. It runs the script again, under `simulate`, for the checks."""
     optional = [*optional, POLICY]
@@ -74,7 +75,7 @@ def run(
     with _staged(paths) as stage:
         env = {"PATH": f"{stage}/bin:{SYSTEM_PATH}", STAGE: str(stage)}
         # Sweeps may run every second, which Azure's read budgets would not allow.
-        options = ["--time-scale=10", '--scenario={"buckets": 0}']
+        options = [f"--time-scale={time_scale}", '--scenario={"buckets": 0}']
         sys.exit(simulate(paths["peerpod-azure"], options, env))
 
 

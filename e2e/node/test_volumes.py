@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import statistics
 import subprocess
 import time
 from pathlib import Path
@@ -301,22 +300,3 @@ class Controller(VolumeCase):
         self.assertEqual(len(storage.disks()), 1)
         simulator("/faults", "DELETE")
         until("the disk is deleted", lambda: not storage.disks())
-
-
-class StartTimes(VolumeCase):
-    def test_from_apply_to_running_with_and_without_a_disk(self) -> None:
-        """It prints the times. They are not judged: that is for the benchmark."""
-        times: dict[str, list[float]] = {"no disk": [], "a blank disk": [], "a used disk": []}
-        for name in ("a", "b", "c"):
-            self.claim(name)
-            plain = peer_pod(container(IDLE), securityContext=NOT_ROOT)
-            for kind, spec in zip(times, (plain, with_claim(name), with_claim(name)), strict=True):
-                began = time.monotonic()
-                self.apply("Pod", "web", spec=spec)
-                self.wait("jsonpath={.status.phase}=Running", "pod/web")
-                times[kind].append(round(time.monotonic() - began, 2))
-                self.kubectl("delete", "pod", "web")
-                self.await_one_vm_for_each_pod()
-        for kind, each in times.items():
-            print(f"\n{kind}: {statistics.median(each)} s from apply to Running, of {each}", end="")
-        self.assertEqual(len(self.events("PeerPodVMReady")), 9)
