@@ -114,7 +114,8 @@ def copy_there_and_back(pod: Pod) -> bool:
 
 
 def debug(pods: Sequence[Pod]) -> None:
-    script = "wget -qO- localhost:81/post-start; ps | grep -c '[h]ttpd -h /tmp$'"
+    # A log has no order between its two streams, so the script writes to one.
+    script = "wget -qO- localhost:81/post-start 2>&1; ps | grep -c '[h]ttpd -h /tmp$'"
     for pod in pods:
         image = f"--image={container()['image']}"
         options = ["-c", "debugger", "--target=app", "--profile=baseline", image]
