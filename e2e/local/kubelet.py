@@ -2,6 +2,7 @@
 
 import threading
 import traceback
+from http.client import HTTPException
 from pathlib import Path
 
 from common.chart import CAPACITY
@@ -73,8 +74,8 @@ class Node:
         while not self._off.wait(0.3):
             try:
                 self._sync()
-            except OSError:
-                # One test takes the API server away.
+            except (OSError, HTTPException):
+                # Some tests take the API server away, which may be in the middle of an answer.
                 with (logs() / f"{self.name}.log").open("a") as log:
                     traceback.print_exc(file=log)
 
