@@ -38,7 +38,7 @@ type Results = BTreeMap<(Trial, Who), Figures>;
 const LATENCY_RUNS: u8 = 5;
 const JOB: &str = "PEERPOD_BENCH_JOB";
 
-/// Measures this daemon beside upstream's. All rows take about fifteen minutes.
+/// Measures this daemon beside upstream's. All rows take about twelve minutes.
 #[derive(Parser)]
 struct Args {
     /// Upstream's cloud-api-adaptor. Without it, only this daemon is measured

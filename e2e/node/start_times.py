@@ -25,6 +25,11 @@ def boot_in(seconds: int) -> None:
     simulator("/scenario", "PATCH", {"timing": timing})
 
 
+def phases(count: int) -> list[float]:
+    """Spread over a second, and in no order: even steps would keep pace with kubelet's own drift."""
+    return random.Random(0).sample([it / count for it in range(count)], count)
+
+
 class StartTimes(Case):
     times: dict[str, list[float]]
 
@@ -72,7 +77,7 @@ class StartTimes(Case):
         under_runc = {"containers": [container(image=IMAGE)]}
         self.run_pod("puller", under_runc)
         self.kubectl("delete", "pod", "puller")
-        for phase in (it / ROUNDS for it in range(ROUNDS)):
+        for phase in phases(ROUNDS):
             self.time_start("runc, with the image on the node", under_runc, phase)
             self.time_start("Warm, with `WARM_IMAGES`", peer_pod(container(image=IMAGE)), phase)
             self.await_pool()
@@ -82,14 +87,14 @@ class StartTimes(Case):
     def test_2_warm_without_its_image(self) -> None:
         boot_in(SHORT_BOOT)
         self.configure(pool=1)
-        for phase in (it / COLD_ROUNDS for it in range(COLD_ROUNDS)):
+        for phase in phases(COLD_ROUNDS):
             self.time_start("Warm, pulling the image", peer_pod(container(image=IMAGE)), phase)
             self.await_pool()
 
     def test_3_cold(self) -> None:
         boot_in(RECORDED_BOOT)
         self.configure()
-        for phase in (it / COLD_ROUNDS for it in range(COLD_ROUNDS)):
+        for phase in phases(COLD_ROUNDS):
             row = f"Cold, with a boot of {RECORDED_BOOT} s"
             self.time_start(row, peer_pod(container(image=IMAGE)), phase)
 
@@ -97,8 +102,8 @@ class StartTimes(Case):
         boot_in(SHORT_BOOT)
         storage.enable()
         self.configure()
-        for number in range(COLD_ROUNDS):
-            claim, phase = f"data-{number}", number / COLD_ROUNDS
+        for number, phase in enumerate(phases(COLD_ROUNDS)):
+            claim = f"data-{number}"
             self.apply("PersistentVolumeClaim", claim, spec=storage.claim_spec())
             self.wait("jsonpath={.status.phase}=Bound", f"pvc/{claim}")
             volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]
