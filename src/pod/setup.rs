@@ -114,6 +114,11 @@ impl Step {
 }
 
 impl StepName {
+    /// Such a step needs no earlier one, so it starts at once and is only awaited in its turn.
+    pub fn runs_beside_the_others(self) -> bool {
+        self == Self::TunnelGuard
+    }
+
     fn is_essential(self) -> bool {
         match self {
             Self::Network | Self::Images | Self::Ipv6 | Self::SubPaths | Self::Disks => true,

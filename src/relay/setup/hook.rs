@@ -74,7 +74,7 @@ pub async fn run(
     }
 
     for (number, Step { name, .. }) in steps.iter().enumerate().rev() {
-        if exists(agent, &format!("{directory}/began-{number}")).await? {
+        if exists(agent, &format!("{directory}/awaited-{number}")).await? {
             let cause = read_cause(agent, container).await.unwrap_or_else(|| {
                 format!("the hook took over {time_limit:?}, or the agent's policy hides the cause")
             });
@@ -93,12 +93,16 @@ pub fn shell(arguments: &[&str], time_limit: Duration) -> Hook {
     }
 }
 
+/// The steps are awaited in order, so the last that was awaited is the one that failed.
 fn script(directory: &str, steps: &[Step]) -> String {
-    let mut script = format!("directory={}\n{}", quote(directory), include_str!("hook.sh"));
-    for (number, step) in steps.iter().enumerate() {
-        script += &format!("step {number} {}\n", quote(step.script.expose()));
+    let (mut at_once, mut in_order) = (String::new(), String::new());
+    for (number, Step { name, script, .. }) in steps.iter().enumerate() {
+        let part = if name.runs_beside_the_others() { &mut at_once } else { &mut in_order };
+        *part += &format!("start {number} {}\njob_{number}=$!\n", quote(script.expose()));
+        in_order += &format!("finish {number} $job_{number}\n");
     }
-    script + "exec rm -r \"$directory\"\n"
+    let (directory, head) = (quote(directory), include_str!("hook.sh"));
+    format!("directory={directory}\n{head}{at_once}{in_order}exec rm -r \"$directory\"\n")
 }
 
 async fn exists(agent: &Agent, path: &str) -> Result<bool, Error> {
@@ -118,4 +122,77 @@ async fn read_cause(agent: &Agent, container: &Container) -> Option<String> {
     let answer = agent.call("ReadStderr", read, READ_LIMIT).await.ok()?;
     let cause = one_line(&String::from_utf8_lossy(&ReadStreamResponse::decode(answer).ok()?.data));
     (!cause.is_empty()).then(|| shorten(&cause, MAX_CAUSE))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    /// Runs the hook, which stands in for the container too. Returns the number of the step that it
+    /// stopped at, with the container's stderr.
+    fn failure(shell: &str, steps: &[(StepName, &str)]) -> Option<(usize, String)> {
+        let (directory, work) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let steps = Vec::from_iter(steps.iter().map(|(name, script)| Step::new(*name, *script)));
+        let path = directory.path().join("script");
+        std::fs::write(&path, script(directory.path().to_str().unwrap(), &steps)).unwrap();
+        assert!(Command::new("mkfifo").arg(work.path().join("pipe")).status().unwrap().success());
+
+        let mut hook = Command::new(shell);
+        hook.arg(&path).current_dir(&work).stdin(Stdio::piped()).stderr(Stdio::piped());
+        let mut hook = hook.spawn().unwrap();
+        let state = format!(r#"{{"id":"a","pid":{},"bundle":"/1"}}"#, hook.id());
+        // A hook that does not need it may have ended.
+        let _ = hook.stdin.take().unwrap().write_all(state.as_bytes());
+        let cause = String::from_utf8(hook.wait_with_output().unwrap().stderr).unwrap();
+
+        let is_awaited = |it: &usize| directory.path().join(format!("awaited-{it}")).exists();
+        path.exists().then(|| ((0..steps.len()).rfind(is_awaited).unwrap(), cause))
+    }
+
+    fn assert_ends(steps: &[(StepName, &str)], expected: Option<(usize, &str)>) {
+        // The stock images differ in their /bin/sh.
+        for shell in ["sh", "bash"] {
+            let expected = expected.map(|(step, cause)| (step, cause.to_owned()));
+            assert_eq!(failure(shell, steps), expected, "{shell}");
+        }
+    }
+
+    #[test]
+    fn the_guard_runs_beside_the_steps_before_it_and_ends_before_those_after_it() {
+        // Neither end of a pipe opens without the other.
+        let steps = [
+            (StepName::Network, "timeout 60 cat pipe; : >network"),
+            (StepName::TunnelGuard, "timeout 60 tee pipe; : >guard"),
+            (StepName::Ipv6, "test -e network; test -e guard"),
+        ];
+        assert_ends(&steps, None);
+    }
+
+    #[test]
+    fn the_first_step_that_fails_is_blamed_with_its_own_words() {
+        let (fine, no_link) = ("echo noise >&2", "echo no link >&2; false; true");
+        let no_rule = "echo no rule >&2; false; true";
+        for (network, guard, expected) in [
+            (no_link, fine, (0, "no link\n")),
+            (fine, no_rule, (1, "no rule\n")),
+            (no_link, no_rule, (0, "no link\n")),
+            (fine, "exit 3", (1, "exit status 3\n")),
+        ] {
+            let steps = [
+                (StepName::Network, network),
+                (StepName::TunnelGuard, guard),
+                (StepName::Ipv6, ""),
+            ];
+            assert_ends(&steps, Some(expected));
+        }
+    }
+
+    #[test]
+    fn a_step_that_has_asked_for_the_containers_process_can_still_give_its_cause() {
+        let step = r#"test "$(container_pid)" = $$; echo a link >&2; false"#;
+        assert_ends(&[(StepName::SubPaths, step)], Some((0, "a link\n")));
+    }
 }

@@ -1,5 +1,5 @@
 # shellcheck shell=sh disable=SC2154
-# Runs between a container's mounts and its start. `pid`, `directory` and `rootfs` are set above it.
+# Runs between a container's mounts and its start. It follows hook.sh, and `rootfs` is set above it.
 
 # stays_inside VOLUME COUNT
 #
@@ -14,7 +14,7 @@ stays_inside() {
         case "$its_device $its_top/ $point" in
         "$device $top/"*" $rootfs/"*) inside=$((inside + 1)) ;;
         esac
-    done <"/proc/$pid/mountinfo"
+    done <"/proc/$(container_pid)/mountinfo"
     [ $inside -lt "$2" ] || return 0
     echo "a subPath of the volume ${1##*/} is a link that leads out of it" >&2
     exit 1

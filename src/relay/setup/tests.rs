@@ -143,7 +143,7 @@ fn has_hook(call: &Call) -> bool {
 fn stopped(cause: Reply) -> impl Fn(&Call) -> Reply {
     move |call| match call.method {
         Method::Other => cause.clone(),
-        _ if copies_to(call, "script/absent") || copies_to(call, "began-0/absent") => {
+        _ if copies_to(call, "script/absent") || copies_to(call, "awaited-0/absent") => {
             Some(Err(Status::internal("not a directory")))
         }
         _ => OK,
