@@ -19,6 +19,7 @@ use super::local::Local;
 use super::names::{self, Name};
 use super::socket::Incoming;
 use super::survey::VERSION;
+use super::tls;
 use crate::clock;
 use crate::proto::relay as v1;
 use crate::proto::relay::list_response::Phase;
@@ -55,6 +56,7 @@ pub struct Control {
 
 impl Control {
     pub async fn listen(path: &Path) -> Result<Self, ListenError> {
+        tls::gather_entropy();
         let taken = names::take(path).await;
         let (name, incoming) = taken.map_err(|error| ListenError { path: path.into(), error })?;
         Ok(Self { name, incoming })

@@ -27,6 +27,13 @@ pub enum Error {
     Rustls(#[from] rustls::Error),
 }
 
+/// AWS-LC gathers entropy at its first use, which holds the thread for tens of milliseconds. Without
+/// this call, a relay's first pod would wait for that.
+pub fn gather_entropy() {
+    // If it fails, so does each handshake, which has a pod to tell.
+    let _ = crypto::aws_lc_rs::default_provider().secure_random.fill(&mut [0]);
+}
+
 pub struct Connector {
     connector: TlsConnector,
     name: ServerName<'static>,
