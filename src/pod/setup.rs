@@ -14,7 +14,8 @@ pub const IMAGE_COVER: &str = "peerpod-cover";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Setup {
-    /// They run in order, when the pod's first container is created. A failure ends the sandbox.
+    /// They run when the pod's first container is created: in order, except as
+    /// [`StepName::runs_beside_the_others`] says. A failure ends the sandbox.
     pub steps: Vec<Step>,
     pub mounts: Vec<MountEdit>,
     pub disks: Vec<DiskMount>,
